@@ -15,6 +15,10 @@ typedef struct m3d_vocabulary {
   int32_t classification;   ///< BERT's [CLS].
   int32_t separator;        ///< BERT's [SEP].
   int32_t mask;             ///< BERT's [MASK].
+  /// Since ABI 1.1: how many entries of `start` are used.
+  uint32_t start_count;
+  /// What goes before a text when the model is served, such as Llama's `<s>`.
+  int32_t start[7];
 } m3d_vocabulary;
 
 /// Receives a result in pieces, as ids or as bytes. This struct never grows.
@@ -44,6 +48,11 @@ typedef struct m3d_tokenizer {
   /// follows it, such that the ids of the two parts are the ids of the whole. 0 if there is none. With
   /// it, a huge document is encoded in pieces, in parallel and in bounded memory.
   uint64_t (*last_cut)(void* self, const char* text, uint64_t bytes);
+
+  /// [any thread] Since ABI 1.1, and may be NULL: `encode`, which also gives the number of bytes that the
+  /// vocabulary cannot spell, and that were dropped or became an unknown token.
+  m3d_status (*encode_checked)(void* self, const char* text, uint64_t bytes, const m3d_output* ids,
+                               uint64_t* unknown_bytes, const m3d_sink* sink);
 } m3d_tokenizer;
 
 #endif

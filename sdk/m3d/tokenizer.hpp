@@ -10,6 +10,9 @@
 ///       std::size_t last_cut(std::string_view text) const;                       // optional
 ///     };
 ///     M3D_TOKENIZER("mine", Mine);
+///
+/// If some text cannot be spelled, `encode` returns how many of its bytes were dropped or became an unknown
+/// token.
 #pragma once
 
 #include <m3d/tokenizer.h>
@@ -22,6 +25,11 @@ namespace m3d {
 struct Vocabulary : m3d_vocabulary {
   /// Every special id is -1. The tokenizer must set `count` and `fingerprint`.
   Vocabulary() : m3d_vocabulary{sizeof(m3d_vocabulary), 0, 0, -1, -1, -1, -1, -1} {}
+
+  /// The ids that go before a text when the model is served.
+  std::span<const int32_t> start_ids() const {
+    return {start, std::min<std::size_t>(start_count, std::size(start))};
+  }
 };
 
 /// Another plugin's tokenizer.
@@ -40,10 +48,17 @@ class Tokenizer {
     call(table_->describe, self_, &result);
     return result;
   }
-  /// [any thread] Appends the ids of valid UTF-8 text, and no special tokens.
-  void encode(std::string_view text, std::vector<int32_t>& ids) const {
+  /// [any thread] Appends the ids of valid UTF-8 text, and no special tokens. Returns the number of bytes
+  /// that the vocabulary cannot spell.
+  uint64_t encode(std::string_view text, std::vector<int32_t>& ids) const {
     const m3d_output output = appending_to(ids);
-    call(table_->encode, self_, text.data(), text.size(), &output);
+    uint64_t unknown_bytes = 0;
+    if (M3D_HAS(m3d_tokenizer, table_, encode_checked) && table_->encode_checked != nullptr) {
+      call(table_->encode_checked, self_, text.data(), text.size(), &output, &unknown_bytes);
+    } else {
+      call(table_->encode, self_, text.data(), text.size(), &output);
+    }
+    return unknown_bytes;
   }
   /// [any thread] Appends the bytes of the ids, which may end inside a character.
   void decode(std::span<const int32_t> ids, std::string& text) const {
@@ -85,6 +100,22 @@ void deliver(const m3d_output* output, const Container& elements) {
 }
 
 template <class T>
+m3d_status encode_checked(void* made, const char* text, uint64_t bytes, const m3d_output* output,
+                          uint64_t* unknown_bytes, const m3d_sink* sink) {
+  return guard(sink, [&] {
+    std::vector<int32_t> ids;
+    const auto encode = [&] { return self<T>(made).encode(std::string_view(text, bytes), ids); };
+    *unknown_bytes = 0;
+    if constexpr (std::is_void_v<decltype(encode())>) {
+      encode();
+    } else {
+      *unknown_bytes = encode();
+    }
+    deliver(output, ids);
+  });
+}
+
+template <class T>
 inline constexpr m3d_tokenizer tokenizer_table = [] {
   auto table = component_table<m3d_tokenizer, T>();
   table.describe = [](void* made, m3d_vocabulary* vocabulary, const m3d_sink* sink) {
@@ -92,12 +123,10 @@ inline constexpr m3d_tokenizer tokenizer_table = [] {
   };
   table.encode = [](void* made, const char* text, uint64_t bytes, const m3d_output* output,
                     const m3d_sink* sink) {
-    return guard(sink, [&] {
-      std::vector<int32_t> ids;
-      self<T>(made).encode(std::string_view(text, bytes), ids);
-      deliver(output, ids);
-    });
+    uint64_t unknown_bytes = 0;
+    return encode_checked<T>(made, text, bytes, output, &unknown_bytes, sink);
   };
+  table.encode_checked = encode_checked<T>;
   table.decode = [](void* made, const int32_t* ids, uint64_t count, const m3d_output* output,
                     const m3d_sink* sink) {
     return guard(sink, [&] {

@@ -24,7 +24,7 @@ struct Tokenize {
     const corpus::Recipe recipe{.name = sources.name(),
                                 .files = sources.files(context),
                                 .tokenizer = tokenizer,
-                                .read = corpus::read_options(context),
+                                .read = documents::read_options(context),
                                 .sentences = context["sentences"].boolean(),
                                 .append_eod = append_eod};
     const std::string prefix = indexed::prefix_of(context["output"].text());

@@ -42,13 +42,13 @@ std::string describe_sources(const std::vector<documents::InputFile>& files) {
 /// The start of about.txt. Its hash is the entry's key.
 std::string describe(const Recipe& recipe) {
   const Vocabulary vocabulary = recipe.tokenizer.vocabulary();
-  return concat(
-      "Text that m3d has tokenized. If this folder is deleted, m3d makes it again.\n",
-      "version: ", tokenize_version, "\n", describe_sources(recipe.files), "reader: version ",
-      documents::reader_version, ", format ", static_cast<int>(recipe.read.format), ", key ", recipe.read.key,
-      "\ntokenizer: ", vocabulary.count, " ids, fingerprint ", vocabulary.fingerprint,
-      "\nend of document: ", recipe.append_eod ? concat(vocabulary.end_of_document) : "none",
-      "\nsentences: ", recipe.sentences ? concat("version ", sentences::splitter_version) : "no", "\n");
+  return concat("Text that m3d has tokenized. If this folder is deleted, m3d makes it again.\n",
+                "version: ", tokenize_version, "\n", describe_sources(recipe.files),
+                "reader: ", documents::describe(recipe.read), "\ntokenizer: ", vocabulary.count,
+                " ids, fingerprint ", vocabulary.fingerprint,
+                "\nend of document: ", recipe.append_eod ? concat(vocabulary.end_of_document) : "none",
+                "\nsentences: ", recipe.sentences ? concat("version ", sentences::splitter_version) : "no",
+                "\n");
 }
 
 class Entry {

@@ -22,7 +22,7 @@ samples::Corpus TextDataset::load(const Option& path, const Tokenizer& tokenizer
   const Recipe recipe{.name = sources.name(),
                       .files = sources.files(context(), verify ? checksum.text() : ""),
                       .tokenizer = tokenizer,
-                      .read = read_options(context()),
+                      .read = documents::read_options(context()),
                       .sentences = sentences,
                       .append_eod = !sentences && tokenizer.vocabulary().end_of_document >= 0};
   return prepared(context(), recipe, sources.short_name());

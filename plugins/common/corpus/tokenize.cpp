@@ -42,14 +42,6 @@ std::vector<std::string_view> lines_of(std::string_view text) {
   return lines;
 }
 
-/// Only a dump gives the reader work for several threads. A wrong guess costs speed alone.
-bool looks_like_dump(const Recipe& recipe) {
-  return recipe.read.format == documents::Format::mediawiki ||
-         std::any_of(recipe.files.begin(), recipe.files.end(), [](const documents::InputFile& file) {
-           return file.path.filename().native().find(".xml") != std::string::npos;
-         });
-}
-
 /// While one batch is encoded, the one before is written and the one after is read.
 class Pipeline {
  public:
@@ -57,7 +49,7 @@ class Pipeline {
       : context_(context),
         recipe_(recipe),
         vocabulary_(recipe.tokenizer.vocabulary()),
-        reader_has_threads_(looks_like_dump(recipe)),
+        reader_has_threads_(documents::looks_like_dump(recipe.files, recipe.read)),
         reader_(recipe.files, recipe.read,
                 reader_has_threads_ ? std::optional(context.threads()) : std::nullopt),
         batcher_(reader_, recipe.tokenizer, recipe.sentences),
@@ -176,13 +168,6 @@ class Pipeline {
 };
 
 }  // namespace
-
-documents::ReadOptions read_options(const Context& context) {
-  documents::ReadOptions options;
-  if (context["key"]) options.key = context["key"].text();
-  if (context["format"]) options.format = documents::parse_format(context["format"].text());
-  return options;
-}
 
 Summary tokenize(const Context& context, const Recipe& recipe, const std::string& prefix) {
   return Pipeline(context, recipe, prefix).run();

@@ -3,8 +3,8 @@
 
 #include <m3d/tokenizer.hpp>
 
-#include "common/documents/document.hpp"
 #include "common/documents/inputs.hpp"
+#include "common/documents/options.hpp"
 
 namespace m3d::corpus {
 
@@ -26,9 +26,6 @@ struct Summary {
   std::string written;
   std::string skipped;  ///< Empty if nothing was.
 };
-
-/// The options `key` and `format`, where the component has them.
-documents::ReadOptions read_options(const Context& context);
 
 /// Writes `prefix`.bin and `prefix`.idx, which do not depend on the number of threads. Input that
 /// gives no token is bad input, and leaves no file.
