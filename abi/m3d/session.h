@@ -43,6 +43,14 @@ typedef struct m3d_session {
   /// `length` as from m3d_dataset::length. What the graph keeps in m3d_graph::state stays for the next.
   m3d_status (*infer)(const struct m3d_session* session, const void* const* fields, int64_t length,
                       const m3d_outcome** outcome, const m3d_sink* sink);
+
+  /// Since ABI 1.1: prepares the data, and gives the number of samples in an epoch of a split.
+  m3d_status (*open_split)(const struct m3d_session* session, m3d_split split, int64_t* samples,
+                           const m3d_sink* sink);
+  /// Since ABI 1.1: writes a sample of an open split, as m3d_dataset::read does. `*length` is the number of
+  /// its places that a run would compute, which the dataset or a curriculum may have lowered.
+  m3d_status (*read)(const struct m3d_session* session, m3d_split split, int64_t index, void* const* fields,
+                     int64_t* length, const m3d_sink* sink);
 } m3d_session;
 
 /// [any thread] What a command does with a session. Ranks that are threads each call it at once.
@@ -61,6 +69,10 @@ typedef struct m3d_sessions {
   /// Starts the ranks, loads the model and calls `body` on each. A failure on any ends them all.
   m3d_status (*open)(const m3d_context* context, const m3d_config_request* request, m3d_session_body* body,
                      void* argument, const m3d_sink* sink);
+  /// Since ABI 1.1: `open` for the data alone. It starts one rank and loads no weights, so the session cannot
+  /// `score` or `infer`.
+  m3d_status (*open_data)(const m3d_context* context, const m3d_config_request* request,
+                          m3d_session_body* body, void* argument, const m3d_sink* sink);
 } m3d_sessions;
 
 #endif

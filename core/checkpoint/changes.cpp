@@ -60,7 +60,9 @@ std::string review_changes(const Setting& saved, const Setting& now) {
   for (const auto& [path, change] : changes) {
     if (path == "data.fingerprint") continue;
     const std::string line = fmt::format("{} was {} and is now {}", path, change.before, change.after);
-    applied += "\nchanged: " + line;
+    // The default of a key that this release has added is no change of the user's.
+    const bool added = change.before == "absent" && !change.given;
+    if (!added) applied += "\nchanged: " + line;
     meant = meant || path.starts_with("data.") || path.starts_with("task.");
     if (is_refused(path, change))
       refused.add(change.place, fmt::format("{}, {}; change it back, or change run.dir", line, stopped));

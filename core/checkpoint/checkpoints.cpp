@@ -78,6 +78,9 @@ std::optional<CheckpointIndex> Checkpoints::load() {
           messages.note("warning: the damaged checkpoint is kept as " +
                         CheckpointFolder::set_aside(each).string());
       });
+      earlier_data_ = index.earlier_data;
+      if (index.config.at("data.fingerprint").text != setup_.config().at("data.fingerprint").text)
+        earlier_data_.children.push_back(index.config.at("data"));
       return index;
     }
     messages.note("warning: " + problem);
@@ -119,6 +122,7 @@ void Checkpoints::save(CheckpointIndex index, bool in_background) {
   wait();
   require_shared();
   step_ = index.position.step;
+  index.earlier_data = earlier_data_;
   world_.together([&] {
     const bool copied = in_background && take_snapshot();
     written_ =

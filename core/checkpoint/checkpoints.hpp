@@ -46,6 +46,7 @@ class Checkpoints {
   std::unique_ptr<CheckpointFolder> folder_;  ///< On rank 0.
   std::filesystem::path unfinished_;
   bool shared_ = false;
+  Setting earlier_data_{.form = M3D_LIST};
   std::unique_ptr<Allocation> snapshot_;
   int64_t step_ = 0;  ///< That is being saved, or 0.
   std::atomic<bool> failed_ = false;

@@ -126,17 +126,25 @@ bool CheckpointFolder::is_shared(const fs::path& run, const std::string& unfinis
   return std::getline(lock, line) && line == unfinished;
 }
 
-std::map<int64_t, fs::path> CheckpointFolder::all() const {
+std::map<int64_t, fs::path> checkpoints_in(const fs::path& folder) {
   std::map<int64_t, fs::path> found;
-  std::string damaged;
-  for (const std::string& name : names_in(root_)) {
+  for (const std::string& name : names_in(folder)) {
     const int64_t step = number_in(name);
-    if (step > 0 && name == fmt::format("step-{}", step)) found[step] = root_ / name;
-    if (name.starts_with(fmt::format("step-{}.damaged", step))) damaged = root_ / name;
+    if (step > 0 && name == fmt::format("step-{}", step)) found[step] = folder / name;
   }
-  if (!found.empty() || damaged.empty()) return found;
-  throw bad_input("{} is damaged, and no good checkpoint is left; to start over, remove it or change run.dir",
-                  damaged);
+  return found;
+}
+
+std::map<int64_t, fs::path> CheckpointFolder::all() const {
+  std::map<int64_t, fs::path> found = checkpoints_in(root_);
+  if (!found.empty()) return found;
+  for (const std::string& name : names_in(root_)) {
+    if (!name.starts_with(fmt::format("step-{}.damaged", number_in(name)))) continue;
+    throw bad_input(
+        "{} is damaged, and no good checkpoint is left; to start over, remove it or change run.dir",
+        (root_ / name).string());
+  }
+  return found;
 }
 
 void CheckpointFolder::publish(int64_t step, int64_t keep) const {

@@ -36,6 +36,9 @@ class File {
   int descriptor_;
 };
 
+/// The checkpoints in a folder, by step. It takes no lock.
+std::map<int64_t, std::filesystem::path> checkpoints_in(const std::filesystem::path& folder);
+
 /// `RUN/checkpoints`, in rank 0's care. It holds the run's lock for as long as it lives.
 class CheckpointFolder {
  public:

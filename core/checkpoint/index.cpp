@@ -56,6 +56,7 @@ CheckpointIndex index_of(const Json& json) {
   }
   CheckpointIndex index{json.at("position"), json.at("sources"), setting_of(json.at("config")),
                         json.at("shards"), json.at("tensors")};
+  index.earlier_data = setting_of(json.value("earlier_data", Json::array()));
   for (const auto& [name, tensor] : index.tensors) {
     for (const Box& box : tensor.boxes) {
       if (box.origin.size() != tensor.shape.size() || box.shape.size() != tensor.shape.size() ||
@@ -81,9 +82,10 @@ uint64_t SavedTensor::bytes_of(const Box& box) const {
 }
 
 void write_index(const std::filesystem::path& file, const CheckpointIndex& index) {
-  const Json json{{"format", format_name},    {"version", format_version},       {"position", index.position},
-                  {"sources", index.sources}, {"config", json_of(index.config)}, {"shards", index.shards},
-                  {"tensors", index.tensors}};
+  const Json json{{"format", format_name},           {"version", format_version},
+                  {"position", index.position},      {"sources", index.sources},
+                  {"config", json_of(index.config)}, {"shards", index.shards},
+                  {"tensors", index.tensors},        {"earlier_data", json_of(index.earlier_data)}};
   const std::string rest = dump(json).substr(1) + "\n";
   const File out(file, O_WRONLY | O_CREAT | O_TRUNC);
   out.write(first_line(rest) + rest);

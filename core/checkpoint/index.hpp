@@ -36,13 +36,14 @@ struct Shard {
   std::string header_xxh3;
 };
 
-/// A rank's own part of an index has only the last two.
+/// A rank's own part of an index has only the shards and the tensors.
 struct CheckpointIndex {
   Position position;
   SourceCounts sources;
   Setting config;
   std::map<std::string, Shard> shards;
   std::map<std::string, SavedTensor> tensors;
+  Setting earlier_data{.form = M3D_LIST};  ///< Each `[data]` that the run had before that of `config`.
 };
 
 /// Writes and syncs the file.

@@ -80,6 +80,7 @@ OptionSpec parse_option(const Setting& table) {
   spec.type = static_cast<OptionType>(type - type_names.begin());
   spec.description = read.text("description");
   if (const Setting* value = read.any("default")) spec.default_value = *value;
+  if (const Setting* value = read.any("earlier_default")) spec.earlier_default = *value;
   spec.default_from = read.texts("default_from");
   spec.required = read.flag("required");
   spec.positional = read.flag("positional");
@@ -97,6 +98,11 @@ OptionSpec parse_option(const Setting& table) {
   spec.automatic = read.text("automatic");
   spec.options = read.options();
   read.finish();
+  if (spec.earlier_default && (spec.list || spec.type > OptionType::string || !spec.default_value)) {
+    throw bad_input(
+        "{}: {} has an earlier_default, so it must be a boolean, a number or a string with a default",
+        table.place.str(), table.key);
+  }
   if (spec.type == OptionType::component && spec.kind.empty()) {
     throw bad_input("{}: {} picks a component, so it needs a kind", table.place.str(), table.key);
   }

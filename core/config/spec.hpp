@@ -14,6 +14,8 @@ struct OptionSpec {
   OptionType type = OptionType::string;
   std::string description;
   std::optional<Setting> default_value;
+  /// If set, a resumed run keeps its checkpoint's value, and takes this one if the checkpoint has none.
+  std::optional<Setting> earlier_default;
   std::vector<std::string> default_from;
   bool required = false;
   bool positional = false;

@@ -37,6 +37,19 @@ class Session {
     call(raw_->infer, raw_, fields, length, &outcome);
     return {outcome->results, static_cast<std::size_t>(outcome->result_count)};
   }
+  /// Prepares the data, and returns the samples in an epoch of a split. It needs ABI 1.1.
+  int64_t open_split(m3d_split split) const {
+    if (!M3D_HAS(m3d_session, raw_, read)) throw failure("reading samples needs a newer m3d");
+    int64_t samples = 0;
+    call(raw_->open_split, raw_, split, &samples);
+    return samples;
+  }
+  /// Writes a sample of an open split, and returns its length. See m3d_session::read.
+  int64_t read(m3d_split split, int64_t index, void* const* fields) const {
+    int64_t length = 0;
+    call(raw_->read, raw_, split, index, fields, &length);
+    return length;
+  }
 
  private:
   const m3d_session* raw_;
@@ -72,13 +85,21 @@ struct ConfigRequest {
   /// Starts the ranks, loads the model and calls `body(session)` on each: at once, if they are threads.
   template <class Body>
   void open(const Context& command, Body body) const {
-    m3d_session_body* const each = [](void* argument, const m3d_session* session, const m3d_sink* sink) {
-      return guard(sink, [&] { (*static_cast<Body*>(argument))(Session(session)); });
-    };
-    send(command, &m3d_sessions::open, each, static_cast<void*>(&body));
+    send(command, &m3d_sessions::open, &run_body<Body>, static_cast<void*>(&body));
+  }
+  /// Calls `body(session)` on one rank that has the data and no weights. It needs ABI 1.1.
+  template <class Body>
+  void open_data(const Context& command, Body body) const {
+    if (!M3D_HAS(m3d_sessions, &command.service<m3d_sessions>(M3D_SESSIONS), open_data))
+      throw failure("reading samples needs a newer m3d");
+    send(command, &m3d_sessions::open_data, &run_body<Body>, static_cast<void*>(&body));
   }
 
  private:
+  template <class Body>
+  static m3d_status run_body(void* body, const m3d_session* session, const m3d_sink* sink) {
+    return guard(sink, [&] { (*static_cast<Body*>(body))(Session(session)); });
+  }
   template <class Function, class... Arguments>
   void send(const Context& command, Function m3d_sessions::*function, Arguments... arguments) const {
     std::vector<const char*> texts(assignments.size());

@@ -55,7 +55,24 @@ class Session {
     return samples;
   }
 
+  int64_t read(m3d_split split, int64_t index, void* const* fields) const {
+    setup_.dataset->call(&m3d_dataset::read, split, index, fields);
+    int64_t length = setup_.config().at("data.seq_len").integer;
+    const int64_t batch = setup_.config().at("train.batch").integer;
+    const int64_t sequences = batch * setup_.samples->tokens / length;
+    const bool growing = split == M3D_SPLIT_TRAIN && setup_.curriculum;
+    for (int64_t step = 1, tokens = 0; growing && step <= index / batch + 1;
+         ++step, tokens += sequences * length)
+      length = setup_.length_at(step, tokens);
+    return std::min(length, setup_.sample_length(split, index));
+  }
+
+  void require_weights() const {
+    if (!engine_) throw core::failure("this session has the data alone, and no weights");
+  }
+
   const m3d_scores* score(m3d_split split) {
+    require_weights();
     const int64_t samples = open(split);
     Judge judge(setup_, world_);
     engine_->on_outcome = {};
@@ -85,6 +102,7 @@ class Session {
   }
 
   const m3d_outcome* infer(const void* const* fields, int64_t length) {
+    require_weights();
     if (setup_.mesh.ranks() > 1)
       throw core::bad_input("this runs on one rank, and there are {}", setup_.mesh.ranks());
     if (setup_.plan->results == nullptr)
@@ -123,6 +141,13 @@ class Session {
       [](const m3d_session* session, const void* const* fields, int64_t length, const m3d_outcome** outcome,
          const m3d_sink* sink) {
         return core::serve(sink, [&] { *outcome = of(session).infer(fields, length); });
+      },
+      [](const m3d_session* session, m3d_split split, int64_t* samples, const m3d_sink* sink) {
+        return core::serve(sink, [&] { *samples = of(session).open(split); });
+      },
+      [](const m3d_session* session, m3d_split split, int64_t index, void* const* fields, int64_t* length,
+         const m3d_sink* sink) {
+        return core::serve(sink, [&] { *length = of(session).read(split, index, fields); });
       }};
 };
 
@@ -142,7 +167,15 @@ Sessions::Sessions(const core::Installation& installation, core::Messages& messa
                 },
                 [](const m3d_context* context, const m3d_config_request* request, m3d_session_body* body,
                    void* argument, const m3d_sink* sink) {
-                  return core::serve(sink, [&] { of(context).open(read_request(request), body, argument); });
+                  return core::serve(sink, [&] {
+                    of(context).open(read_request(request), /*with_weights=*/true, body, argument);
+                  });
+                },
+                [](const m3d_context* context, const m3d_config_request* request, m3d_session_body* body,
+                   void* argument, const m3d_sink* sink) {
+                  return core::serve(sink, [&] {
+                    of(context).open(read_request(request), /*with_weights=*/false, body, argument);
+                  });
                 }},
                this} {}
 
@@ -167,17 +200,26 @@ const m3d_option* Sessions::read(const m3d_config_request& request) {
   return configs_.emplace_back(config.root).raw();
 }
 
-void Sessions::open(const m3d_config_request& request, m3d_session_body* body, void* argument) {
+void Sessions::open(const m3d_config_request& request, bool with_weights, m3d_session_body* body,
+                    void* argument) {
   core::Setting config = written(request);
-  if (config.find("model.from") == nullptr)
+  if (!with_weights) {
+    // No layout, device or kernel changes a sample, and this machine may have none of the run's.
+    std::erase_if(config.children, [](const core::Setting& section) {
+      return section.key == "parallel" || section.key == "kernels";
+    });
+    if (core::Setting* run = config.find("run"))
+      std::erase_if(run->children, [](const core::Setting& key) { return key.key == "device"; });
+  } else if (config.find("model.from") == nullptr) {
     throw core::bad_input("there are no weights to load; set model.from");
+  }
   if (config.find("train.batch") == nullptr)
     core::apply_override(config, fmt::format("train.batch={}", default_batch));
   constexpr int most_threads = 256;  // The limit of --ranks.
   const Launch launch = choose_launch(request.ranks, std::min(fewest_ranks(config), most_threads));
   const auto each = [&](const Seated& rank) {
     auto& session = rank.keep<Session>(rank);
-    session.load();
+    if (with_weights) session.load();
     core::Reasons reasons;
     if (const m3d_status status = body(argument, session.raw(), reasons.sink()); status != M3D_OK)
       throw core::Error(status, reasons.text());

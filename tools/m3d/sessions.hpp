@@ -28,7 +28,7 @@ class Sessions {
   static Sessions& of(const m3d_context* context);
   core::Setting written(const m3d_config_request& request) const;
   const m3d_option* read(const m3d_config_request& request);
-  void open(const m3d_config_request& request, m3d_session_body* body, void* argument);
+  void open(const m3d_config_request& request, bool with_weights, m3d_session_body* body, void* argument);
 
   const core::Installation& installation_;
   core::Messages& messages_;

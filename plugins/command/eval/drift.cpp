@@ -1,24 +1,9 @@
 #include "command/eval/drift.hpp"
 
-#include "common/weights/checkpoint.hpp"
-
 namespace m3d::eval {
 namespace {
 
 using weights::Json;
-
-/// Null for a table.
-Json value_of(const Option& option) {
-  const m3d_form form = option.raw().form;
-  if (form == M3D_BOOLEAN) return option.boolean();
-  if (form == M3D_INTEGER) return option.integer();
-  if (form == M3D_NUMBER) return option.number();
-  if (form == M3D_TEXT) return option.text();
-  Json elements;
-  if (form != M3D_LIST) return elements;
-  for (const Option& element : option.list()) elements.push_back(value_of(element));
-  return elements;
-}
 
 /// A checkpoint has its paths in full.
 bool same(const Json& now, const Json& trained) {
@@ -53,18 +38,22 @@ void compare(const Option& table, const Json& trained, const std::string& checkp
 
 }  // namespace
 
-void review_drift(const Context& command, const Option& config, const std::filesystem::path& checkpoint) {
-  const weights::Checkpoint saved(checkpoint);
-  std::string problems;
-  compare(config["model"], saved.model(), checkpoint.native(), problems);
-  if (!problems.empty()) throw bad_input(problems);
+Json value_of(const Option& option) {
+  const m3d_form form = option.raw().form;
+  if (form == M3D_BOOLEAN) return option.boolean();
+  if (form == M3D_INTEGER) return option.integer();
+  if (form == M3D_NUMBER) return option.number();
+  if (form == M3D_TEXT) return option.text();
+  Json all = form == M3D_LIST ? Json::array() : Json::object();
+  for (const Option& each : option.list())
+    (form == M3D_LIST ? all.emplace_back() : all[each.raw().key]) = value_of(each);
+  return all;
+}
 
-  const Json before =
-      weights::read_json(saved.file()).value(Json::json_pointer("/config/data/split"), Json());
-  if (const Option split = config["data"]["split"]; split && !before.is_null() && value_of(split) != before) {
-    command.note(concat("warning: the run had data.split = ", before.dump(),
-                        ", so it may have trained on what is scored here"));
-  }
+void review_drift(const Option& config, const std::filesystem::path& checkpoint) {
+  std::string problems;
+  compare(config["model"], weights::Checkpoint(checkpoint).model(), checkpoint.native(), problems);
+  if (!problems.empty()) throw bad_input(problems);
 }
 
 }  // namespace m3d::eval

@@ -4,10 +4,14 @@
 #include <filesystem>
 #include <m3d/context.hpp>
 
+#include "common/weights/checkpoint.hpp"
+
 namespace m3d::eval {
 
-/// Refuses a [model] that makes another function of the weights, unless `--set` asks for that. Notes a
-/// `data.split` that is not the run's.
-void review_drift(const Context& command, const Option& config, const std::filesystem::path& checkpoint);
+/// An option as a checkpoint's config would hold it, but with its paths as they are.
+weights::Json value_of(const Option& option);
+
+/// Refuses a [model] that makes another function of the weights, unless `--set` asks for that.
+void review_drift(const Option& config, const std::filesystem::path& checkpoint);
 
 }  // namespace m3d::eval

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "command/eval/drift.hpp"
+#include "command/eval/leakage.hpp"
 #include "command/eval/summary.hpp"
 #include "common/io/file.hpp"
 #include "common/weights/checkpoint.hpp"
@@ -23,7 +24,11 @@ class Eval {
     own_ = choose_weights();
     try {
       const Option config = request_.read(context_);
-      if (!own_.empty()) review_drift(context_, config, own_);
+      if (!own_.empty()) review_drift(config, own_);
+      const std::filesystem::path checkpoint = weights::find_checkpoint(config["model"]["from"].text());
+      if (!checkpoint.empty()) leaks_ = find_leaks(config["data"], context_["split"].text(), checkpoint);
+      for (const std::string& leak : leaks_)
+        context_.note(concat("warning: ", leak, ", so it may have trained on what is scored here"));
       if (!config["data"]["seq_len"] && config["model"]["max_positions"])
         request_.set("data.seq_len", config["model"]["max_positions"].integer());
       request_.open(context_, [this](const Session& session) { score(session); });
@@ -76,7 +81,7 @@ class Eval {
 
     const Attributes metrics(scores.metrics, scores.metric_count);
     const Subject subject{session.config()["model"]["from"].written(), split,
-                          task["perplexity"] ? task["perplexity"].text() : ""};
+                          task["perplexity"] ? task["perplexity"].text() : "", leaks_};
     if (!std::isfinite(metrics.number("loss"))) {
       throw failure("the loss of ", subject.model, " is ", metrics.number("loss"),
                     "; its weights have diverged, or need a wider run.precision");
@@ -90,6 +95,7 @@ class Eval {
   Context context_;
   ConfigRequest request_;
   std::filesystem::path own_;  ///< The run's checkpoint, unless model.from is scored.
+  std::set<std::string> leaks_;
   std::atomic<bool> loaded_ = false;
 };
 

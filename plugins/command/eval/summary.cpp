@@ -34,6 +34,7 @@ OrderedJson to_json(const Subject& subject, Attributes metrics) {
                    {"split", subject.split},
                    {"samples", metrics.integer("samples")},
                    {"loss", metrics.number("loss")}};
+  if (!subject.leaks.empty()) json["maybe_trained_on"] = subject.leaks;
   if (!subject.perplexity_of.empty())
     json["perplexity"] = std::exp(metrics.number(concat("loss/", subject.perplexity_of).c_str()));
   if (metrics.find("count/targets") != nullptr) json["tokens"] = metrics.integer("count/targets");
@@ -68,6 +69,7 @@ std::string describe_accuracy(const OrderedJson& score) {
 std::string to_text(const OrderedJson& json) {
   std::string size = io::counted(json["samples"], "sample");
   if (json.contains("tokens")) size += concat(", ", io::counted(json["tokens"], "token"), " predicted");
+  if (json.contains("maybe_trained_on")) size += "; the model may have trained on it";
   std::string text =
       line("model", json["model"]) + line("split", concat(json["split"].get<std::string>(), ": ", size));
   text += line("loss", io::fixed(json["loss"], 6));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <m3d/session.hpp>
+#include <set>
 
 namespace m3d::eval {
 
@@ -9,7 +10,8 @@ namespace m3d::eval {
 struct Subject {
   std::string model;
   std::string split;
-  std::string perplexity_of;  ///< The loss whose exponential is a perplexity. Empty if none is.
+  std::string perplexity_of;    ///< The loss whose exponential is a perplexity. Empty if none is.
+  std::set<std::string> leaks;  ///< Why the model may have trained on the split.
 };
 
 std::string summarize(const Subject& subject, Attributes metrics, bool as_json);

@@ -1,6 +1,8 @@
 #include "common/corpus/prepared.hpp"
 
-#include "common/indexed/hash.hpp"
+#include <sstream>
+
+#include "common/indexed/checksums.hpp"
 #include "common/io/cache.hpp"
 #include "common/sentences/sentences.hpp"
 
@@ -9,44 +11,45 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Sources up to this size are known by their bytes, and larger ones by their size and time.
-constexpr int64_t hashed_source_bytes = int64_t{16} << 20;
 constexpr std::size_t listed_sources = 20;
 
-std::string describe_sources(const std::vector<documents::InputFile>& files) {
-  int64_t bytes = 0;
-  for (const documents::InputFile& file : files) bytes += file.size;
+/// Sources are known by their paths and by all of their bytes.
+std::string describe_sources(const Context& context, const std::vector<documents::InputFile>& files) {
+  std::vector<fs::path> paths;
   std::string listed;
   uint64_t others = 0;
-  for (std::size_t i = 0; i < files.size(); ++i) {
-    const documents::InputFile& file = files[i];
+  for (const documents::InputFile& file : files) {
     if (file.pipe) {
       throw bad_input(file.path.native(), ": a pipe cannot be read again when the run resumes; ",
                       "pass it through `m3d data tokenize`, and set data.type = \"indexed\"");
     }
-    const std::string state = bytes <= hashed_source_bytes
-                                  ? concat("hash ", indexed::hash(io::MappedFile(file.path).bytes()))
-                                  : concat("modified ", file.modified_ns);
-    const std::string line = concat("source: ", fs::absolute(file.path).lexically_normal().native(), " (",
-                                    file.size, " bytes, ", state, ")\n");
-    if (i < listed_sources) {
+    const std::string line =
+        concat("source: ", fs::absolute(file.path).lexically_normal().native(), " (", file.size, " bytes)\n");
+    paths.push_back(file.path);
+    if (paths.size() <= listed_sources) {
       listed += line;
     } else {
       others = indexed::hash(line, others);
     }
   }
-  if (files.size() <= listed_sources) return listed;
-  return concat(listed, "source: ", files.size() - listed_sources, " more files (hash ", others, ")\n");
+  if (files.size() > listed_sources)
+    listed += concat("source: ", files.size() - listed_sources, " more files (hash ", others, ")\n");
+  const auto hash_contents = [&] {
+    uint64_t contents = 0;
+    for (const fs::path& path : paths)
+      contents = indexed::hash(indexed::block_checksums(context, io::ReadOnlyFile(path)), contents);
+    return concat(contents);
+  };
+  return concat(listed, "contents: ", indexed::remembered(paths, "contents", hash_contents), "\n");
 }
 
 /// The start of about.txt. Its hash is the entry's key.
-std::string describe(const Recipe& recipe) {
+std::string describe(const Context& context, const Recipe& recipe) {
   const Vocabulary vocabulary = recipe.tokenizer.vocabulary();
   return concat("Text that m3d has tokenized. If this folder is deleted, m3d makes it again.\n",
-                "version: ", tokenize_version, "\n", describe_sources(recipe.files),
+                "version: ", tokenize_version, "\n", describe_sources(context, recipe.files),
                 "reader: ", documents::describe(recipe.read), "\ntokenizer: ", vocabulary.count,
-                " ids, fingerprint ", vocabulary.fingerprint,
-                "\nend of document: ", recipe.append_eod ? concat(vocabulary.end_of_document) : "none",
+                " ids, fingerprint ", vocabulary.fingerprint, "\nframing: ", recipe.framing.describe(),
                 "\nsentences: ", recipe.sentences ? concat("version ", sentences::splitter_version) : "no",
                 "\n");
 }
@@ -56,7 +59,7 @@ class Entry {
   Entry(const Context& context, const Recipe& recipe, std::string_view label)
       : context_(context),
         recipe_(recipe),
-        description_(describe(recipe)),
+        description_(describe(context, recipe)),
         folder_(io::cache_root() / "prepared" / io::entry_name(label, indexed::hash(description_))) {}
 
   samples::Corpus get() const {
@@ -74,39 +77,62 @@ class Entry {
  private:
   fs::path about() const { return folder_ / "about.txt"; }
   std::string prefix() const { return folder_ / "tokens"; }
+  std::string checksums() const { return prefix() + ".sums"; }
   std::string stamp(const samples::Corpus& corpus) const {
-    return concat(description_, "digest: ", corpus.digest, "\n");
+    return concat(description_, "digest: ", corpus.digest, "\nchecksums: ", corpus.tokens->content_hash(),
+                  "\n");
   }
 
-  samples::Corpus open() const { return {prefix(), recipe_.name}; }
+  samples::Corpus open() const {
+    const auto refuse = [file = about(), name = recipe_.name](const std::string& difference) {
+      std::error_code read_only;
+      fs::remove(file, read_only);
+      return bad_input(difference, "\n", name, ": its cached tokens are damaged; ",
+                       read_only ? concat("delete ", file.parent_path().native(), " and ") : "",
+                       "run again, which prepares them anew");
+    };
+    return {prefix(), recipe_.name, {std::string(io::MappedFile(checksums()).bytes()), refuse}};
+  }
 
   /// The entry, or no tokens. Then `damage` says what is wrong, unless the entry is merely absent.
   samples::Corpus find(std::string& damage) const {
     damage.clear();
     if (std::error_code ignored; !fs::exists(about(), ignored)) return {};
+    samples::Corpus corpus;
+    Summary summary;
     try {
       const io::MappedFile file(about());
-      samples::Corpus corpus = open();
+      corpus = open();
       const std::string expected = stamp(corpus);
-      if (!file.bytes().starts_with(expected)) {
+      if (!file.bytes().starts_with(expected))
         throw bad_input(about().native(), ": the digest of the tokens is not the one recorded here");
-      }
-      const std::string_view skipped = file.bytes().substr(expected.size());
-      note_skipped(skipped.substr(0, skipped.rfind('\n')));
-      return corpus;
+      std::istringstream rest(std::string(file.bytes().substr(expected.size())));
+      std::string label;
+      rest >> label >> summary.coverage.bytes >> label >> summary.coverage.unknown_bytes;
+      if (rest.get() != '\n' || !std::getline(rest, summary.skipped, '\0') ||
+          !summary.skipped.ends_with('\n'))
+        throw bad_input(about().native(), ": the file is cut short");
+      summary.skipped.pop_back();
     } catch (const Error& error) {
       if (error.status() != M3D_BAD_INPUT) throw;
       damage = error.what();
       return {};
     }
+    summary.coverage.review(context_, recipe_.name);
+    note_skipped(summary.skipped);
+    return corpus;
   }
 
   samples::Corpus make() const {
     remove_abandoned_files();
     context_.note(concat(recipe_.name, ": tokenizing into ", folder_.native()));
     const Summary summary = tokenize(context_, recipe_, prefix());
+    if (describe(context_, recipe_) != description_)
+      throw bad_input(recipe_.name, ": it changed while it was read; run again once it is complete");
+    io::write_file(checksums(), indexed::block_checksums(context_, io::ReadOnlyFile(prefix() + ".bin")));
     samples::Corpus corpus = open();
-    io::write_file(about(), concat(stamp(corpus), summary.skipped, summary.skipped.empty() ? "" : "\n"));
+    io::write_file(about(), concat(stamp(corpus), "bytes: ", summary.coverage.bytes, "\nunknown_bytes: ",
+                                   summary.coverage.unknown_bytes, "\n", summary.skipped, "\n"));
     note_skipped(summary.skipped);
     return corpus;
   }

@@ -1,8 +1,8 @@
 // The cache of tokenized text.
 //
-// An entry is the folder prepared/<label>-<key> of the cache root. It holds tokens.bin, tokens.idx
-// and about.txt, which says what they were made from and has their digest. about.txt is written
-// last, and an entry counts only if the digest is right.
+// An entry is the folder prepared/<label>-<key> of the cache root. It holds tokens.bin, tokens.idx,
+// tokens.sums with a checksum for each block of the tokens, and about.txt, which says what they were made
+// from and has their digest. about.txt is written last, and an entry counts only if the digest is right.
 #pragma once
 
 #include "common/corpus/tokenize.hpp"

@@ -12,6 +12,9 @@ constexpr int jobs_per_thread = 8;
 constexpr int most_jobs = 256;
 /// Passages grow large where a tokenizer offers few cuts.
 constexpr std::size_t most_batch_bytes = std::size_t{32} << 20U;
+/// Tokenizing ends early once the unknown bytes pass the limit for a corpus of this many times the size that
+/// the input so far suggests.
+constexpr double size_margin = 4;
 
 /// A passage on its way through the tokenizer.
 struct Job {
@@ -24,6 +27,7 @@ struct Job {
   Passage passage;
   std::vector<int32_t> ids;
   std::vector<Run> runs;
+  Coverage coverage;
 };
 
 /// The jobs of one parallel loop. Their buffers are used again.
@@ -48,12 +52,11 @@ class Pipeline {
   Pipeline(const Context& context, const Recipe& recipe, const std::string& prefix)
       : context_(context),
         recipe_(recipe),
-        vocabulary_(recipe.tokenizer.vocabulary()),
         reader_has_threads_(documents::looks_like_dump(recipe.files, recipe.read)),
         reader_(recipe.files, recipe.read,
                 reader_has_threads_ ? std::optional(context.threads()) : std::nullopt),
         batcher_(reader_, recipe.tokenizer, recipe.sentences),
-        writer_(prefix, indexed::TokenType::for_vocabulary(vocabulary_.count)) {
+        writer_(prefix, indexed::TokenType::for_vocabulary(recipe.tokenizer.vocabulary().count)) {
     for (const documents::InputFile& file : recipe.files) input_bytes_ += file.size;
   }
 
@@ -72,6 +75,7 @@ class Pipeline {
       });
       if (reader_has_threads_) read(reading);
       if (reading.count > 0) show_progress();
+      if (is_hopeless()) coverage_.review(context_, concat("the start of ", recipe_.name));
     }
     write(writing);
     context_.progress("");
@@ -92,6 +96,7 @@ class Pipeline {
   void encode(Job& job) const {
     job.ids.clear();
     job.runs.clear();
+    job.coverage = {};
     std::string_view rest = job.passage.text;
     for (const Passage::Piece& piece : job.passage.pieces) {
       const std::string_view text = rest.substr(0, piece.bytes);
@@ -99,11 +104,11 @@ class Pipeline {
       if (recipe_.sentences) {
         for (const std::string_view sentence :
              piece.sentence_per_line ? lines_of(text) : sentences::split(text)) {
-          recipe_.tokenizer.encode(sentence, job.ids);
+          job.coverage.encode(recipe_.tokenizer, sentence, job.ids);
           job.runs.push_back({job.ids.size(), false});
         }
       } else {
-        recipe_.tokenizer.encode(text, job.ids);
+        job.coverage.encode(recipe_.tokenizer, text, job.ids);
       }
       job.runs.push_back({job.ids.size(), piece.ends_document});
     }
@@ -111,27 +116,41 @@ class Pipeline {
 
   void write(const Batch& batch) {
     for (const Job& job : std::span(batch.jobs).first(batch.count)) {
+      coverage_ += job.coverage;
       std::size_t begin = 0;
       for (const Job::Run& run : job.runs) {
-        if (run.end > begin) {
-          // A sentence stays open until the next, since the end-of-document token joins the last.
-          if (recipe_.sentences && writer_.open_tokens() > 0) writer_.end_sequence();
-          writer_.append(std::span(job.ids).subspan(begin, run.end - begin));
-        }
-        if (run.ends_document) end_document();
+        if (run.end > begin) append(std::span(job.ids).subspan(begin, run.end - begin));
+        if (run.ends_document && !std::exchange(in_document_, false)) ++without_tokens_;
         begin = run.end;
       }
     }
   }
 
-  void end_document() {
-    if (writer_.open_tokens() == 0) {
-      ++without_tokens_;
-      return;
+  /// A sequence stays open until the next begins, since the tokens after a document join its last.
+  void append(std::span<const int32_t> ids) {
+    const Framing& framing = recipe_.framing;
+    if (!std::exchange(in_document_, true)) {
+      if (writer_.open_tokens() > 0) end_document(framing.separator);
+      if (std::ranges::mismatch(framing.start, ids).in1 != framing.start.end()) writer_.append(framing.start);
+    } else if (recipe_.sentences) {
+      writer_.end_sequence();
     }
-    if (recipe_.append_eod) writer_.append({&vocabulary_.end_of_document, 1});
+    writer_.append(ids);
+  }
+
+  void end_document(std::span<const int32_t> separator) {
+    writer_.append(recipe_.framing.end);
+    writer_.append(separator);
     writer_.end_sequence();
     writer_.end_document();
+  }
+
+  bool is_hopeless() const {
+    if (coverage_.unknown_bytes == 0 || input_bytes_ == 0) return false;
+    const double done =
+        std::min(1.0, static_cast<double>(reader_.bytes_read()) / static_cast<double>(input_bytes_));
+    return static_cast<double>(coverage_.unknown_bytes) * done >
+           context_["max_unknown"].number() * size_margin * static_cast<double>(coverage_.bytes);
   }
 
   void show_progress() const {
@@ -148,23 +167,26 @@ class Pipeline {
       skipped += concat(skipped.empty() ? "" : "; ", "skipped ", io::counted(without_tokens_, "document"),
                         " that gave no token");
     }
+    coverage_.review(context_, recipe_.name);
     if (writer_.tokens() == 0) {
       throw bad_input(recipe_.name, ": there is no text in ", io::counted(std::ssize(recipe_.files), "file"),
                       " of ", io::counted(input_bytes_, "byte"), skipped.empty() ? "" : "; ", skipped);
     }
+    end_document({});
     writer_.commit();
-    return {writer_.report(), skipped};
+    return {writer_.report(), skipped, coverage_};
   }
 
   Context context_;
   const Recipe& recipe_;
-  Vocabulary vocabulary_;
   bool reader_has_threads_;  ///< Then it cannot run inside a parallel loop.
   documents::Reader reader_;
   Batcher batcher_;
   indexed::Writer writer_;
   int64_t input_bytes_ = 0;
   int64_t without_tokens_ = 0;
+  bool in_document_ = false;  ///< The next ids continue the last document that was written.
+  Coverage coverage_;
 };
 
 }  // namespace

@@ -3,13 +3,14 @@
 
 #include <m3d/tokenizer.hpp>
 
+#include "common/corpus/framing.hpp"
 #include "common/documents/inputs.hpp"
 #include "common/documents/options.hpp"
 
 namespace m3d::corpus {
 
 /// Raise this with any change that alters the files written, so that caches are rebuilt.
-inline constexpr int tokenize_version = 1;
+inline constexpr int tokenize_version = 2;
 
 /// All that decides the result.
 struct Recipe {
@@ -17,18 +18,19 @@ struct Recipe {
   std::vector<documents::InputFile> files;
   Tokenizer tokenizer;
   documents::ReadOptions read;
-  bool sentences = false;   ///< Each sentence is a sequence, instead of each document.
-  bool append_eod = false;  ///< The tokenizer must have the token.
+  bool sentences = false;  ///< Each sentence is a sequence, instead of each document.
+  Framing framing;
 };
 
-/// Phrases for the user.
+/// What to tell the user.
 struct Summary {
   std::string written;
   std::string skipped;  ///< Empty if nothing was.
+  Coverage coverage;
 };
 
 /// Writes `prefix`.bin and `prefix`.idx, which do not depend on the number of threads. Input that
-/// gives no token is bad input, and leaves no file.
+/// gives no token, or that fails Coverage::review, is bad input, and leaves no file.
 Summary tokenize(const Context& context, const Recipe& recipe, const std::string& prefix);
 
 }  // namespace m3d::corpus

@@ -1,10 +1,11 @@
-// A .bin and .idx pair, mapped into memory.
+// A .bin and .idx pair, open for reading.
 #pragma once
 
+#include <atomic>
 #include <span>
 
 #include "common/indexed/index.hpp"
-#include "common/io/file.hpp"
+#include "common/io/read_only_file.hpp"
 
 namespace m3d::indexed {
 
@@ -14,6 +15,13 @@ std::string prefix_of(const std::string& path);
 /// Throws bad input unless both files of a pair exist.
 void check_present(const std::string& prefix);
 
+/// What the tokens must be whenever they are read.
+struct Verification {
+  std::string checksums;  ///< From block_checksums().
+  /// Makes the error for files that differ, from a phrase that names the file and the place.
+  std::function<Error(const std::string& difference)> refuse;
+};
+
 /// Reads a pair. It holds nothing for each document, and is safe to use from several threads.
 class Reader {
  public:
@@ -22,6 +30,14 @@ class Reader {
 
   const std::string& prefix() const { return prefix_; }
   const Index& index() const { return index_; }
+
+  const io::ReadOnlyFile& bin() const { return bin_; }
+
+  /// From now on, each block of the .bin is compared with its checksum as it is read.
+  void verify_with(Verification verification);
+  /// Throws if either file has another size by now, or the index other contents. Whoever uses index() over a
+  /// long time calls this before each use, since it is mapped, and a shorter file would end the process.
+  void require_unchanged() const;
 
   /// Copies the ids from token `first` on. One outside [0, vocab) is bad input.
   void read(int64_t first, std::span<int32_t> ids, int64_t vocab = int64_t{1} << 31) const;
@@ -33,22 +49,27 @@ class Reader {
   /// A hash of the index and of the inspected tokens: all of a .bin of up to 64 MiB, else 64 MiB
   /// in evenly spread blocks.
   uint64_t digest() const;
+  /// A hash of the checksums of all tokens, once they are verified.
+  uint64_t content_hash() const;
   /// Checks the inspected tokens against a vocabulary, so that a wrong one shows before training.
   void check_ids(int64_t vocab) const;
 
  private:
-  std::string_view bytes(int64_t first, int64_t count) const {
-    return bin_.bytes().substr(first * index_.type().width, count * index_.type().width);
-  }
+  /// The bytes from `offset` on that fill `buffer`, or that the .bin had left when it was opened.
+  std::string_view fetch(int64_t offset, std::span<char> buffer) const;
   void inspect(const std::function<void(int64_t first, int64_t count)>& visit) const;
+  void convert(const char* source, int64_t first, std::span<int32_t> ids, int64_t vocab) const;
   template <class T>
-  void read_as(int64_t first, std::span<int32_t> ids, int64_t vocab) const;
+  void convert_as(const char* source, int64_t first, std::span<int32_t> ids, int64_t vocab) const;
 
   std::string prefix_;
+  io::ReadOnlyFile idx_file_;
+  mutable std::atomic<int64_t> idx_changed_ns_;  ///< When its contents were last known to be right.
   io::MappedFile idx_;
-  io::MappedFile bin_;
+  io::ReadOnlyFile bin_;
   uint64_t index_hash_ = 0;
   Index index_;
+  Verification verification_;
 };
 
 }  // namespace m3d::indexed

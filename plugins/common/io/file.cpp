@@ -2,11 +2,12 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <system_error>
+
+#include "common/io/read_only_file.hpp"
 
 namespace m3d::io {
 namespace {
@@ -51,17 +52,13 @@ Descriptor::~Descriptor() {
   if (number_ >= 0) close(number_);
 }
 
-MappedFile::MappedFile(const std::filesystem::path& path) {
-  // Without O_NONBLOCK, opening a named pipe waits for a writer.
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  struct stat status {};
-  if (!file || fstat(file.get(), &status) != 0) throw file_error(path, "open the file", errno);
-  if (S_ISDIR(status.st_mode)) throw file_error(path, "open the file", EISDIR);
-  if (!S_ISREG(status.st_mode)) throw bad_input(path.native(), ": this is not a regular file");
-  if (status.st_size == 0) return;
-  const auto size = static_cast<std::size_t>(status.st_size);
-  const void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.get(), 0);
-  if (start == MAP_FAILED) throw file_error(path, "map the file", errno);
+MappedFile::MappedFile(const std::filesystem::path& path) : MappedFile(ReadOnlyFile(path)) {}
+
+MappedFile::MappedFile(const ReadOnlyFile& file) {
+  if (file.size() == 0) return;
+  const auto size = static_cast<std::size_t>(file.size());
+  const void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.descriptor().get(), 0);
+  if (start == MAP_FAILED) throw file_error(file.path(), "map the file", errno);
   bytes_ = {static_cast<const char*>(start), size};
 }
 

@@ -35,11 +35,14 @@ class Descriptor {
   int number_;
 };
 
+class ReadOnlyFile;
+
 /// A whole regular file, mapped read-only. Its bytes stay in place when the object moves.
 class MappedFile {
  public:
   MappedFile() = default;
   explicit MappedFile(const std::filesystem::path& path);
+  explicit MappedFile(const ReadOnlyFile& file);
   MappedFile(MappedFile&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
   MappedFile& operator=(MappedFile&& other) noexcept {
     std::swap(bytes_, other.bytes_);

@@ -25,6 +25,7 @@ PackedSampler::PackedSampler(const Share& share, int64_t seq_len, int64_t vocab,
 }
 
 void PackedSampler::read(int64_t sample, uint64_t /*key*/, void* const* fields) const {
+  share_.corpus->require_unchanged();
   auto* tokens = static_cast<int32_t*>(fields[0]);
   auto* targets = static_cast<int32_t*>(fields[1]);
   auto* positions = static_cast<int32_t*>(fields[2]);

@@ -91,6 +91,7 @@ PairSampler::Range PairSampler::stranger(const Chunk& chunk, const Range& follow
 }
 
 void PairSampler::read(int64_t sample, uint64_t key, void* const* fields) const {
+  corpus_.require_unchanged();
   Draws draws(key);
   const Chunk chunk = find(sample);
   Range sentences = chunk.sentences;

@@ -1,22 +1,57 @@
+#include "common/indexed/checksums.hpp"
 #include "common/samples/corpus_dataset.hpp"
 
+namespace m3d {
 namespace {
 
+/// True unless each of the first documents ends with one and the same id, or each starts with one.
+bool lacks_separators(const indexed::Reader& corpus) {
+  constexpr int64_t most_documents = 64;
+  const indexed::Index& index = corpus.index();
+  std::vector<int32_t> firsts;
+  std::vector<int32_t> lasts;
+  for (int64_t document = 0; document < std::min(index.documents(), most_documents); ++document) {
+    const int64_t begin = index.document_start(document);
+    const int64_t end = index.document_start(document + 1);
+    if (begin == end) continue;
+    corpus.read(begin, {&firsts.emplace_back(), 1});
+    corpus.read(end - 1, {&lasts.emplace_back(), 1});
+  }
+  const auto varies = [](const std::vector<int32_t>& ids) {
+    return std::ranges::adjacent_find(ids, std::not_equal_to()) != ids.end();
+  };
+  return varies(firsts) && varies(lasts);
+}
+
 /// Megatron's .bin and .idx, read in place.
-class Indexed : public m3d::samples::CorpusDataset {
+class Indexed : public samples::CorpusDataset {
  public:
-  explicit Indexed(const m3d::Context& context) : CorpusDataset(context, /*tokenizes=*/false) {}
+  explicit Indexed(const Context& context) : CorpusDataset(context, /*tokenizes=*/false) {}
 
  private:
-  void check_files(const m3d::Option& path) const override {
-    m3d::indexed::check_present(m3d::indexed::prefix_of(path.text()));
+  void check_files(const Option& path) const override {
+    indexed::check_present(indexed::prefix_of(path.text()));
   }
 
-  m3d::samples::Corpus load(const m3d::Option& path, const m3d::Tokenizer& /*tokenizer*/) const override {
-    return {m3d::indexed::prefix_of(path.text()), path.written()};
+  samples::Corpus load(const Option& path, const Tokenizer& /*tokenizer*/) const override {
+    const std::string prefix = indexed::prefix_of(path.text());
+    indexed::check_present(prefix);
+    const auto sum = [&] { return indexed::block_checksums(context(), io::ReadOnlyFile(prefix + ".bin")); };
+    const auto refuse = [](const std::string& difference) {
+      return bad_input(difference, " since the run started; put it back, and run again to resume");
+    };
+    samples::Corpus corpus(prefix, path.written(),
+                           {indexed::remembered({prefix + ".bin"}, "blocks", sum), refuse});
+    if (!settings().masked_pairs && !settings().packed.reset_attention && lacks_separators(*corpus.tokens)) {
+      context().note(concat("warning: ", corpus.name,
+                            ": no token marks the end of a document, so each runs on ",
+                            "into the next; tokenize with --append-eod, or set data.reset_attention = true"));
+    }
+    return corpus;
   }
 };
 
 }  // namespace
+}  // namespace m3d
 
-M3D_DATASET("indexed", Indexed);
+M3D_DATASET("indexed", m3d::Indexed);

@@ -2,6 +2,7 @@
 #include <m3d/tokenizer.hpp>
 #include <numeric>
 
+#include "common/corpus/framing.hpp"
 #include "common/corpus/sources.hpp"
 #include "common/documents/reader.hpp"
 #include "common/indexed/hash.hpp"
@@ -44,6 +45,7 @@ class Lambada {
 
   uint64_t prepare(const m3d_data_request& request) {
     tokenizer_ = Tokenizer(request.tokenizer);
+    start_ = corpus::start_tokens(context_, tokenizer_);
     uint64_t fingerprint = seq_len_;
     for (const m3d_split split : {M3D_SPLIT_VALID, M3D_SPLIT_TEST}) {
       std::vector<Passage>& passages = splits_.at(split);
@@ -106,10 +108,11 @@ class Lambada {
 
   std::vector<Passage> load(const Option& paths) const {
     std::vector<Passage> passages;
+    corpus::Coverage coverage;
     documents::Reader reader(corpus::Sources(paths, false).files(context_), {.key = context_["key"].text()});
     for (documents::Document document; reader.next(document);) {
       if (!document.plain) {
-        passages.push_back(encode(document.text, document.source, document.line));
+        passages.push_back(encode(document.text, document.source, document.line, coverage));
         continue;
       }
       for (documents::Document piece; document.continues && reader.next(piece);
@@ -118,16 +121,18 @@ class Lambada {
       std::string_view rest = document.text;
       for (int64_t line = document.line; !rest.empty(); ++line) {
         const std::string_view text = text::take_line(rest);
-        if (!text::is_blank(text)) passages.push_back(encode(text, document.source, line));
+        if (!text::is_blank(text)) passages.push_back(encode(text, document.source, line, coverage));
       }
     }
     if (const std::string skipped = reader.counts().skipped(); !skipped.empty()) context_.note(skipped);
+    coverage.review(context_, corpus::Sources(paths, false).name());
     return passages;
   }
 
   /// As in lm-evaluation-harness, the word's tokens are those that the passage has beyond the tokens of the
   /// text before it, and all white space between the two goes with the word.
-  Passage encode(std::string_view text, const std::string& source, int64_t line) const {
+  Passage encode(std::string_view text, const std::string& source, int64_t line,
+                 corpus::Coverage& coverage) const {
     text = text::trim_right(text);
     const std::size_t space = text.rfind(' ');
     const std::string_view before =
@@ -137,16 +142,19 @@ class Lambada {
     const int64_t known = std::ssize(made.ids);
     if (known == 0) throw bad_input(source, ":", line, ": the passage has no text before its last word");
     made.ids.clear();
-    tokenizer_.encode(text, made.ids);
+    coverage.encode(tokenizer_, text, made.ids);
     made.word_tokens = std::ssize(made.ids) - known;
     if (made.word_tokens < 1)
       throw bad_input(source, ":", line, ": the tokenizer gives the last word no token of its own");
     for (const char* limit : {"word_tokens", "seq_len"}) {
-      if (made.word_tokens <= context_[limit].integer()) continue;
+      const int64_t reserved = std::string_view(limit) == "seq_len" ? std::ssize(start_) : 0;
+      if (made.word_tokens + reserved <= context_[limit].integer()) continue;
       throw bad_input(source, ":", line, ": the last word has ", made.word_tokens, " tokens; raise data.",
                       limit, " (", context_[limit].integer(), ")");
     }
-    made.ids.erase(made.ids.begin(), made.ids.end() - std::min(std::ssize(made.ids), seq_len_ + 1));
+    const int64_t room = seq_len_ + 1 - std::ssize(start_);
+    made.ids.erase(made.ids.begin(), made.ids.end() - std::min(std::ssize(made.ids), room));
+    made.ids.insert(made.ids.begin(), start_.begin(), start_.end());
     return made;
   }
 
@@ -154,6 +162,7 @@ class Lambada {
   int64_t seq_len_;
   SampleLayout layout_;
   Tokenizer tokenizer_{m3d_instance{}};
+  std::vector<int32_t> start_;
   std::array<std::vector<Passage>, 3> splits_;  ///< By m3d_split.
 };
 

@@ -83,7 +83,7 @@ class Race {
 
   uint64_t prepare(const m3d_data_request& request) {
     const Tokenizer tokenizer(request.tokenizer);
-    sequences_.set_tokenizer(tokenizer);
+    sequences_.set_tokenizer(context_, tokenizer);
     if (tokenizer.vocabulary().count > request.vocab) {
       throw bad_input("the tokenizer has ", tokenizer.vocabulary().count, " ids, but model.vocab is only ",
                       request.vocab);
@@ -98,6 +98,7 @@ class Race {
     std::string identity =
         concat(samples_version, " ", seq_len_, shuffle_ ? " shuffled " : " ordered ", seed_, " ",
                choices::by_likelihood(context_) ? "causal " : "pairs ", tokenizer.vocabulary().fingerprint);
+    for (const int32_t id : sequences_.start()) identity += concat(" start ", id);
     for (m3d_split split = 0; split < splits_.size(); ++split) {
       Split& share = splits_.at(split);
       identity += concat(" ", share.digest = digest_of(share.passages));
@@ -115,6 +116,9 @@ class Race {
     context_.threads().parallel_for(std::ssize(share.passages), [&](int64_t i, int /*worker*/) {
       share.encoded[i] = sequences_.encode(share.passages[i]);
     });
+    corpus::Coverage coverage;
+    for (const EncodedPassage& passage : share.encoded) coverage += passage.coverage;
+    coverage.review(context_, name_of(split));
     for (std::size_t i = 0; i < share.passages.size(); ++i) {
       for (std::size_t number = 0; number < share.encoded[i].questions.size(); ++number)
         share.places.push_back({i, number});

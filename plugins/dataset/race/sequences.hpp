@@ -4,6 +4,7 @@
 #include <m3d/dataset.hpp>
 #include <m3d/tokenizer.hpp>
 
+#include "common/corpus/framing.hpp"
 #include "dataset/race/passages.hpp"
 
 namespace m3d::race {
@@ -20,10 +21,11 @@ struct EncodedQuestion {
 struct EncodedPassage {
   Ids article;
   std::vector<EncodedQuestion> questions;
+  corpus::Coverage coverage;
 };
 
 /// BERT reads `[CLS] question+option [SEP] article [SEP]`, and the article loses its end. A causal model
-/// reads the article, the question and then the option, and the article loses its start.
+/// reads its start tokens, the article, the question and then the option, and the article loses its start.
 class Sequences {
  public:
   /// Room for three special tokens, and for one of the question and one of the article.
@@ -33,7 +35,8 @@ class Sequences {
 
   std::vector<m3d_field> fields() const;
   /// Throws unless the tokenizer has the special tokens that are needed.
-  void set_tokenizer(const Tokenizer& tokenizer);
+  void set_tokenizer(const Context& dataset, const Tokenizer& tokenizer);
+  const Ids& start() const { return start_; }
 
   /// On any thread.
   EncodedPassage encode(const Passage& passage) const;
@@ -42,9 +45,9 @@ class Sequences {
   void write(const Ids& article, const EncodedQuestion& question, void* const* fields) const;
 
  private:
-  Ids ids_of(std::string_view text) const;
-  EncodedQuestion encode_filled(const Question& question) const;
-  EncodedQuestion encode_continued(const Question& question) const;
+  Ids ids_of(std::string_view text, corpus::Coverage& coverage) const;
+  EncodedQuestion encode_filled(const Question& question, corpus::Coverage& coverage) const;
+  EncodedQuestion encode_continued(const Question& question, corpus::Coverage& coverage) const;
   /// These two return the sequence's length.
   int64_t write_pair(const Ids& article, const Ids& option, int32_t* tokens, int32_t* types) const;
   int64_t write_continued(std::span<const int32_t> article, const Ids& option, int32_t count, int32_t* tokens,
@@ -54,6 +57,7 @@ class Sequences {
   bool causal_;
   Tokenizer tokenizer_{m3d_instance{}};
   Vocabulary vocabulary_;
+  Ids start_;
 };
 
 }  // namespace m3d::race

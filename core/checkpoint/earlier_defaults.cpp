@@ -1,0 +1,60 @@
+#include "core/checkpoint/earlier_defaults.hpp"
+
+#include "core/checkpoint/folder.hpp"
+#include "core/checkpoint/index.hpp"
+#include "core/checkpoint/watchdog.hpp"
+#include "core/config/spec.hpp"
+
+namespace m3d::core {
+namespace {
+
+/// Whoever loads the checkpoint reports what is wrong with it.
+std::optional<Setting> newest_config(const std::filesystem::path& run) {
+  const auto attempt = [](const auto& read) {
+    try {
+      return std::optional(read());
+    } catch (const Error&) {
+      return std::optional<decltype(read())>();
+    }
+  };
+  auto all = attempt([&] { return checkpoints_in(run / "checkpoints"); });
+  for (; all && !all->empty(); all->erase(std::prev(all->end()))) {
+    if (auto config = attempt([&] { return read_index(all->rbegin()->second / "index.json").config; }))
+      return config;
+  }
+  return std::nullopt;
+}
+
+void keep_from(Setting& now, const Setting& saved) {
+  const Setting* type = saved.child("type");
+  if (now.component != nullptr && type != nullptr && type->text == now.component->name) {
+    for (const OptionSpec& option : now.component->options) {
+      Setting* value = now.find(option.name);
+      if (!option.earlier_default || value == nullptr || value->given) continue;
+      const Setting* own = saved.child(option.name);
+      const Setting& kept = own != nullptr ? *own : *option.earlier_default;
+      std::tie(value->integer, value->number) = std::pair(kept.integer, kept.number);
+      value->text = value->written = kept.text;
+    }
+  }
+  for (std::size_t i = 0; i < now.children.size(); ++i) {
+    // An element that was added to a list follows the last of the others.
+    const bool listed = now.form == M3D_LIST && saved.form == M3D_LIST && !saved.children.empty();
+    const Setting* twin =
+        listed ? &saved.children[std::min(i, saved.children.size() - 1)] : saved.child(now.children[i].key);
+    if (twin != nullptr) keep_from(now.children[i], *twin);
+  }
+}
+
+}  // namespace
+
+void keep_earlier_defaults(Setting& config, const std::filesystem::path& run, int rank) {
+  const Setting* timeout = config.find("run.timeout");
+  if (timeout == nullptr) return;  // Its error is known already.
+  std::optional<Setting> saved;
+  watch_disk(timeout->number, rank, "read " + (run / "checkpoints").string(),
+             [&] { saved = newest_config(run); });
+  if (saved) keep_from(config, *saved);
+}
+
+}  // namespace m3d::core

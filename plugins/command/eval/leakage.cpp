@@ -1,0 +1,121 @@
+#include "command/eval/leakage.hpp"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+
+#include "command/eval/drift.hpp"
+
+namespace m3d::eval {
+namespace {
+
+using Paths = std::vector<std::string>;
+using weights::Json;
+
+/// A dataset's table, or one of a blend's sources.
+struct Source {
+  Source(const Json& table, Json outer_split)
+      : path(paths_at(table, "path")),
+        valid(paths_at(table, "valid")),
+        test(paths_at(table, "test")),
+        split{table.value("split", Json()), std::move(outer_split)},
+        // Release 1.0, whose datasets lack this key, trained on held-out files that lay inside `path`.
+        leaves_out_held_files(table.contains("max_unknown")),
+        maybe_moved(std::ranges::any_of(path, [](const std::string& each) {
+          std::error_code absent;
+          return !std::filesystem::exists(each, absent);
+        })) {}
+
+  static Paths paths_at(const Json& table, const char* key) {
+    Paths paths;
+    const Json value = table.value(key, Json::array());
+    for (const Json& each : value.is_array() ? value : Json::array({value})) {
+      if (!each.is_string()) continue;
+      std::error_code absent;
+      const std::filesystem::path real = std::filesystem::canonical(each.get<std::string>(), absent);
+      paths.push_back(absent ? each.get<std::string>() : real.native());
+    }
+    return paths;
+  }
+
+  Paths path;
+  Paths valid;
+  Paths test;
+  std::array<Json, 2> split;  ///< Its own weights, and its blend's. Either may be the ones that count.
+  bool leaves_out_held_files;
+  bool maybe_moved;
+};
+
+void add_sources(const Json& data, const Json& outer_split, std::vector<Source>& sources) {
+  if (!data.is_object()) return;
+  const Json listed = data.value("sources", Json());
+  if (!listed.is_array()) sources.emplace_back(data, outer_split);
+  for (const Json& inner : listed) add_sources(inner, data.value("split", Json()), sources);
+}
+
+/// Whether a file is one of `paths`, lies below one, or matches one as a glob.
+bool within(const std::string& file, const Paths& paths) {
+  return std::ranges::any_of(paths, [&](const std::string& path) {
+    const bool glob = path.find_first_of("*?[") != std::string::npos;
+    return file == path || (file.starts_with(path) && file[path.size()] == '/') ||
+           (glob && fnmatch(("*" + path).c_str(), file.c_str(), FNM_LEADING_DIR) == 0);
+  });
+}
+
+std::string had(const char* key, const Json& value) {
+  return concat("the run had data.", key, " = ", value.dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
+/// For a split that has files of its own.
+void compare_files(const Source& trained, const Paths& scored, std::set<std::string>& leaks) {
+  for (const std::string& file : scored) {
+    if (trained.leaves_out_held_files && (within(file, trained.valid) || within(file, trained.test)))
+      continue;
+    if (within(file, trained.path)) leaks.insert(concat("the run's data.path held ", file));
+  }
+}
+
+/// For a split that is a share of `path`.
+void compare_shares(const Source& trained, const Source& scored, std::set<std::string>& leaks) {
+  const auto any_within = [](const Paths& some, const Paths& others) {
+    return std::ranges::any_of(some, [&](const std::string& path) { return within(path, others); });
+  };
+  if (!trained.maybe_moved) {
+    if (!any_within(scored.path, trained.path) && !any_within(trained.path, scored.path)) return;
+    if (trained.path != scored.path) leaks.insert(had("path", trained.path));
+  }
+  for (std::size_t i = 0; i < trained.split.size(); ++i) {
+    if (!trained.split.at(i).is_null() && trained.split.at(i) != scored.split.at(i))
+      leaks.insert(had("split", trained.split.at(i)));
+  }
+  // Files of a split's own turn its share over to training.
+  if (!trained.valid.empty() && scored.valid.empty()) leaks.insert(had("valid", trained.valid));
+  if (!trained.test.empty() && scored.test.empty()) leaks.insert(had("test", trained.test));
+}
+
+}  // namespace
+
+std::set<std::string> find_leaks(const Option& data, const std::string& split,
+                                 const std::filesystem::path& checkpoint) {
+  const Json index = weights::read_json(checkpoint / "index.json");
+  Json history = index.value("earlier_data", Json::array());
+  history.push_back(index.value(Json::json_pointer("/config/data"), Json()));
+  std::vector<Source> scored;
+  add_sources(value_of(data), Json(), scored);
+  std::set<std::string> leaks;
+  for (const Json& each : history) {
+    std::vector<Source> trained;
+    add_sources(each, Json(), trained);
+    for (std::size_t i = 0; i < scored.size(); ++i) {
+      const Paths& own = split == "test" ? scored[i].test : scored[i].valid;
+      for (std::size_t j = 0; j < trained.size(); ++j) {
+        if (!own.empty()) compare_files(trained[j], own, leaks);
+        // A source that is no longer at its path is known by its place in the blend.
+        if (own.empty() && (!trained[j].maybe_moved || i == j)) compare_shares(trained[j], scored[i], leaks);
+      }
+    }
+  }
+  return leaks;
+}
+
+}  // namespace m3d::eval
