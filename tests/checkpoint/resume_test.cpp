@@ -148,5 +148,24 @@ TEST_F(Checkpoint, OneOfFormatVersion1ContinuesAndExports) {
   for (std::size_t i = 0; i < expected.size(); ++i) EXPECT_NEAR(numbers("loss").at(i), expected[i], 1e-5);
 }
 
+// Release 1.0 wrote these files too. It put no start token before a document, and dropped a comma unsaid.
+TEST_F(Checkpoint, ARunThatTheFirstReleaseBeganKeepsItsFraming) {
+  fs::copy(source_dir() / "tests/checkpoint/text_of_1.0", folder.path(),
+           fs::copy_options::recursive | fs::copy_options::overwrite_existing);
+  const std::vector<double> expected = numbers("loss");
+  ASSERT_EQ(expected.size(), 8U);
+  // The second time, the checkpoint is one of this release.
+  for (const Words& words : {Words{"--until", "5"}, Words{}}) {
+    const Outcome resumed = run(words);
+    ASSERT_TRUE(ends(resumed, 0, {"resuming after step", "cannot spell 1 of 61 bytes"}));
+    EXPECT_EQ(resumed.err.find("new to the run"), std::string::npos) << resumed.err;
+    EXPECT_EQ(resumed.err.find("changed: data.s"), std::string::npos) << resumed.err;
+  }
+  for (std::size_t i = 0; i < expected.size(); ++i) EXPECT_NEAR(numbers("loss").at(i), expected[i], 1e-5);
+
+  EXPECT_TRUE(ends(run({"run.dir=fresh"}), 2, {"cannot spell 1 of 61 bytes"}));
+  EXPECT_TRUE(ends(run({"run.dir=fresh", "data.max_unknown=0.1"}), 0, {"66 tokens in 6 documents"}));
+}
+
 }  // namespace
 }  // namespace m3d::test

@@ -88,6 +88,32 @@ TEST_F(Eval, SaysWhatIsMissing) {
   EXPECT_TRUE(ends(m3d("eval", {"--split", "train"}), 2, {"--split"}));
 }
 
+TEST_F(Eval, ASplitThatChangedDuringTheRunStaysFlagged) {
+  train({"data.split=[1, 0]", "--until", "2"});
+  train({"data.split=[3, 1]", "--until", "4"});
+  train({"data.split=[3, 1]"});
+  EXPECT_EQ(score({"data.split=[3, 1]"})["maybe_trained_on"],
+            Json::array({"the run had data.split = [1.0,0.0]"}));
+  EXPECT_TRUE(ends(m3d("eval", {"data.split=[3, 1]", "model.from=runs/train", "run.dir=other"}), 0,
+                   {"warning: the run had data.split", "the model may have trained on it"}));
+  folder.write("unseen.txt", "Text that no run has read.");
+  EXPECT_FALSE(score({"data.valid=unseen.txt"}).contains("maybe_trained_on"));
+}
+
+TEST_F(Eval, AFileThatWasHeldOutOnlyLaterStaysFlagged) {
+  folder.write("texts/a.txt", read_file(folder / "corpus.txt"));
+  folder.write("texts/b.txt", "The second of the files.");
+  const Words held{"data.path=texts", "data.valid=texts/b.txt"};
+  train(held + Words{"run.dir=always"});
+  EXPECT_FALSE(score(held + Words{"run.dir=always"}).contains("maybe_trained_on"));
+  EXPECT_TRUE(score({"data.path=texts", "run.dir=always"}).contains("maybe_trained_on"));
+
+  train({"data.path=texts", "--until", "3"});
+  train(held);
+  EXPECT_EQ(score(held)["maybe_trained_on"],
+            Json::array({"the run's data.path held " + (folder / "texts/b.txt").string()}));
+}
+
 TEST_F(Eval, AFileThatHasDriftedFromItsRunIsNotScoredSilently) {
   const Words trained{"model.activation=relu", "model.position={type='rope', base=50}",
                       "data.split=[3, 1, 1]"};

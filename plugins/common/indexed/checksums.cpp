@@ -1,5 +1,7 @@
 #include "common/indexed/checksums.hpp"
 
+#include <unistd.h>
+
 #include <array>
 #include <chrono>
 #include <cstring>
@@ -58,14 +60,19 @@ std::string block_checksums(const Context& context, const io::ReadOnlyFile& file
   std::string all(blocks * sizeof(Checksum), '\0');
   for (int64_t done = 0; done < blocks; done += blocks_per_report) {
     if (done > 0) context.progress(concat("reading ", file.path().native(), ": ", 100 * done / blocks, "%"));
+    const int64_t count = std::min(blocks_per_report, blocks - done);
+    // All blocks of a sparse file's hole are alike.
+    const bool hole = lseek(file.descriptor().get(), done * checksum_block_bytes, SEEK_DATA) >=
+                      (done + count) * checksum_block_bytes;
     const auto task = [&](int64_t begin, int64_t end) {
       std::array<char, checksum_block_bytes> buffer;
+      Checksum sum = 0;
       for (int64_t block = done + begin; block < done + end; ++block) {
-        const Checksum sum = checksum(file.read(block * checksum_block_bytes, buffer));
+        if (!hole || block == done) sum = checksum(file.read(block * checksum_block_bytes, buffer));
         std::memcpy(&all[block * sizeof(sum)], &sum, sizeof(sum));
       }
     };
-    context.threads().parallel_ranges(std::min(blocks_per_report, blocks - done), blocks_per_task, task);
+    context.threads().parallel_ranges(count, hole ? count : blocks_per_task, task);
   }
   if (blocks > blocks_per_report) context.progress("");
   return all;
