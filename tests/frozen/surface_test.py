@@ -1,45 +1,47 @@
 """Compares this checkout's C headers and options with each release's."""
 
-import json
 import shutil
-import sys
 import tempfile
 import unittest
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
-ROOT = HERE.parents[1]
-sys.path.insert(0, str(ROOT / "tools/checks"))
-from surface import abi_of, breaks, options_of  # noqa: E402
+from releases import ROOT, releases
+from surface import abi_of, breaks, options_of, unannounced
 
-RELEASES = sorted(folder.parent for folder in HERE.glob("*/include"))
+TREES = {}
+
+
+def setUpModule():
+    folder = Path(unittest.enterModuleContext(tempfile.TemporaryDirectory()))
+    TREES.update({release.name: release.extract(folder / release.name) for release in releases()})
 
 
 class Releases(unittest.TestCase):
     def test_the_first_is_among_them(self):
-        self.assertIn(HERE / "1.0", RELEASES)
+        self.assertEqual((releases()[0].name, releases()[0].commit[:7]), ("1.0", "90c15ba"))
 
     def test_no_size_offset_type_or_constant_has_changed(self):
         current = abi_of(ROOT / "abi")
-        for release in RELEASES:
-            self.assertEqual(breaks(abi_of(release / "include"), current), [], release.name)
+        for name, tree in TREES.items():
+            self.assertEqual(breaks(abi_of(tree / "abi"), current), [], name)
 
     def test_no_header_of_the_sdk_is_gone(self):
-        for release in RELEASES:
-            names = [header.name for header in release.glob("include/m3d/*.hpp")]
+        for tree in TREES.values():
+            names = [header.name for header in tree.glob("sdk/m3d/*.hpp")]
             self.assertIn("activation.hpp", names)
             self.assertEqual([name for name in names if not (ROOT / "sdk/m3d" / name).exists()], [])
 
-    def test_no_option_or_default_has_changed(self):
+    def test_the_changelog_names_each_option_or_default_that_has_changed(self):
         current = options_of(ROOT)
-        for release in RELEASES:
-            released = json.loads((release / "options.json").read_text())
+        changelog = (ROOT / "docs/changelog.md").read_text()
+        for name, tree in TREES.items():
+            released = options_of(tree)
             self.assertEqual(released["position.rope.base default"], 10000)
             self.assertEqual(released["command.run.until from"], 1)
-            self.assertEqual(breaks(released, current), [], release.name)
+            self.assertEqual(unannounced(breaks(released, current), changelog), [], name)
 
     def test_every_later_op_has_a_reserved_name(self):
-        first = json.loads((HERE / "1.0/options.json").read_text())
+        first = options_of(TREES["1.0"])
         self.assertIn("op.linear", first)
         later = [name for name in options_of(ROOT) if name.startswith("op.") and name not in first]
         self.assertEqual([name for name in later if not name.startswith("op.m3d_")], [])
@@ -50,11 +52,11 @@ class PlantedChanges(unittest.TestCase):
 
     @classmethod
     def setUpClass(cls):
-        cls.released = abi_of(HERE / "1.0/include")
+        cls.released = abi_of(TREES["1.0"] / "abi")
 
     def breaks_after(self, header, old, new):
         with tempfile.TemporaryDirectory() as folder:
-            shutil.copytree(HERE / "1.0/include", folder, dirs_exist_ok=True)
+            shutil.copytree(TREES["1.0"] / "abi", folder, dirs_exist_ok=True)
             file = Path(folder) / "m3d" / header
             self.assertEqual(file.read_text().count(old), 1)
             file.write_text(file.read_text().replace(old, new))
@@ -100,6 +102,8 @@ class PlantedChanges(unittest.TestCase):
         self.assertEqual(breaks(released, {"a from": 0, "a to": 9, "b requires": []}), [])
         self.assertEqual(len(breaks(released, {"a from": 2, "a to": 7, "b requires": ["x", "y"]})), 3)
 
-
-if __name__ == "__main__":
-    unittest.main()
+    def test_only_an_upgrade_step_that_names_the_key_announces_a_break(self):
+        found = breaks({"[train].batch default": 1, "dataset.text.key default": "a"}, {})
+        self.assertEqual(unannounced(found, "`train.batch`\n### Upgrading\n`text.keys`"), found)
+        self.assertEqual(unannounced(found, "### Upgrading\n`train.batch`\n### Gains\n`text.key`"), found[1:])
+        self.assertEqual(unannounced(found, "### Upgrading\n`train.batch` and `text.key`"), [])

@@ -1,9 +1,7 @@
-"""Lists what a release promises, so that a later one can be compared with it.
-
-`surface.py` prints this checkout's options as JSON. tests/frozen uses the rest.
-"""
+"""Lists what a release promises, so that a later one can be compared with it."""
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -12,7 +10,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parents[2]
 Facts = dict[str, Any]
 
 
@@ -116,6 +113,12 @@ def breaks(released: Facts, current: Facts) -> list[str]:
     ]
 
 
-if __name__ == "__main__":
-    lines = [f"{json.dumps(name)}: {json.dumps(value)}" for name, value in sorted(options_of(ROOT).items())]
-    sys.stdout.write("{\n" + ",\n".join(lines) + "\n}\n")
+def unannounced(found: list[str], changelog: str) -> list[str]:
+    """The breaks whose option no section "Upgrading" names, as `section.key` or `component.key`."""
+    steps = "".join(re.findall(r"^### Upgrading$(.*?)(?=^#|\Z)", changelog, re.MULTILINE | re.DOTALL))
+
+    def key_of(line: str) -> str:
+        path = re.split(r" (?:default|default_from|list|takes|from|to|requires|was) ", line)[0]
+        return re.sub(r"[][]", "", path) if path.startswith("[") else path.partition(".")[2]
+
+    return [line for line in found if f"`{key_of(line)}`" not in steps]
