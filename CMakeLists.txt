@@ -4,7 +4,9 @@ project(m3d VERSION 1.0.0 DESCRIPTION "Trains transformer language models with o
 option(BUILD_TESTING "Build the tests" ON)
 option(M3D_WERROR "Treat warnings as errors" OFF)
 option(M3D_UNITY "Compile neighbouring sources together, which halves the time of a full build" ON)
+option(M3D_PRECOMPILE "Share precompiled headers among the plugins" ON)
 set(M3D_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+set(M3D_SANITIZE_ONLY "" CACHE STRING "A pattern for the only targets that they instrument")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -25,8 +27,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 find_program(CCACHE_PROGRAM ccache)
 if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  # With paths relative to the checkout, a second checkout reuses the first one's results.
-  set(CMAKE_CXX_COMPILER_LAUNCHER env "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}" CCACHE_NOHASHDIR=1 ${CCACHE_PROGRAM})
+  # With paths relative to the checkout, a second checkout reuses the first one's results. The cache takes
+  # precompiled headers only with that sloppiness, and no source here uses the date or the time.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}" CCACHE_NOHASHDIR=1
+      CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE_PROGRAM})
 endif()
 
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers)
@@ -37,7 +41,6 @@ if(M3D_WERROR)
   add_compile_options(-Werror)
 endif()
 if(M3D_SANITIZE)
-  add_compile_options(-fsanitize=${M3D_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${M3D_SANITIZE})
 endif()
 
@@ -64,7 +67,4 @@ if(BUILD_TESTING)
   enable_testing()
   add_subdirectory(tests)
 endif()
-if(M3D_UNITY)
-  include(tools/unity.cmake)
-  m3d_compile_together("${PROJECT_SOURCE_DIR}")
-endif()
+include(tools/cmake/targets.cmake)

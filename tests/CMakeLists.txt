@@ -4,38 +4,42 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 file(WRITE "${CMAKE_CURRENT_BINARY_DIR}/source_dir.txt" "${PROJECT_SOURCE_DIR}")
 
-# m3d_test([LABEL ...] [LIBRARIES ...]) defines the target test_<folder>, such as test_plugins_kernels.
+# m3d_test([SANITIZED] [LABELS ...] [LIBRARIES ...]) defines the target test_<folder>, such as test_plugins_kernels.
+#
+# The product's code is in libraries, so a test's own is instrumented only with SANITIZED. The labels are:
+#
+#   plain       Not for the sanitizers: too slow there, or at odds with them. A test gets it by a name that ends in _Plain.
+#   optimized   Of arithmetic that the optimiser changes, so it runs both with and without them.
+#   threads     Also for ThreadSanitizer.
 function(m3d_test)
-  cmake_parse_arguments(PARSE_ARGV 0 arg "" "LABEL" "LIBRARIES")
-  if(NOT arg_LABEL)
-    set(arg_LABEL other)
-  endif()
+  cmake_parse_arguments(PARSE_ARGV 0 arg "SANITIZED" "" "LABELS;LIBRARIES")
   file(RELATIVE_PATH relative "${PROJECT_SOURCE_DIR}/tests" "${CMAKE_CURRENT_SOURCE_DIR}")
   string(REPLACE "/" "_" target "test_${relative}")
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
   add_executable(${target} ${sources})
   target_link_libraries(${target} PRIVATE test_support GTest::gmock GTest::gtest_main ${arg_LIBRARIES})
-  if(M3D_SANITIZE MATCHES address AND NOT relative MATCHES "^(core|cuda|plugins/activation)")
-    # The product's code is in libraries here. The tests' own gets a plain build's flags, and so its cached objects.
-    get_target_property(options ${target} COMPILE_OPTIONS)
-    list(FILTER options EXCLUDE REGEX "sanitize|frame-pointer")
-    # The cache also needs the same order, in which the build type's flags come before those of these properties.
-    foreach(property POSITION_INDEPENDENT_CODE CXX_VISIBILITY_PRESET VISIBILITY_INLINES_HIDDEN)
-      set_property(TARGET ${target} PROPERTY ${property})
-    endforeach()
-    set_target_properties(${target} PROPERTIES
-      COMPILE_FLAGS "${CMAKE_CXX_FLAGS_RELEASE} -fPIE -fvisibility=hidden -fvisibility-inlines-hidden"
-      COMPILE_OPTIONS "${options};-O1")
-  elseif(NOT M3D_SANITIZE)
-    target_compile_options(${target} PRIVATE -O1)
+  target_compile_options(${target} PRIVATE -O0)
+  if(NOT arg_SANITIZED)
+    set_target_properties(${target} PROPERTIES M3D_UNSANITIZED ON)
   endif()
   set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/bin")
   add_dependencies(${target} m3d m3d_plugins)
   # `device = "auto"` must mean the CPU here, on a machine with a GPU too. A missing folder must not be
   # looked for on the hub, so only a test that has a server of its own turns downloads on.
   gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
-                       PROPERTIES TIMEOUT 900 LABELS ${arg_LABEL} ENVIRONMENT CUDA_VISIBLE_DEVICES=-1
+                       PROPERTIES TIMEOUT 900 ENVIRONMENT CUDA_VISIBLE_DEVICES=-1
                                   ENVIRONMENT_MODIFICATION M3D_OFFLINE=set:1)
+  configure_file("${CMAKE_CURRENT_FUNCTION_LIST_DIR}/labels.cmake.in" labels.cmake @ONLY)
+  set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${CMAKE_CURRENT_BINARY_DIR}/labels.cmake")
+endfunction()
+
+# Says that a group of tests is not built, now and in each run of CTest, which lists LeftOut.<name> as skipped.
+function(m3d_left_out name reason)
+  if(NOT M3D_SANITIZE MATCHES thread)  # That build has only the tests of threads.
+    message(WARNING "Some tests are left out: ${reason}")
+  endif()
+  add_test(NAME LeftOut.${name} COMMAND "${CMAKE_COMMAND}" -E echo "Left out: ${reason}")
+  set_tests_properties(LeftOut.${name} PROPERTIES SKIP_REGULAR_EXPRESSION "Left out" LABELS plain)
 endfunction()
 
 file(GLOB_RECURSE lists CONFIGURE_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/CMakeLists.txt")

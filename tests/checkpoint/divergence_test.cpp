@@ -6,6 +6,7 @@
 #include "core/base/error.hpp"
 #include "tests/checkpoint/runs.hpp"
 #include "tests/support/run.hpp"
+#include "tests/support/throws.hpp"
 
 namespace m3d::test {
 namespace {
@@ -46,7 +47,7 @@ TEST_F(Divergence, OfTheLossAloneChangesNoWeight) {
   const Tensors before = run.weights();
   for (const auto& [path, gradient] : run.gradients())
     ASSERT_TRUE(std::ranges::all_of(gradient, [](double value) { return std::isfinite(value); })) << path;
-  EXPECT_THROW(run.step(), core::Error);
+  M3D_EXPECT_ERROR(run.step(), core::Error, "step 1: the run has diverged");
   EXPECT_TRUE(run.weights() == before);
 }
 

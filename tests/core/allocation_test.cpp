@@ -42,7 +42,7 @@ namespace {
 
 using Allocation = TinyRun;
 
-TEST_F(Allocation, NoneInAStepWithValidationAndLogging) {
+TEST_F(Allocation, NoneInAStepWithValidationAndLogging_Plain) {
   for (const char* variant :
        {"model.position=rope", "run.precision=fp16", "train.recompute=full", "optimizer.type=muon"}) {
     const int64_t at_start = allocations;
@@ -56,7 +56,7 @@ TEST_F(Allocation, NoneInAStepWithValidationAndLogging) {
   }
 }
 
-TEST_F(Allocation, NoneInAStepOnEightRanks) {
+TEST_F(Allocation, NoneInAStepOnEightRanks_Plain) {
   setenv("M3D_CACHE", (folder / "cache").c_str(), 1);
   for (const std::string sharder : {"zero1", "zero3"}) {
     const std::string config = R"(

@@ -5,6 +5,7 @@
 
 #include "core/run/trainer.hpp"
 #include "tests/core/tiny.hpp"
+#include "tests/support/throws.hpp"
 
 namespace m3d::test {
 namespace {
@@ -167,7 +168,7 @@ TEST_F(Training, DivergenceStopsTheRunBeforeItReachesTheWeights) {
     return path == "final_norm.gain" ? 3e38 : std::sin(index);
   });
   const Tensors before = run.weights();
-  EXPECT_THROW(run.step(), core::Error);
+  M3D_EXPECT_ERROR(run.step(), core::Error, "step 1: the run has diverged");
   EXPECT_EQ(run.weights(), before);
 }
 

@@ -5,7 +5,7 @@
 
 find_library(M3D_BOOST_CONTEXT boost_context)
 if(NOT M3D_HAS_CUDA OR NOT M3D_BOOST_CONTEXT)
-  message(STATUS "The CUDA tests are left out: they need the toolkit and Boost.Context")
+  m3d_left_out(Cuda "the CUDA tests need the toolkit and Boost.Context")
   return()
 endif()
 
@@ -67,5 +67,5 @@ foreach(relative IN LISTS with_formulas)
   m3d_emulated_plugin(${relative})
 endforeach()
 
-m3d_test(LIBRARIES cuda_stand_in m3d_conformance)
+m3d_test(SANITIZED LIBRARIES cuda_stand_in m3d_conformance)
 add_dependencies(test_cuda emulated_plugins plugin_device_cuda)

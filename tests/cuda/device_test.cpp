@@ -8,6 +8,7 @@
 #include "tests/cuda/emulated.hpp"
 #include "tests/cuda/stand_in/stand_in.hpp"
 #include "tests/support/host.hpp"
+#include "tests/support/throws.hpp"
 
 namespace m3d::test {
 namespace {
@@ -70,7 +71,7 @@ TEST(CudaDevice, CopiesInStreamOrderAndAcrossStreamsAfterAnEvent) {
   gpu(&m3d_device::wait, nullptr, event);
   EXPECT_EQ(std::string(host + 8, 8), std::string("abcd\0\0\0\0", 8));
 
-  EXPECT_THROW(gpu(&m3d_device::copy, first, memory, host, 9), Error);
+  M3D_EXPECT_ERROR(gpu(&m3d_device::copy, first, memory, host, 9), Error, "cudaErrorInvalidValue");
   gpu.table().destroy_event(gpu.self(), event);
   for (m3d_stream* stream : {first, second}) gpu.table().destroy_stream(gpu.self(), stream);
   gpu.table().deallocate(gpu.self(), M3D_SPACE_DEVICE, memory, 8);
@@ -80,7 +81,7 @@ TEST(CudaDevice, CopiesInStreamOrderAndAcrossStreamsAfterAnEvent) {
 TEST(CudaDevice, StandInKeepsTheHostOutOfDeviceMemory) {
   void* memory = nullptr;
   ASSERT_EQ(cudaMalloc(&memory, 8), cudaSuccess);
-  EXPECT_DEATH(*static_cast<volatile char*>(memory) = 1, "");
+  M3D_EXPECT_SEGFAULT(*static_cast<volatile char*>(memory) = 1);
   EXPECT_EQ(cudaFree(memory), cudaSuccess);
 }
 

@@ -89,7 +89,7 @@ TEST(CudaKernels, FailWithoutABarrier) {
   EXPECT_DEATH(check_mutant("embedding_grad"), "result 0.* is .*, not");
 }
 TEST(CudaKernels, FailWithAnIndexOffByOne) {
-  EXPECT_DEATH(check_mutant("embedding"), "result 0.* is .*, not|AddressSanitizer");
+  EXPECT_DEATH(check_mutant("embedding"), "result 0.* is .*, not|AddressSanitizer: use-after-poison");
 }
 TEST(CudaKernels, PassBesideThoseFaults) {
   EXPECT_EXIT((check_mutant("slice"), std::_Exit(0)), testing::ExitedWithCode(0), "");

@@ -1,7 +1,10 @@
 # Every <name>.cpp here is the libFuzzer target fuzz_<name>, which tools/fuzz builds and runs. It links the
-# libraries of plugins/common whose headers it includes. A normal build only compiles it, so it cannot rot.
+# libraries of plugins/common whose headers it includes. Any other build links it with replay/main.cpp, as the
+# test Fuzz.<name>, which runs each of the seeds in <name>/ and their prefixes.
 
 option(M3D_FUZZ "Link the fuzz targets; tools/fuzz sets this, with the compiler and flags that it needs" OFF)
+
+add_library(fuzz_replay OBJECT replay/main.cpp)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 foreach(source IN LISTS sources)
@@ -10,13 +13,14 @@ foreach(source IN LISTS sources)
   list(TRANSFORM libraries REPLACE "^#include \"common/([^/]+)/.*" "common_\\1")
   list(REMOVE_DUPLICATES libraries)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${source}")
-  if(M3D_FUZZ)
-    add_executable(fuzz_${name} "${source}")
-    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
-  else()
-    add_library(fuzz_${name} OBJECT "${source}")
-    target_compile_options(fuzz_${name} PRIVATE -O0)
-  endif()
+  add_executable(fuzz_${name} "${source}")
   target_include_directories(fuzz_${name} PRIVATE "${PROJECT_SOURCE_DIR}")
   target_link_libraries(fuzz_${name} PRIVATE m3d::sdk ${libraries})
+  if(M3D_FUZZ)
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    target_link_libraries(fuzz_${name} PRIVATE fuzz_replay)
+    target_compile_options(fuzz_${name} PRIVATE -O0)
+    add_test(NAME Fuzz.${name} COMMAND fuzz_${name} "${CMAKE_CURRENT_SOURCE_DIR}/${name}")
+  endif()
 endforeach()

@@ -84,8 +84,10 @@ std::vector<Row> covering(const std::vector<std::vector<Level>>& factors) {
 
 class Layouts : public Job {
  protected:
-  /// Without M3D_TEST_FULL it takes every eighth row, from `offset` on.
-  void expect_all_pairs(const std::string& device, std::size_t offset) const {
+  /// Without M3D_TEST_FULL it takes every eighth row, from one that follows from `shift` and the rotation.
+  void expect_all_pairs(const std::string& device, std::size_t shift) const {
+    const std::size_t offset = (rotation() + shift) % 8;
+    SCOPED_TRACE("M3D_TEST_ROTATION=" + std::to_string(rotation()) + " repeats this");
     const std::vector<std::vector<Level>> factors = all_factors();
     const std::vector<Row> rows = covering(factors);
     double worst = 0;
@@ -123,25 +125,48 @@ TEST_F(Layouts, EveryPairFollowsOneRank) { expect_all_pairs("cpu", 0); }
 
 TEST_F(Layouts, EveryPairFollowsOneRankOnAnAsynchronousDevice) { expect_all_pairs("deferred", 4); }
 
-TEST_F(Layouts, DeletingOneStreamWaitIsNoticed) {
-  const Curve alone = train(1, {"train.batch=2"});
-  // A step's first waits hold a gather for the main stream, and then the main stream for that gather.
-  for (const Keys& layout : {Keys{"parallel.sharding=zero3"}, Keys{"parallel.pipeline=2"}}) {
-    const auto follows = [&](int ignored) {
-      try {
-        const Keys device{"train.batch=2",
-                          "run.device={type='deferred', ignore_wait=" + std::to_string(ignored) + "}"};
-        return distance(train(2, layout + device), alone) < 1e-9;
-      } catch (const core::Error& /*diverged*/) {
-        return false;
-      }
-    };
-    EXPECT_TRUE(follows(0));
-    int noticed = 0;
-    for (int ignored = 1; ignored <= 6; ++ignored) noticed += follows(ignored) ? 0 : 1;
-    EXPECT_GT(noticed, 0) << layout.front();
-    std::printf("%s: deleting any one of %d of the first 6 waits fails\n", layout.front().c_str(), noticed);
+/// Runs on the deferred device with one wait between streams left out.
+class Mutants : public Job {
+ protected:
+  /// What became of the run. An error of any other kind is thrown on, and fails the test.
+  std::string outcome(const std::string& layout, int wait, int seed) const {
+    const std::string device = "run.device={type='deferred', ignore_wait=" + std::to_string(wait) +
+                               ", seed=" + std::to_string(seed) + "}";
+    try {
+      const double found = distance(train(2, {"train.batch=2", layout, device}), alone_);
+      return found < 1e-9 ? "right" : "other losses";
+    } catch (const core::Error& error) {
+      if (std::string_view(error.what()).find("the run has diverged, with loss nan") ==
+          std::string_view::npos)
+        throw;
+      return "read poison";
+    }
   }
+
+  /// A missing wait allows the wrong order and does not force it, so each gets several seeds.
+  void expect_each(const std::string& layout, std::initializer_list<int> waits,
+                   const std::string& failure) const {
+    EXPECT_EQ(outcome(layout, 0, 0), "right");
+    for (const int wait : waits) {
+      std::vector<std::string> seen;
+      for (int seed = 1; seed <= 16 && (seen.empty() || seen.back() != failure); ++seed)
+        seen.push_back(outcome(layout, wait, seed));
+      EXPECT_EQ(seen.back(), failure) << "without wait " << wait << ": " << testing::PrintToString(seen);
+    }
+  }
+
+ private:
+  Curve alone_ = train(1, {"train.batch=2"});
+};
+
+// The first two waits hold the step's first gathers for work that has ended already.
+TEST_F(Mutants, WithoutAWaitForAGatherTheWeightsArePoison) {
+  expect_each("parallel.sharding=zero3", {3, 4, 5, 6}, "read poison");
+}
+
+// The third is implied by the waits around it.
+TEST_F(Mutants, WithoutAWaitBetweenStagesTheLossesAreOthers) {
+  expect_each("parallel.pipeline=2", {1, 2, 4, 5, 6}, "other losses");
 }
 
 }  // namespace

@@ -55,4 +55,9 @@ fs::path data_file(const fs::path& name) {
 
 bool exhaustive() { return std::getenv("M3D_TEST_FULL") != nullptr; }
 
+std::size_t rotation() {
+  const char* number = std::getenv("M3D_TEST_ROTATION");
+  return number != nullptr ? std::stoul(number) : 0;
+}
+
 }  // namespace m3d::test

@@ -37,6 +37,9 @@ std::filesystem::path data_file(const std::filesystem::path& name);
 
 /// True under `tools/test --full`, where tests widen their matrices.
 bool exhaustive();
+/// Picks the part of a matrix to run otherwise: M3D_TEST_ROTATION, which `tools/test` takes from the commit's
+/// hash, or else 0.
+std::size_t rotation();
 
 }  // namespace m3d::test
 

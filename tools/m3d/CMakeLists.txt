@@ -18,9 +18,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp check/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/(installation|judge|launcher|ranks).cpp$")
 add_executable(m3d ${sources})
 target_link_libraries(m3d PRIVATE m3d_planning m3d_installation m3d_conformance CLI11::CLI11 nlohmann_json::nlohmann_json)
-if(NOT M3D_SANITIZE)
-  target_compile_options(m3d PRIVATE -O1)  # CLI11 and JSON are slow to optimise, and nothing here is hot.
-endif()
+target_compile_options(m3d PRIVATE -O1)  # CLI11 and JSON are slow to optimise, and nothing here is hot.
 set_target_properties(m3d PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 install(TARGETS m3d DESTINATION bin)
 add_subdirectory(describe)

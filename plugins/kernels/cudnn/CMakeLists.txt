@@ -17,6 +17,7 @@ add_library(cudnn_graph STATIC frontend/graph.cpp)
 target_include_directories(cudnn_graph SYSTEM PRIVATE
   "${M3D_CUDNN_FRONTEND_DIR}" "${M3D_CUDNN_INCLUDE_DIR}" ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(cudnn_graph PUBLIC m3d::sdk PRIVATE ${CMAKE_DL_LIBS})
-target_compile_options(cudnn_graph PRIVATE -O0 -g0 -fno-sanitize=all)
+target_compile_options(cudnn_graph PRIVATE -O0 -g0)
+set_target_properties(cudnn_graph PROPERTIES M3D_UNSANITIZED ON)
 
 m3d_builtin_plugin(CUDA LIBRARIES cudnn_graph)

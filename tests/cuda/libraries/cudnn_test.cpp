@@ -7,6 +7,7 @@
 
 #include "kernels/cudnn/frontend/graph.hpp"
 #include "tests/cuda/kernel_bench.hpp"
+#include "tests/support/throws.hpp"
 
 namespace m3d::test {
 namespace {
@@ -152,7 +153,8 @@ TEST_F(Cudnn, PassesTheChecksThatARealGpuGets) {
 
 TEST_F(Cudnn, DrawsItsOwnMasksOnlyIfAskedAndTheSameInBothPasses) {
   const Case spec = forward(true, false, 0.5);
-  EXPECT_THROW(run(bench.on_gpu("cudnn"), spec, {.dtype = M3D_FP16}), Error);
+  M3D_EXPECT_ERROR(run(bench.on_gpu("cudnn"), spec, {.dtype = M3D_FP16}), Error,
+                   "its dropout depends on the layout");
   const Target gpu = bench.on_gpu("cudnn", {{"dropout", true}});
   const Results results = run(gpu, spec, {.dtype = M3D_FP16});
   EXPECT_NE(run(gpu, forward(true, false, 0.5, 3), {.dtype = M3D_FP16})[0], results[0]);

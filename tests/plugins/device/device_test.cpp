@@ -8,6 +8,7 @@
 
 #include "tests/support/files.hpp"
 #include "tests/support/host.hpp"
+#include "tests/support/throws.hpp"
 
 namespace m3d::test {
 namespace {
@@ -176,7 +177,7 @@ TEST(DeferredDeathTest, TheHostCannotReadDeviceMemory) {
   float* memory = device.allocate(M3D_SPACE_DEVICE);
   device.use(&m3d_device::discard, device.compute, memory, sizeof(float));
   device.finish();
-  EXPECT_DEATH(*static_cast<volatile float*>(memory) = *memory + 1, "");
+  M3D_EXPECT_SEGFAULT(*static_cast<volatile float*>(memory) = *memory + 1);
 }
 
 TEST(Deferred, AnyMissingWaitShowsWithinAFewDrains) {

@@ -1,1 +1,1 @@
-m3d_test(LIBRARIES m3d_conformance)
+m3d_test(LABELS optimized LIBRARIES m3d_conformance)

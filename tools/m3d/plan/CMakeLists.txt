@@ -6,6 +6,4 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(m3d_planning STATIC ${sources})
 target_include_directories(m3d_planning PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
 target_link_libraries(m3d_planning PUBLIC m3d_installation PRIVATE m3d::sdk nlohmann_json::nlohmann_json)
-if(NOT M3D_SANITIZE)
-  target_compile_options(m3d_planning PRIVATE -O1)  # The time goes into the core's plans.
-endif()
+target_compile_options(m3d_planning PRIVATE -O1)  # The time goes into the core's plans.

@@ -1,27 +1,14 @@
 # Most of a source's compile time goes on the standard headers, so those of one target and folder are
 # compiled a few at a time. So the private names of a folder's files must differ.
 
-# Groups the sources of each target in and below a folder. A target opts out with UNITY_BUILD OFF.
-function(m3d_compile_together folder)
-  get_property(targets DIRECTORY "${folder}" PROPERTY BUILDSYSTEM_TARGETS)
-  foreach(target IN LISTS targets)
-    get_property(decided TARGET ${target} PROPERTY UNITY_BUILD SET)
-    get_property(type TARGET ${target} PROPERTY TYPE)
-    if(NOT decided AND type MATCHES "^(EXECUTABLE|STATIC_LIBRARY|SHARED_LIBRARY|MODULE_LIBRARY)$")
-      m3d_group_sources(${target} "${folder}")
-    endif()
-  endforeach()
-  get_property(below DIRECTORY "${folder}" PROPERTY SUBDIRECTORIES)
-  foreach(each IN LISTS below)
-    m3d_compile_together("${each}")
-  endforeach()
-endfunction()
-
-function(m3d_group_sources target folder)
+# A target opts out with UNITY_BUILD OFF.
+function(m3d_compile_together target)
+  get_property(decided TARGET ${target} PROPERTY UNITY_BUILD SET)
+  get_property(folder TARGET ${target} PROPERTY SOURCE_DIR)
   get_property(sources TARGET ${target} PROPERTY SOURCES)
   list(FILTER sources INCLUDE REGEX "\\.cpp$")
   list(LENGTH sources count)
-  if(count LESS 2)
+  if(decided OR count LESS 2)
     return()
   endif()
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
