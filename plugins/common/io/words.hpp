@@ -12,7 +12,7 @@ namespace m3d::io {
 /// "1,234,567", for a number that is not negative.
 inline std::string grouped(int64_t number) {
   std::string text = std::to_string(number);
-  for (std::size_t end = text.size(); end > 3; end -= 3) text.insert(end - 3, ",");
+  for (std::size_t end = text.size(); end > 3; end -= 3) text.insert(end - 3, 1, ',');
   return text;
 }
 
