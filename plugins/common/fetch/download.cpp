@@ -6,6 +6,8 @@
 #include <optional>
 #include <thread>
 
+#include "common/fetch/web_page.hpp"
+
 namespace m3d::fetch {
 namespace {
 
@@ -168,6 +170,7 @@ class Download {
     for (int redirects = 0; redirects <= max_redirects; ++redirects) {
       const Response response = get(url, headers_for(url), patience_, receiver);
       if (response.status == 200 || response.status == 206) {
+        outcome_.link = response.header("link");
         finish();
         return true;
       }
@@ -187,7 +190,7 @@ class Download {
   /// Learns what a hub says about the file.
   void observe(const Url& url, const Response& response) {
     answered_ = true;
-    if (!is_hub(url)) return;
+    if (!is_hub(url) || request_.is_listing) return;
     if (const std::string commit = response.header("x-repo-commit"); Checksum::from_digits(commit)) {
       outcome_.commit = commit;
     }
@@ -252,6 +255,13 @@ class Download {
 
   void finish() {
     if (part_.size() < total_) throw NetworkError(NetworkError::interrupted, "the server sent only a part");
+    const bool stand_in = is_stand_in(part_.path(), target_);
+    if (stand_in && (!checksum_ || checksum_.of(part_.path()) != checksum_.digits)) {
+      part_.restart();
+      throw bad_input(request_.url.shown(),
+                      ": the server sent a web page in place of the file, as it does to ask for a sign-in; ",
+                      "the download was discarded. Get the file with a browser, and give its path");
+    }
     if (checksum_) verify();
     part_.move_to(target_);
   }
@@ -303,6 +313,16 @@ Outcome download(const Context& context, const Request& request, const fs::path&
 io::FileLock lock_folder(const Context& context, const fs::path& folder) {
   return io::FileLock(folder / ".lock",
                       [&] { context.note("waiting for another download into " + folder.string()); });
+}
+
+bool is_stand_in(const fs::path& file, const fs::path& name) {
+  const io::MappedFile mapped(file);
+  const std::string_view head = mapped.bytes().substr(0, size_t{1} << 20);
+  if (!is_web_page(head)) return false;
+  const std::string page = text::to_lower(head);
+  const std::string extension = text::to_lower(name.extension().native());
+  return (extension != ".html" && extension != ".htm" && extension != ".md" && extension != ".jinja") ||
+         page.find("type=\"password\"") != text::npos;
 }
 
 bool is_present(const fs::path& path) {

@@ -15,11 +15,13 @@ struct Request {
   bool checksum_is_users = false;
   /// The origin of `url` is a hub: it gets HF_TOKEN, and its ETags are checksums.
   bool is_hub = false;
+  bool is_listing = false;  ///< An answer of the hub's API, whose ETag is no checksum.
 };
 
 struct Outcome {
   bool found = false;  ///< False if the server has no such file.
   std::string commit;  ///< The hub's revision of the file, if it says.
+  std::string link;    ///< The Link header, which leads to a listing's next page.
 };
 
 /// `target` appears only when it is complete and verified. Until then the bytes lie in a hidden file
@@ -28,6 +30,9 @@ Outcome download(const Context& context, const Request& request, const std::file
 
 /// Locks a folder of the cache, and says so if it has to wait.
 io::FileLock lock_folder(const Context& context, const std::filesystem::path& folder);
+
+/// True if `file` holds a web page although `name` is not that of one, or holds one that asks for a password.
+bool is_stand_in(const std::filesystem::path& file, const std::filesystem::path& name);
 
 /// False on any error too.
 bool is_present(const std::filesystem::path& path);

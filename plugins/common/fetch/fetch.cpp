@@ -47,8 +47,10 @@ fs::path from_url(const Context& context, const Url& url, const Checksum& given)
   std::string name = url.file_name();
   if (name.empty() || name.starts_with('.') || name.size() > 200) name = "download";
   fs::path target = downloads() / io::entry_name(name, key_of(url.text())) / name;
-  if (is_ready(target, given)) return target;
+  const auto holds_page = [&] { return !given && is_present(target) && is_stand_in(target, target); };
+  if (is_ready(target, given) && !holds_page()) return target;
   const io::FileLock lock = lock_folder(context, target.parent_path());
+  if (holds_page()) fs::remove(target);
   if (!obtain(context, {url, given, true}, target)) {
     throw bad_input(url.shown(), ": the server has no such file (status 404)");
   }

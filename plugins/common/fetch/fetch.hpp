@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <m3d/context.hpp>
 #include <string_view>
+#include <vector>
 
 namespace m3d::fetch {
 
@@ -27,12 +28,21 @@ std::filesystem::path file(const Context& context, std::string_view source, std:
 
 /// Which files of a Hugging Face repository to fetch.
 enum class HubFiles {
-  tokenizer,  ///< One complete tokenizer, with its settings.
-  config,     ///< config.json, and the tokenizer if there is one.
-  model,      ///< config.json, the safetensors weights, and the tokenizer if there is one.
+  tokenizer,  ///< One complete tokenizer, with its settings, its chat templates and the model's configs.
+  config,     ///< config.json or a PEFT adapter, generation_config.json, and the tokenizer if there is one.
+  model,      ///< The same and the safetensors weights, which a repository with an adapter need not have.
 };
 
 /// A local folder with files of the repository "owner/name" or "owner/name@revision".
 std::filesystem::path hub_folder(const Context& context, std::string_view repository, HubFiles files);
+
+struct HubDataset {
+  std::filesystem::path folder;    ///< It holds the card, if there is one.
+  std::vector<std::string> files;  ///< All that the repository had when it was first listed, in order.
+};
+
+HubDataset list_hub_dataset(const Context& context, std::string_view name);
+/// Downloads some of a dataset's files into its folder.
+void hub_dataset_files(const Context& context, std::string_view name, const std::vector<std::string>& files);
 
 }  // namespace m3d::fetch

@@ -1,93 +1,108 @@
+// Which files of a Hugging Face repository a model, a tokenizer or a dataset needs.
 #include <nlohmann/json.hpp>
 #include <set>
+#include <sstream>
 
-#include "common/fetch/download.hpp"
 #include "common/fetch/fetch.hpp"
 #include "common/fetch/names.hpp"
+#include "common/fetch/repository.hpp"
 
 namespace m3d::fetch {
 namespace {
 
 namespace fs = std::filesystem;
 
-std::string replace_slashes(std::string_view text, std::string_view replacement) {
-  std::string result;
-  for (const char c : text) result += c == '/' ? std::string(replacement) : concat(c);
-  return result;
-}
+/// What a marker of a complete folder holds. Raise it when more files are fetched, so that older folders get
+/// them.
+constexpr std::string_view files_version = "2";
 
-/// A repository's folder in the cache. All of its files come from one commit.
-class Repository {
+class Model {
  public:
-  Repository(const Context& context, std::string_view name)
+  Model(const Context& context, std::string_view name)
       : context_(context),
-        name_(name.substr(0, name.find('@'))),
-        revision_(name_.size() < name.size() ? name.substr(name_.size() + 1) : "main"),
-        folder_(io::cache_root() / "hub" / replace_slashes(concat(name_, "@", revision_), "--")) {}
+        repository_(context, name, Repository::Kind::model),
+        folder_(repository_.folder()) {}
 
-  fs::path fetch(HubFiles files) {
-    const fs::path done = folder_ / (files == HubFiles::model    ? ".model-complete"
-                                     : files == HubFiles::config ? ".config-complete"
-                                                                 : ".tokenizer-complete");
-    if (is_present(done) || (files == HubFiles::config && is_present(folder_ / ".model-complete")))
-      return folder_;
-    const io::FileLock lock = lock_folder(context_, folder_);
-    if (is_present(done)) return folder_;
-    if (files != HubFiles::tokenizer && !get("config.json")) throw missing("config.json");
-    if (files == HubFiles::model) fetch_model();
-    if (is_present(folder_ / ".tokenizer-complete") || fetch_tokenizer()) {
-      io::write_file(folder_ / ".tokenizer-complete", "");
-    } else if (files == HubFiles::tokenizer) {
-      throw missing("a tokenizer");
+  fs::path fetch(HubFiles files) const {
+    const fs::path done =
+        marker(files == HubFiles::config && is_present(marker(HubFiles::model)) ? HubFiles::model : files);
+    if (is_current(done) || is_current(marker(files))) return folder_;
+    try {
+      const io::FileLock lock = lock_folder(context_, folder_);
+      if (!is_current(marker(files))) complete(files);
+    } catch (const Error& error) {
+      // A folder that an earlier release completed serves without a network too.
+      if (!is_present(done)) throw;
+      context_.note(concat(repository_.name(),
+                           ": its copy in the cache may lack a chat template or an adapter: ", error.what()));
     }
-    io::write_file(done, "");
     return folder_;
   }
 
  private:
+  fs::path marker(HubFiles files) const {
+    return folder_ / (files == HubFiles::model    ? ".model-complete"
+                      : files == HubFiles::config ? ".config-complete"
+                                                  : ".tokenizer-complete");
+  }
+  static bool is_current(const fs::path& marker) { return read_if_present(marker) == files_version; }
+  bool get(const std::string& file) const { return repository_.get(file); }
+
   Error missing(std::string_view what) const {
-    return bad_input(name_, ": the hub has no such repository or revision, or it lacks ", what);
+    return bad_input(repository_.name(), ": the hub has no such repository or revision, or it lacks ", what);
   }
 
-  Outcome download_at(const std::string& revision, const std::string& file) const {
-    const std::string endpoint = environment("HF_ENDPOINT", "https://huggingface.co");
-    const Url url(concat(endpoint, endpoint.ends_with('/') ? "" : "/", name_, "/resolve/",
-                         replace_slashes(revision, "%2F"), "/", file));
-    return download(context_, {.url = url, .is_hub = true}, folder_ / file);
-  }
-
-  /// False if the repository has no such file.
-  bool get(const std::string& file) const {
-    if (is_present(folder_ / file)) return true;
-    const std::string pinned = read_if_present(folder_ / ".commit");
-    Outcome outcome = download_at(revision_, file);
-    if (!pinned.empty() && !outcome.commit.empty() && outcome.commit != pinned) {
-      fs::remove(folder_ / file);  // The branch has moved on.
-      outcome = download_at(pinned, file);
+  void complete(HubFiles files) const {
+    if (files != HubFiles::tokenizer) {
+      const bool has_config = get("config.json");
+      const bool has_adapter = get("adapter_config.json");
+      if (!has_config && !has_adapter) throw missing("config.json");
+      if (has_adapter) get("adapter_model.safetensors");
+      get("generation_config.json");
+      if (files == HubFiles::model) fetch_weights(has_adapter);
     }
-    if (!outcome.found) return false;
-    if (pinned.empty()) io::write_file(folder_ / ".commit", outcome.commit);
-    return true;
+    if (is_current(marker(HubFiles::tokenizer)) || fetch_tokenizer()) {
+      io::write_file(marker(HubFiles::tokenizer), files_version);
+    } else if (files == HubFiles::tokenizer) {
+      throw missing("a tokenizer");
+    }
+    io::write_file(marker(files), files_version);
   }
 
   bool fetch_tokenizer() const {
     const bool has_json = get("tokenizer.json");
-    const bool has_model = get("spiece.model") || get("tokenizer.model");
+    const bool has_model = get("spiece.model") || get("tokenizer.model") || get("sentencepiece.bpe.model");
     if (!has_json && !has_model && !(get("vocab.json") && get("merges.txt")) && !get("vocab.txt"))
       return false;
-    get("tokenizer_config.json");
-    get("special_tokens_map.json");
-    if (!has_json) get("added_tokens.json");
+    // The model's configs say which class of tokenizer it is, and which tokens stop a reply.
+    for (const char* file :
+         {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja",
+          "chat_template.json", "config.json", "generation_config.json", "adapter_config.json"}) {
+      get(file);
+    }
+    for (const std::string& file : further_templates()) get(file);
     return true;
   }
 
-  void fetch_model() const {
-    get("generation_config.json");
+  std::vector<std::string> further_templates() const {
+    try {
+      return repository_.list("additional_chat_templates");
+    } catch (const Error& error) {
+      if (error.status() != M3D_BAD_INPUT) throw;
+      return {};  // A mirror may serve files and refuse to list them. Transformers goes on too.
+    }
+  }
+
+  void fetch_weights(bool has_adapter) const {
     if (get("model.safetensors")) return;
     const std::string index = "model.safetensors.index.json";
-    if (!get(index)) throw bad_input(name_, ": the repository has no weights in the safetensors format");
+    if (!get(index)) {
+      if (has_adapter && is_present(folder_ / "adapter_model.safetensors")) return;
+      throw bad_input(repository_.name(), ": the repository has no weights in the safetensors format");
+    }
     for (const std::string& shard : shards_in(folder_ / index)) {
-      if (!get(shard)) throw bad_input(name_, ": the repository lacks ", shard, ", which its index names");
+      if (!get(shard))
+        throw bad_input(repository_.name(), ": the repository lacks ", shard, ", which its index names");
     }
   }
 
@@ -107,18 +122,44 @@ class Repository {
   }
 
   const Context& context_;
-  std::string name_;
-  std::string revision_;
+  Repository repository_;
   fs::path folder_;
 };
 
 }  // namespace
 
 fs::path hub_folder(const Context& context, std::string_view repository, HubFiles files) {
-  if (!is_hub_name(repository)) {
-    throw bad_input("\"", repository, "\" is not a Hugging Face name, such as \"openai-community/gpt2\"");
+  return Model(context, repository).fetch(files);
+}
+
+HubDataset list_hub_dataset(const Context& context, std::string_view name) {
+  const Repository repository(context, name, Repository::Kind::dataset);
+  const fs::path listing = repository.folder() / ".files";
+  if (!is_present(listing)) {
+    const io::FileLock lock = lock_folder(context, repository.folder());
+    if (!is_present(listing)) {
+      std::string lines;
+      for (const std::string& file : repository.list()) lines += file + "\n";
+      if (lines.empty()) throw bad_input(name, ": the hub has no such dataset or revision");
+      repository.get("README.md");
+      io::write_file(listing, lines);
+    }
   }
-  return Repository(context, repository).fetch(files);
+  HubDataset dataset{repository.folder()};
+  std::istringstream lines(read_if_present(listing));
+  for (std::string file; std::getline(lines, file);) dataset.files.push_back(file);
+  return dataset;
+}
+
+void hub_dataset_files(const Context& context, std::string_view name, const std::vector<std::string>& files) {
+  const Repository repository(context, name, Repository::Kind::dataset);
+  if (std::ranges::all_of(files,
+                          [&](const std::string& file) { return is_present(repository.folder() / file); }))
+    return;
+  const io::FileLock lock = lock_folder(context, repository.folder());
+  for (const std::string& file : files) {
+    if (!repository.get(file)) throw bad_input(name, ": the hub lists ", file, ", but does not have it");
+  }
 }
 
 }  // namespace m3d::fetch

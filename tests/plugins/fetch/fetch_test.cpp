@@ -232,6 +232,20 @@ TEST_F(Fetch, KnowsDumpsAndRaceByName) {
   EXPECT_TRUE(holds(fetch("race"), "race"));
 }
 
+TEST_F(Fetch, KeepsNoSignInPageInPlaceOfAFile) {
+  const std::string page = "<!DOCTYPE html>\n<html><title>Sign in</title>";
+  std::string sent = page;
+  const Server server([&](auto& request, auto) { return serve(request, sent); });
+  for (const char* path : {"/corpus.txt", "/uc?id=1", "/a.parquet"})
+    expect_error(fetch(server.url(path)), 2, "sign-in");
+  EXPECT_TRUE(holds(fetch(server.url("/page.html")), page));
+  sent = body_;
+  const Outcome later = fetch(server.url("/corpus.txt"));
+  EXPECT_TRUE(holds(later, body_));
+  folder_.write(path_of(later), page);
+  EXPECT_TRUE(holds(fetch(server.url("/corpus.txt")), body_));
+}
+
 class Hub : public Fetch {
  protected:
   Hub() {
@@ -249,6 +263,7 @@ class Hub : public Fetch {
 
   Reply reply_to(const HttpRequest& request) const {
     const std::string prefix = "/own/model/resolve/";
+    if (replies_.contains(request.target)) return replies_.at(request.target);
     if (!request.target.starts_with(prefix)) return {401};
     const auto found = replies_.find(request.target.substr(prefix.size()));
     return found != replies_.end() ? found->second : Reply{404};
@@ -299,6 +314,35 @@ TEST_F(Hub, TakesAllFilesFromOneCommit) {
   EXPECT_EQ(
       read_file(path_of(run({"data", "fetch", "own/model", "--tokenizer-only"})) / "tokenizer_config.json"),
       "{}");
+}
+
+TEST_F(Hub, BringsTemplatesAndAdaptersEvenIntoAnOlderCopy) {
+  const std::vector<std::string> files{
+      "chat_template.jinja",    "chat_template.json",  "additional_chat_templates/tools.jinja",
+      "generation_config.json", "adapter_config.json", "adapter_model.safetensors",
+      "sentencepiece.bpe.model"};
+  for (const std::string& file : files) replies_["main/" + file] = {200, file};
+  replies_["/api/models/own/model/tree/main/additional_chat_templates?recursive=true"] = {
+      200, R"([{"type": "file", "path": "additional_chat_templates/tools.jinja"}])", {{"ETag", words_tag}}};
+  for (const char* marker : {".model-complete", ".tokenizer-complete"})
+    folder_.write(concat("cache/hub/own--model@main/", marker), "");
+  environment_["M3D_OFFLINE"] = "1";
+  const Outcome offline = fetch("own/model");
+  EXPECT_EQ(offline.status, 0);
+  EXPECT_THAT(offline.err, HasSubstr("may lack a chat template"));
+  environment_["M3D_OFFLINE"] = "";
+  const Outcome outcome = fetch("own/model");
+  for (const std::string& file : files) EXPECT_EQ(read_file(path_of(outcome) / file), file);
+  const std::size_t asked = hub_.requests().size();
+  EXPECT_EQ(fetch("own/model").err, "");
+  EXPECT_EQ(hub_.requests().size(), asked);
+}
+
+TEST_F(Hub, GivesAnAdapterWithoutItsBase) {
+  replies_ = {{"main/adapter_config.json", {200, "{}"}}};
+  expect_error(fetch("own/model"), 2, "no weights in the safetensors format");
+  replies_["main/adapter_model.safetensors"] = {200, "weights"};
+  EXPECT_EQ(read_file(path_of(fetch("own/model")) / "adapter_model.safetensors"), "weights");
 }
 
 TEST_F(Hub, RefusesAShardOutsideItsFolder) {
