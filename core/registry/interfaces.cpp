@@ -4,6 +4,7 @@
 #include <m3d/command.h>
 #include <m3d/communicator.h>
 #include <m3d/curriculum.h>
+#include <m3d/format.h>
 #include <m3d/fusion.h>
 #include <m3d/importer.h>
 #include <m3d/kernels.h>
@@ -24,7 +25,7 @@
 namespace m3d::core {
 
 std::span<const Interface> interfaces() {
-// `last` is the table's last function in ABI 1.0, and stays so when the table grows.
+// `last` is the table's last function when it was first published, and stays so when the table grows.
 #define SIZES(kind, last) offsetof(m3d_##kind, last) + sizeof(void*), sizeof(m3d_##kind)
 #define NEEDS(kind, function) \
   { #function, offsetof(m3d_##kind, function) }
@@ -45,6 +46,10 @@ std::span<const Interface> interfaces() {
        {NEEDS(device, describe), NEEDS(device, allocate), NEEDS(device, deallocate), NEEDS(device, copy),
         NEEDS(device, create_stream), NEEDS(device, destroy_stream), NEEDS(device, create_event),
         NEEDS(device, destroy_event), NEEDS(device, record), NEEDS(device, wait)}},
+      {M3D_FORMAT_KIND,
+       SIZES(format, close),
+       {NEEDS(format, open), NEEDS(format, column), NEEDS(format, select), NEEDS(format, next),
+        NEEDS(format, close)}},
       {M3D_FUSION_KIND, SIZES(fusion, fuse), {NEEDS(fusion, fuse)}},
       {M3D_IMPORTER_KIND,
        SIZES(importer, finish),

@@ -1,7 +1,10 @@
 #include "core/registry/services.hpp"
 
+#include <m3d/catalog.h>
+
 #include "core/base/sized.hpp"
 #include "core/registry/host.hpp"
+#include "core/registry/interfaces.hpp"
 
 namespace m3d::core {
 namespace {
@@ -43,6 +46,19 @@ constexpr m3d_parameters parameters{
       });
     }};
 
+constexpr m3d_catalog offers{
+    sizeof(m3d_catalog), [](const m3d_context* context, const char* interface_name,
+                            void (*visit)(void*, const m3d_offer*), void* argument, const m3d_sink* sink) {
+      return serve(sink, [&] {
+        for (const ComponentSpec* spec : host(context).catalog().of_kind(kind_of(interface_name))) {
+          const OptionView facts(spec->provides);
+          const m3d_offer offer{sizeof(m3d_offer), spec->name.c_str(),
+                                spec->built_in ? nullptr : spec->folder.c_str(), facts.raw()};
+          visit(argument, &offer);
+        }
+      });
+    }};
+
 }  // namespace
 
 const void* find_service(const m3d_context* context, const char* name) {
@@ -51,6 +67,7 @@ const void* find_service(const m3d_context* context, const char* name) {
   if (wanted == M3D_THREADS) return &threads;
   if (wanted == M3D_MESSAGES) return &messages;
   if (wanted == M3D_PARAMETERS) return &parameters;
+  if (wanted == M3D_CATALOG) return &offers;
   const auto added = host(context).services.find(wanted);
   return added != host(context).services.end() ? added->second : nullptr;
 }

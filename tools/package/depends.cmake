@@ -16,7 +16,7 @@ endif()
 set(staged "${CPACK_TEMPORARY_DIRECTORY}${CPACK_PACKAGING_INSTALL_PREFIX}")
 set(required "${staged}/bin/m3d")
 set(optional "")
-file(GLOB_RECURSE libraries "${staged}/lib/*.so")
+file(GLOB_RECURSE libraries "${staged}/lib/*.so" "${staged}/lib/*.so.*")
 foreach(library IN LISTS libraries)
   execute_process(COMMAND objdump --private-headers "${library}" OUTPUT_VARIABLE headers COMMAND_ERROR_IS_FATAL ANY)
   if(headers MATCHES "${optional_libraries}")
@@ -26,10 +26,12 @@ foreach(library IN LISTS libraries)
   endif()
 endforeach()
 
-# It insists on a source package's folder. NVIDIA's libraries often belong to no package.
+# It insists on a source package's folder. NVIDIA's libraries often belong to no package, and Arrow's lie
+# beside their plugin.
 set(folder "${CPACK_TOPLEVEL_DIRECTORY}/shlibdeps")
 file(WRITE "${folder}/debian/control" "")
-execute_process(COMMAND "${shlibdeps}" -O --ignore-missing-info -dDepends ${required} -dSuggests ${optional}
+execute_process(COMMAND "${shlibdeps}" -O --ignore-missing-info "-l${staged}/lib/m3d/plugins/format/arrow"
+                        -dDepends ${required} -dSuggests ${optional}
                 WORKING_DIRECTORY "${folder}" OUTPUT_VARIABLE fields ERROR_VARIABLE errors RESULT_VARIABLE status)
 if(NOT status EQUAL 0 OR NOT fields MATCHES "shlibs:Depends=([^\n]+)")
   message(FATAL_ERROR "dpkg-shlibdeps failed:\n${errors}")

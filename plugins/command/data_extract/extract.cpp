@@ -1,6 +1,7 @@
 #include <m3d/command.hpp>
 
 #include "common/corpus/sources.hpp"
+#include "common/documents/options.hpp"
 #include "common/documents/reader.hpp"
 #include "common/io/file.hpp"
 #include "common/io/words.hpp"
@@ -45,9 +46,10 @@ class Extract {
   void run() {
     const corpus::Sources sources(context_["input"], true);
     sources.check();
+    documents::ReadOptions options = documents::read_options(context_);
     const std::filesystem::path path = context_["output"].text();
     io::AtomicFile output(path);
-    const std::vector<documents::InputFile> files = sources.files(context_);
+    const std::vector<documents::InputFile> files = sources.chosen(context_, options);
     int64_t total_bytes = 0;
     for (const documents::InputFile& file : files) {
       std::error_code ignored;
@@ -57,9 +59,7 @@ class Extract {
       total_bytes += file.size;
     }
 
-    documents::Reader reader(files,
-                             {documents::parse_format(context_["format"].text()), context_["key"].text()},
-                             context_.threads());
+    documents::Reader reader(files, options, context_.threads());
     for (std::vector<Piece> batch; read_batch(reader, batch);) {
       context_.threads().parallel_for(std::ssize(batch),
                                       [&](int64_t index, int /*worker*/) { format(batch[index]); });

@@ -1,1 +1,1 @@
-m3d_builtin_plugin(LIBRARIES common_fetch)
+m3d_builtin_plugin(LIBRARIES common_corpus)

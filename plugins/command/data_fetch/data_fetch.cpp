@@ -1,6 +1,7 @@
 #include <cstdio>
 #include <m3d/command.hpp>
 
+#include "common/corpus/sources.hpp"
 #include "common/fetch/fetch.hpp"
 #include "common/fetch/names.hpp"
 
@@ -22,6 +23,11 @@ class Fetch {
     const std::string source = context_["source"].text();
     const Option checksum = context_["checksum"];
     const Option tokenizer_only = context_["tokenizer_only"];
+    if (context_["dataset"].boolean()) {
+      if (checksum || tokenizer_only.boolean())
+        throw context_["dataset"].error("takes only a Hugging Face name");
+      return corpus::fetch_dataset(context_, source);
+    }
     if (fetch::is_remote(source)) {
       if (tokenizer_only.boolean()) throw tokenizer_only.error("is only for a Hugging Face name");
       return fetch::file(context_, source, checksum ? checksum.text() : "");

@@ -21,10 +21,12 @@ struct Tokenize {
       throw context["append_eod"].error("needs an end-of-document token, and the tokenizer ",
                                         context["tokenizer"].written(), " has none");
     }
+    documents::ReadOptions read = documents::read_options(context);
+    const corpus::Files files = sources.chosen(context, read);
     const corpus::Recipe recipe{.name = sources.name(),
-                                .files = sources.files(context),
+                                .files = files,
                                 .tokenizer = tokenizer,
-                                .read = documents::read_options(context),
+                                .read = read,
                                 .sentences = context["sentences"].boolean(),
                                 .append_eod = append_eod};
     const std::string prefix = indexed::prefix_of(context["output"].text());

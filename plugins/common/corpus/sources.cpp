@@ -1,27 +1,106 @@
 #include "common/corpus/sources.hpp"
 
+#include "common/corpus/card.hpp"
+#include "common/corpus/exclusions.hpp"
+#include "common/documents/names.hpp"
 #include "common/fetch/fetch.hpp"
 #include "common/fetch/http.hpp"
+#include "common/fetch/names.hpp"
 #include "common/io/words.hpp"
 
 namespace m3d::corpus {
+namespace {
+
+/// As the option `split` has them, by m3d_split.
+constexpr std::array<const char*, 3> split_keys{"train", "valid", "test"};
+
+bool is_data_name(const std::string& name) {
+  return documents::is_named_data(name) || documents::is_named_compressed(name);
+}
+
+/// The two parts of "name:config". The second may be empty.
+std::pair<std::string, std::string> split_config(const std::string& written) {
+  const size_t colon = written.rfind(':');
+  return {written.substr(0, colon), colon != std::string::npos ? written.substr(colon + 1) : ""};
+}
+
+Files with_role(const std::vector<DataFile>& files, Role role) {
+  Files found;
+  for (const DataFile& each : files) {
+    if (each.role == role) found.push_back(each.file);
+  }
+  return found;
+}
+
+std::vector<DataFile> list_hub(const Context& context, const std::string& name, const std::string& config,
+                               const documents::Formats& formats) {
+  const fetch::HubDataset dataset = fetch::list_hub_dataset(context, name);
+  std::vector<std::filesystem::path> data;
+  for (const std::string& file : dataset.files) {
+    if (!documents::is_metadata(file) && (is_data_name(file) || formats.claiming(file, "") != nullptr))
+      data.emplace_back(file);
+  }
+  if (data.empty())
+    throw bad_input(name, ": the dataset has no file of text or tables; m3d runs no loading script");
+  const std::vector<CardEntry> entries = read_card(dataset.folder, config, data);
+  std::vector<std::string> wanted;
+  for (size_t i = 0; i < data.size(); ++i) {
+    if (entries[i].in_config) wanted.push_back(data[i]);
+  }
+  fetch::hub_dataset_files(context, name, wanted);
+  for (std::string& file : wanted) file = dataset.folder / file;
+  Files files = documents::list_inputs(wanted);
+  for (documents::InputFile& file : files) file.named = false;
+  return assign_roles(std::move(files), dataset.folder, config, formats);
+}
+
+}  // namespace
+
+std::string list_briefly(const Files& files) {
+  return concat(files[0].path.native(),
+                files.size() > 1 ? " and " + io::counted(std::ssize(files) - 1, "more file") : "");
+}
+
+std::filesystem::path fetch_dataset(const Context& context, const std::string& written) {
+  const auto [name, config] = split_config(written);
+  list_hub(context, name, config, documents::Formats(context));
+  return fetch::list_hub_dataset(context, name).folder;
+}
 
 Sources::Sources(const Option& paths, bool dump_names)
-    : Sources(paths, dump_names ? fetch::is_dump_name : nullptr) {}
+    : Sources(paths, dump_names ? fetch::is_dump_name : nullptr, true) {}
 
-Sources::Sources(const Option& paths, bool (*is_name)(std::string_view)) {
+Sources::Sources(const Option& paths, bool (*is_name)(std::string_view)) : Sources(paths, is_name, false) {}
+
+Sources::Sources(const Option& paths, bool (*is_name)(std::string_view), bool finds_datasets)
+    : finds_datasets_(finds_datasets) {
   for (const Option& each : paths.list()) {
     const std::string written = each.written();
     if (written.empty()) throw paths.error("holds an empty path");
-    std::error_code ignored;
-    const bool url = fetch::is_url(written);
-    const bool remote =
-        url || (is_name != nullptr && is_name(written) && !std::filesystem::exists(each.text(), ignored));
-    entries_.push_back({remote ? written : each.text(), remote});
-    if (name_.empty()) name_ = url ? fetch::Url(written).shown() : written;
+    entries_.push_back(entry_for(each, is_name));
+    if (name_.empty()) name_ = fetch::is_url(written) ? fetch::Url(written).shown() : written;
   }
   if (entries_.empty()) throw paths.error("is an empty list, so there is no data to read");
   if (entries_.size() > 1) name_ += concat(" and ", entries_.size() - 1, " more");
+}
+
+Sources::Entry Sources::entry_for(const Option& path, bool (*is_name)(std::string_view)) const {
+  const std::string written = path.written();
+  std::error_code ignored;
+  if (fetch::is_url(written)) return {Kind::download, written};
+  if (std::filesystem::exists(path.text(), ignored)) return {Kind::local, path.text()};
+  if (is_name != nullptr && is_name(written)) return {Kind::download, written};
+  if (!finds_datasets_) return {Kind::local, path.text()};
+
+  const auto [name, config] = split_config(written);
+  const std::string local = path.text().substr(0, path.text().size() - (written.size() - name.size()));
+  if (std::filesystem::is_directory(local, ignored)) return {Kind::local, local, config};
+  // A bare word, or a name such as "data/a.jsonl", is a mistyped path.
+  const std::string repository = name.substr(0, name.find('@'));
+  if (repository.find('/') == std::string::npos || is_data_name(repository) ||
+      !fetch::may_mean_hub(name, local))
+    return {Kind::local, path.text()};
+  return {Kind::hub, name, config, local};
 }
 
 std::string Sources::short_name() const {
@@ -34,23 +113,116 @@ std::string Sources::short_name() const {
 void Sources::check() const {
   std::vector<std::string> local;
   for (const Entry& entry : entries_) {
-    if (!entry.remote) local.push_back(entry.source);
+    if (entry.kind == Kind::local) local.push_back(entry.source);
   }
   if (local.empty()) return;
-  const std::vector<documents::InputFile> found = documents::list_inputs(local);
+  const Files found = documents::list_inputs(local);
   const auto is_empty = [](const documents::InputFile& file) { return file.size == 0 && !file.pipe; };
   if (local.size() < entries_.size() || !std::all_of(found.begin(), found.end(), is_empty)) return;
   if (found.size() == 1) throw bad_input(found[0].path.native(), ": the file is empty (0 bytes)");
   throw bad_input(name_, ": all ", io::counted(std::ssize(found), "file"), " are empty (0 bytes)");
 }
 
-std::vector<documents::InputFile> Sources::files(const Context& context, std::string_view checksum) const {
-  std::vector<std::string> paths;
-  paths.reserve(entries_.size());
-  for (const Entry& entry : entries_) {
-    paths.push_back(entry.remote ? fetch::file(context, entry.source, checksum).native() : entry.source);
+std::vector<DataFile> Sources::list(const Context& context, const Entry& entry, std::string_view checksum,
+                                    bool quietly) const {
+  const auto note_left_out = [&](const Files& files, const char* reason) {
+    if (!files.empty() && !quietly) context.note(concat("left out ", list_briefly(files), ": ", reason));
+  };
+  std::vector<DataFile> found;
+  if (entry.kind == Kind::hub) {
+    try {
+      found = list_hub(context, entry.source, entry.config, documents::Formats(context));
+    } catch (const Error& error) {
+      throw Error(
+          error.status(),
+          concat(entry.as_local,
+                 ": No such file or directory\nas a Hugging Face dataset it fails too: ", error.what()));
+    }
+  } else {
+    const std::string path =
+        entry.kind == Kind::download ? fetch::file(context, entry.source, checksum).native() : entry.source;
+    const documents::Unwanted is_output = own_output(context);
+    Files outputs;
+    Files files = documents::list_inputs({path}, [&](const std::filesystem::path& each, bool is_folder) {
+      const bool unwanted = is_output(each, is_folder);
+      if (unwanted) outputs.push_back({each});
+      return unwanted;
+    });
+    note_left_out(outputs, "m3d's own output");
+    if (files[0].named || !finds_datasets_) {
+      for (documents::InputFile& file : files) found.push_back({std::move(file)});
+    } else {
+      const std::filesystem::path folder = documents::base_folder(path);
+      found =
+          assign_roles(std::move(files), folder, folder == path ? std::optional(entry.config) : std::nullopt,
+                       documents::Formats(context));
+    }
   }
-  return documents::list_inputs(paths);
+  note_left_out(with_role(found, Role::metadata), "the dataset's card or metadata");
+  note_left_out(with_role(found, Role::unused), "in none of the dataset's splits");
+  std::erase_if(found, [](const DataFile& each) { return each.role > Role::any; });
+  if (found.empty())
+    throw bad_input(entry.source, ": the dataset has only its card and metadata, and no data files");
+  return found;
+}
+
+Files Sources::files(const Context& context, std::string_view checksum) const {
+  Files all;
+  for (const Entry& entry : entries_) {
+    for (DataFile& each : list(context, entry, checksum, false)) all.push_back(std::move(each.file));
+  }
+  return all;
+}
+
+std::array<Files, 3> Sources::splits(const Context& context, std::string_view checksum) const {
+  std::array<Files, 3> all;
+  for (const Entry& entry : entries_) {
+    for (DataFile& each : list(context, entry, checksum, false))
+      all.at(static_cast<size_t>(each.role == Role::any ? Role::train : each.role))
+          .push_back(std::move(each.file));
+  }
+  return all;
+}
+
+Files Sources::held_out(const Context& context, m3d_split split, bool quietly) const {
+  Files all;
+  for (const Entry& entry : entries_) {
+    const std::vector<DataFile> found = list(context, entry, {}, quietly);
+    Files own = with_role(found, static_cast<Role>(split));
+    if (own.empty()) own = with_role(found, Role::any);
+    if (own.empty() && with_role(found, found[0].role).size() == found.size())
+      own = with_role(found, found[0].role);
+    if (own.empty())
+      throw bad_input(entry.source, ": the dataset has no ", split_keys.at(split),
+                      " split; name the files to use");
+    if (own.size() < found.size() && !quietly)
+      context.note(concat(entry.source, ": its ", split_keys.at(split), " split is ", list_briefly(own)));
+    all.insert(all.end(), own.begin(), own.end());
+  }
+  return all;
+}
+
+Files Sources::chosen(const Context& context, documents::ReadOptions& read) const {
+  const std::string wanted = context["split"].text();
+  if (wanted == "all") return files(context);
+  const std::array<Files, 3> all = splits(context);
+  Files found;
+  for (size_t split = 0; split < all.size(); ++split) {
+    if (wanted == split_keys.at(split)) {
+      found = all.at(split);
+      read.split = static_cast<m3d_split>(split);
+    } else if (!all.at(split).empty()) {
+      context.note(concat("left out ", list_briefly(all.at(split)), ": for --split ", split_keys.at(split),
+                          " or all"));
+    }
+  }
+  if (found.empty()) {
+    std::ranges::copy_if(
+        all[M3D_SPLIT_TRAIN], std::back_inserter(found),
+        [](const documents::InputFile& file) { return documents::is_named_container(file.path.native()); });
+  }
+  if (found.empty()) throw bad_input(name_, ": no file is named as the ", wanted, " split; try --split all");
+  return found;
 }
 
 }  // namespace m3d::corpus

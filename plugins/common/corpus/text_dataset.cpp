@@ -1,31 +1,116 @@
 #include "common/corpus/text_dataset.hpp"
 
+#include "common/corpus/exclusions.hpp"
 #include "common/corpus/prepared.hpp"
 #include "common/corpus/sources.hpp"
+#include "common/documents/names.hpp"
 
 namespace m3d::corpus {
+namespace {
+
+/// The files of one split.
+struct Part {
+  Files files;
+  std::string name;   ///< For messages.
+  std::string label;  ///< Of its entry in the cache.
+};
+
+/// Adds the `valid` and `test` files of a blend's sources, at any depth.
+void add_held_out(const Context& context, const Option& sources, Files& files) {
+  for (const Option& source : sources.list()) {
+    if (!source["weight"] || source["weight"].number() == 0) continue;
+    add_held_out(context, source["sources"], files);
+    const std::string type = source["type"].text();
+    for (const m3d_split split : {M3D_SPLIT_VALID, M3D_SPLIT_TEST}) {
+      const Option paths = source[samples::path_keys.at(split)];
+      if (!paths || (type != "text" && type != "wikipedia")) continue;
+      const Files found = Sources(paths, type == "wikipedia").held_out(context, split, /*quietly=*/true);
+      files.insert(files.end(), found.begin(), found.end());
+    }
+  }
+}
+
+void leave_out_held_out(const Context& context, std::array<Part, 3>& parts) {
+  Files held_out = parts[M3D_SPLIT_VALID].files;
+  held_out.insert(held_out.end(), parts[M3D_SPLIT_TEST].files.begin(), parts[M3D_SPLIT_TEST].files.end());
+  // A source sees its own blend's list. Only that of an outer blend needs a copy of the setting.
+  if (const Option blend = context["sources"])
+    add_held_out(context, blend.path() == "data.sources" ? blend : context.setting("data.sources"), held_out);
+  const Files removed = remove_held_out(parts[M3D_SPLIT_TRAIN].files, held_out);
+  if (!removed.empty())
+    context.note(concat("left out ", list_briefly(removed), ": held out, so not trained on"));
+}
+
+std::array<Part, 3> find_parts(const Context& context, bool dump_names) {
+  std::array<Part, 3> parts;
+  if (context["path"]) {
+    const Sources sources(context["path"], dump_names);
+    const std::array<Files, 3> found =
+        sources.splits(context, context["checksum"] ? context["checksum"].text() : "");
+    for (m3d_split split = 0; split < parts.size(); ++split) {
+      const Files& files = found.at(split);
+      if (files.empty()) continue;
+      parts.at(split) = {files, split == M3D_SPLIT_TRAIN ? sources.name() : list_briefly(files),
+                         sources.short_name()};
+    }
+  }
+  for (const m3d_split split : {M3D_SPLIT_VALID, M3D_SPLIT_TEST}) {
+    const Option paths = context[samples::path_keys.at(split)];
+    if (!paths) continue;
+    const Sources sources(paths, dump_names);
+    Part own{sources.held_out(context, split), sources.name(), sources.short_name()};
+    Files replaced = std::exchange(parts.at(split), std::move(own)).files;
+    remove_held_out(replaced, parts.at(split).files);
+    if (!replaced.empty())
+      context.note(concat("left out ", list_briefly(replaced), ": held out, and ", paths.path(), " is set"));
+  }
+  leave_out_held_out(context, parts);
+  return parts;
+}
+
+/// The split that must use a `key`: the others may be plain text.
+m3d_split keyed_split(const std::array<Part, 3>& parts) {
+  const auto holds_records = [](const documents::InputFile& file) {
+    return documents::is_named_records(file.path.native());
+  };
+  auto found = std::ranges::find_if(
+      parts, [&](const Part& part) { return std::ranges::any_of(part.files, holds_records); });
+  if (found == parts.end())
+    found = std::ranges::find_if(parts, [](const Part& part) { return !part.files.empty(); });
+  return static_cast<m3d_split>(found - parts.begin());
+}
+
+}  // namespace
 
 TextDataset::TextDataset(const Context& context, bool dump_names)
     : CorpusDataset(context, /*tokenizes=*/true), dump_names_(dump_names) {
   if (context["checksum"] && context["path"] && !Sources(context["path"], dump_names).is_one_download()) {
     throw context["checksum"].error("applies only when `path` is a single download");
   }
+  documents::read_options(context);  // It refuses an unknown format.
 }
 
 void TextDataset::check_files(const Option& path) const { Sources(path, dump_names_).check(); }
 
-samples::Corpus TextDataset::load(const Option& path, const Tokenizer& tokenizer) const {
-  const Sources sources(path, dump_names_);
-  const Option checksum = context()["checksum"];
-  const bool verify = checksum && std::string_view(path.raw().key) == "path";
+std::array<samples::Corpus, 3> TextDataset::load(const Tokenizer& tokenizer) const {
+  const std::array<Part, 3> parts = find_parts(context(), dump_names_);
   const bool sentences = settings().masked_pairs;
-  const Recipe recipe{.name = sources.name(),
-                      .files = sources.files(context(), verify ? checksum.text() : ""),
-                      .tokenizer = tokenizer,
-                      .read = documents::read_options(context()),
-                      .sentences = sentences,
-                      .append_eod = !sentences && tokenizer.vocabulary().end_of_document >= 0};
-  return prepared(context(), recipe, sources.short_name());
+  documents::ReadOptions read = documents::read_options(context());
+  std::array<samples::Corpus, 3> corpora;
+  for (m3d_split split = 0; split < parts.size(); ++split) {
+    const Part& part = parts.at(split);
+    if (part.files.empty()) continue;
+    read.require_key = split == keyed_split(parts);
+    read.split = split == M3D_SPLIT_TRAIN ? std::optional(split) : std::nullopt;
+    const Recipe recipe{.name = part.name,
+                        .files = part.files,
+                        .tokenizer = tokenizer,
+                        .read = read,
+                        .sentences = sentences,
+                        .append_eod = !sentences && tokenizer.vocabulary().end_of_document >= 0};
+    corpora.at(split) = prepared(context(), recipe, part.label);
+  }
+  return corpora;
 }
 
 }  // namespace m3d::corpus

@@ -12,7 +12,7 @@ class TextDataset : public samples::CorpusDataset {
 
  private:
   void check_files(const Option& path) const override;
-  samples::Corpus load(const Option& path, const Tokenizer& tokenizer) const override;
+  std::array<samples::Corpus, 3> load(const Tokenizer& tokenizer) const override;
 
   bool dump_names_;
 };

@@ -12,6 +12,10 @@ namespace m3d::documents {
 namespace {
 
 constexpr size_t tar_block_bytes = 512;
+/// Two blocks of zeros end a tar file.
+constexpr int64_t tar_end_bytes = 2 * tar_block_bytes;
+/// The end and padding of one tar file, and then the next one's first header with a long name, fit in this.
+constexpr int64_t most_tar_gap_bytes = 16384;
 /// Enough for the records that end a zip file, with the longest comment.
 constexpr size_t zip_tail_bytes = (size_t{1} << 16) + 256;
 
@@ -143,6 +147,7 @@ std::unique_ptr<Stream> Archive::next_member(Counts& counts) {
     if (status == ARCHIVE_EOF) break;
     if (status != ARCHIVE_OK && status != ARCHIVE_WARN) fail(source_->name());
     ++entries_;
+    if (!is_zip_) check_gap(entry);
     const char* stored = archive_entry_pathname(entry);
     const std::string member = stored != nullptr ? stored : "?";
     if (archive_entry_filetype(entry) == AE_IFDIR || is_hidden(member)) continue;
@@ -155,14 +160,30 @@ std::unique_ptr<Stream> Archive::next_member(Counts& counts) {
   return nullptr;
 }
 
+Error Archive::unwritten(int64_t start) const {
+  return bad_input(source_->name(),
+                   ": the archive is damaged or truncated: a long run of zero bytes follows byte ", start,
+                   ", where members were never written");
+}
+
+/// libarchive passes over any number of zeros between members, which is how it reads joined tar files.
+void Archive::check_gap(archive_entry* entry) const {
+  const bool long_header = archive_entry_xattr_count(entry) > 0 || archive_entry_sparse_count(entry) > 0;
+  const int64_t start = archive_read_header_position(handle_.get());
+  if (!long_header && archive_filter_bytes(handle_.get(), 0) - start > most_tar_gap_bytes)
+    throw unwritten(start);
+}
+
 void Archive::check_end() {
   if (source_error_) std::rethrow_exception(source_error_);
   // libarchive accepts a tar file that stops between two members, without the blocks that end it.
   const int64_t end = archive_filter_bytes(handle_.get(), 0);
-  if (!is_zip_ && end - archive_read_header_position(handle_.get()) < int64_t{tar_block_bytes}) {
+  const int64_t last = archive_read_header_position(handle_.get());
+  if (!is_zip_ && end - last < int64_t{tar_block_bytes}) {
     throw bad_input(source_->name(), ": the archive is truncated: it stops at byte ", end,
                     " with no end mark");
   }
+  if (!is_zip_ && !is_padding(std::max<int64_t>(0, end - last - tar_end_bytes), end)) throw unwritten(last);
   // The layers below verify their checksums at their own ends.
   while (!take().empty()) {
   }

@@ -7,6 +7,7 @@
 #include "common/documents/stream.hpp"
 
 struct archive;
+struct archive_entry;
 
 namespace m3d::documents {
 
@@ -27,7 +28,9 @@ class Archive {
 
   /// The next bytes of the source, which stay valid until the next call. Empty at the end.
   std::string_view take();
+  void check_gap(archive_entry* entry) const;
   void check_end();
+  Error unwritten(int64_t start) const;
   [[noreturn]] void fail(const std::string& name) const;
 
   std::unique_ptr<Stream> source_;

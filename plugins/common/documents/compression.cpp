@@ -152,8 +152,8 @@ class Zstd final : public Codec {
 
 class Decompressed final : public Stream {
  public:
-  explicit Decompressed(std::unique_ptr<Stream> source)
-      : Stream(source->name()), source_(std::move(source)) {}
+  Decompressed(std::unique_ptr<Stream> source, std::exception_ptr* cut)
+      : Stream(source->name()), source_(std::move(source)), cut_(cut) {}
 
  private:
   bool fill(std::string& buffer) override {
@@ -171,16 +171,31 @@ class Decompressed final : public Stream {
     if (step.ended) {
       codec_.reset();
     } else if (input.empty() && step.made == 0) {
-      throw bad_input(name(), ": the ", kind_, " data is truncated: it stops at byte ", source_->offset(),
-                      ", in the middle of a stream");
+      return truncated(concat("it stops at byte ", source_->offset(), ", in the middle of a stream"));
     }
     return true;
   }
 
+  bool truncated(std::string_view how) const {
+    const std::exception_ptr error =
+        std::make_exception_ptr(bad_input(name(), ": the ", kind_, " data is truncated: ", how));
+    if (cut_ == nullptr) std::rethrow_exception(error);
+    *cut_ = error;
+    return false;
+  }
+
   /// False if only padding is left.
   bool start_stream() {
-    while (source_->peek().starts_with('\0')) source_->skip(1);
+    const uint64_t end = source_->offset();
+    while (source_->peek().starts_with('\0'))
+      source_->skip(std::min(source_->view().size(), source_->view().find_first_not_of('\0')));
     const std::string_view head = source_->peek(10);
+    if (const uint64_t zeros = source_->offset() - end; !is_padding(zeros, source_->offset())) {
+      const std::string how =
+          concat(zeros, " zero bytes follow byte ", end, ", where data was never written");
+      if (head.empty()) return truncated(how);
+      throw bad_input(name(), ": the ", kind_, " data is damaged: ", how);
+    }
     if (head.empty()) return false;
     switch (detect(head)) {
       case Compression::gzip:
@@ -206,6 +221,7 @@ class Decompressed final : public Stream {
   }
 
   std::unique_ptr<Stream> source_;
+  std::exception_ptr* cut_;
   std::unique_ptr<Codec> codec_;
   const char* kind_ = "compressed";
 };
@@ -214,8 +230,8 @@ class Decompressed final : public Stream {
 
 bool is_compressed(std::string_view head) { return detect(head) != Compression::none; }
 
-std::unique_ptr<Stream> decompress(std::unique_ptr<Stream> compressed) {
-  return std::make_unique<Decompressed>(std::move(compressed));
+std::unique_ptr<Stream> decompress(std::unique_ptr<Stream> compressed, std::exception_ptr* cut) {
+  return std::make_unique<Decompressed>(std::move(compressed), cut);
 }
 
 }  // namespace m3d::documents

@@ -2,6 +2,8 @@
 // gzip's checksum and take a damaged header for plain data.
 #pragma once
 
+#include <exception>
+
 #include "common/documents/stream.hpp"
 
 namespace m3d::documents {
@@ -10,6 +12,7 @@ namespace m3d::documents {
 bool is_compressed(std::string_view head);
 
 /// The contents of a compressed stream, and of any that follow it. Damage or truncation is bad input.
-std::unique_ptr<Stream> decompress(std::unique_ptr<Stream> compressed);
+/// With `cut`, a truncation ends the contents instead, and its error is stored there.
+std::unique_ptr<Stream> decompress(std::unique_ptr<Stream> compressed, std::exception_ptr* cut = nullptr);
 
 }  // namespace m3d::documents

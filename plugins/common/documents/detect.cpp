@@ -1,6 +1,8 @@
 #include "common/documents/detect.hpp"
 
 #include "common/documents/json_scanner.hpp"
+#include "common/documents/names.hpp"
+#include "common/fetch/web_page.hpp"
 #include "common/text/ascii.hpp"
 #include "common/text/utf8.hpp"
 
@@ -8,21 +10,6 @@ namespace m3d::documents {
 namespace {
 
 using text::npos;
-constexpr std::string_view package_extensions = "docx xlsx pptx odt ods odp epub jar whl apk npz pt pth";
-constexpr std::string_view compression_extensions = "gz bz2 xz zst zstd";
-constexpr std::string_view json_extensions = "json jsonl ndjson";
-constexpr std::string_view data_extensions = "json jsonl ndjson xml tar tgz zip";
-
-/// The extension in lower case, apart from those of compression. A member's name ends in ")".
-std::string extension(std::string_view name) {
-  while (name.ends_with(')')) name.remove_suffix(1);
-  for (size_t dot = name.rfind('.'); dot != npos; dot = name.rfind('.')) {
-    std::string found = text::to_lower(name.substr(dot + 1));
-    if (!text::is_among<compression_extensions>(found)) return found;
-    name = name.substr(0, dot);
-  }
-  return {};
-}
 
 /// Removes `prefix` and the white space after it, if `text` starts with it.
 bool consume(std::string_view& text, std::string_view prefix) {
@@ -92,7 +79,7 @@ bool starts_with_records(std::string_view head) {
 }
 
 bool is_json(std::string_view head, std::string_view name, std::string_view key, bool is_cut) {
-  const bool named_json = text::is_among<json_extensions>(extension(name));
+  const bool named_json = is_named_json_lines(name) || extension(name) == "json";
   if ((named_json && has_key(head, key)) || records_follow(head, key, is_cut)) return true;
   if (starts_with_records(head)) return true;
   if (!head.starts_with('{') && !head.starts_with('[')) return false;
@@ -128,20 +115,32 @@ bool is_binary(std::string_view head) {
   return has_zero || 50 * controls > head.size();
 }
 
-bool is_package(std::string_view name) { return text::is_among<package_extensions>(extension(name)); }
-
 void refuse_stand_in(std::string_view head, std::string_view name) {
   head = text::trim_left(head);
   if (head.starts_with("version https://git-lfs") && head.find("\noid ") == head.find('\n')) {
     throw bad_input(name, ": this is a Git LFS pointer, not the file itself; run `git lfs pull`");
   }
-  const bool is_page =
-      text::starts_with_any_case(head, "<!doctype html") || text::starts_with_any_case(head, "<html");
-  if (is_page && text::is_among<data_extensions>(extension(name))) {
+  if (fetch::is_web_page(head) &&
+      (is_named_data(name) || (is_named_compressed(name) && extension(name).empty()))) {
     throw bad_input(name,
                     ": this is a web page, not the data that its name promises; download it again, or set "
                     "`format` to \"text\"");
   }
+}
+
+void refuse_misnamed_text(std::string_view head, std::string_view name, bool decompressed) {
+  head = text::trim(head);
+  // A browser may have unpacked a download and kept its name, but then the contents are what the rest says.
+  const bool unpacked_dump = is_named_compressed(name) && !decompressed && extension(name) == "xml";
+  const bool opens_json = head.starts_with('{') || head.starts_with('[') || head.starts_with('"');
+  const bool no_json = is_named_json_lines(name) || (is_named_records(name) && !opens_json);
+  if (!is_named_container(name) && !unpacked_dump && (head.empty() || !no_json)) return;
+  const std::string_view line = text::trim(text::take_line(head));
+  throw bad_input(name, ": this is not the data that its name promises, but ",
+                  line.empty()
+                      ? "empty"
+                      : concat("text that starts `", line.substr(0, text::character_start(line, 60)), "`"),
+                  "; get it again, or set `format` to \"text\"");
 }
 
 Format detect_format(std::string_view head, std::string_view name, std::string_view key) {

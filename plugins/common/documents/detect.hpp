@@ -13,12 +13,12 @@ inline constexpr size_t head_bytes = size_t{1} << 16;
 /// True for bytes that are text in no encoding. Text with some invalid UTF-8 is not binary, but damaged.
 bool is_binary(std::string_view head);
 
-/// True for a zip file that is an office document, a program or a model, and not an archive of data.
-bool is_package(std::string_view name);
-
 /// Throws for decoded text that a failed download left in place of the data: a Git LFS pointer, or a web
 /// page under the name of a data file.
 void refuse_stand_in(std::string_view head, std::string_view name);
+
+/// Throws for plain text under a name that promises something else, as a server's error message is.
+void refuse_misnamed_text(std::string_view head, std::string_view name, bool decompressed);
 
 /// The format of decoded text. `name` only settles whether something that is partly JSON is broken JSON
 /// or prose.

@@ -3,6 +3,8 @@
 #include <m3d/error.hpp>
 #include <vector>
 
+#include "common/text/ascii.hpp"
+
 namespace m3d::documents {
 
 Format parse_format(std::string_view name) {
@@ -11,21 +13,14 @@ Format parse_format(std::string_view name) {
   if (name == "json") return Format::json;
   if (name == "doc") return Format::doc;
   if (name == "mediawiki") return Format::mediawiki;
-  throw bad_input("unknown format \"", name, "\"; the formats are auto, text, json, doc and mediawiki");
+  return Format::plugin;
 }
 
-Counts& Counts::operator+=(const Counts& other) {
-  documents += other.documents;
-  empty += other.empty;
-  binary_files += other.binary_files;
-  other_json_files += other.other_json_files;
-  links += other.links;
-  redirects += other.redirects;
-  other_namespaces += other.other_namespaces;
-  without_prose += other.without_prose;
-  if (first_binary_file.empty()) first_binary_file = other.first_binary_file;
-  if (first_other_json_file.empty()) first_other_json_file = other.first_other_json_file;
-  return *this;
+void append_sentence(std::string sentence, Document& document) {
+  std::replace(sentence.begin(), sentence.end(), '\n', ' ');
+  if (text::is_blank(sentence)) return;
+  if (!document.text.empty()) document.text += '\n';
+  document.text += text::trim(sentence);
 }
 
 std::string Counts::skipped() const {
@@ -39,8 +34,11 @@ std::string Counts::skipped() const {
   add(other_namespaces, "page", " in other namespaces");
   add(without_prose, "article", " with no prose");
   add(empty, "empty document", "");
-  add(binary_files, "binary file", "", first_binary_file);
-  add(other_json_files, "JSON file", " without the text's key", first_other_json_file);
+  add(missing_ends, "missing end", " of a dump");
+  add(binary_files.count, "binary file", "", binary_files.first);
+  add(other_json_files.count, "JSON file", " without the text's key", other_json_files.first);
+  add(metadata_files.count, "file", " of metadata", metadata_files.first);
+  add(other_splits.count, "file", " of other splits", other_splits.first);
   add(links, "link", " in archives");
   std::string phrase;
   for (size_t i = 0; i < parts.size(); ++i) {

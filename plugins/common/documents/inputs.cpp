@@ -44,32 +44,38 @@ std::vector<std::string> matching_names(const fs::path& folder, const std::strin
 /// The files of one path or glob.
 class Listing {
  public:
+  explicit Listing(const Unwanted& unwanted) : unwanted_(unwanted) {}
+
   void add(const fs::path& path, bool named) {
     struct stat status {};
     if (::stat(path.c_str(), &status) != 0) throw io::file_error(path, "read", errno);
+    if (!named && unwanted_ && unwanted_(path, S_ISDIR(status.st_mode))) return;
     if (S_ISDIR(status.st_mode)) {
       // Links can lead to a folder twice, or in a circle.
       if (!folders_.emplace(status.st_dev, status.st_ino).second) return;
       for (const std::string& name : matching_names(path, "*")) add(path / name, false);
     } else if (S_ISREG(status.st_mode) || named) {
       const int64_t modified_ns = int64_t{status.st_mtim.tv_sec} * 1'000'000'000 + status.st_mtim.tv_nsec;
-      files_.push_back({path, status.st_size, modified_ns, named, !S_ISREG(status.st_mode)});
+      files_.push_back(
+          {path, status.st_size, modified_ns, named, !S_ISREG(status.st_mode), status.st_dev, status.st_ino});
     }
   }
 
-  void add_matches(const fs::path& base, std::span<const fs::path> parts) {
+  /// `matched` says that a wildcard led to `base`.
+  void add_matches(const fs::path& base, std::span<const fs::path> parts, bool matched) {
     if (parts.empty()) return add(base, false);
-    if (!is_folder(base)) return;
+    if (!is_folder(base) || (matched && unwanted_ && unwanted_(base, true))) return;
     const fs::path& part = parts.front();
     if (part == "**") {
-      add_matches(base, parts.subspan(1));
+      add_matches(base, parts.subspan(1), matched);
       for (const std::string& name : matching_names(base, "*")) {
-        if (!fs::is_symlink(base / name)) add_matches(base / name, parts);
+        if (!fs::is_symlink(base / name)) add_matches(base / name, parts, true);
       }
     } else if (is_present(base / part)) {
-      add_matches(base / part, parts.subspan(1));
+      add_matches(base / part, parts.subspan(1), matched);
     } else if (has_wildcard(part)) {
-      for (const std::string& name : matching_names(base, part)) add_matches(base / name, parts.subspan(1));
+      for (const std::string& name : matching_names(base, part))
+        add_matches(base / name, parts.subspan(1), true);
     }
   }
 
@@ -82,18 +88,19 @@ class Listing {
   }
 
  private:
+  const Unwanted& unwanted_;
   std::vector<InputFile> files_;
   std::set<std::pair<dev_t, ino_t>> folders_;
 };
 
-std::vector<InputFile> list_one(const fs::path& path) {
+std::vector<InputFile> list_one(const fs::path& path, const Unwanted& unwanted) {
   if (path.empty()) throw bad_input("a path to data is empty");
-  Listing listing;
+  Listing listing(unwanted);
   const bool is_glob = has_wildcard(path) && !is_present(path);
   if (is_glob) {
     std::vector<fs::path> parts(path.begin(), path.end());
     if (parts.back() == "**") parts.back() = "*";
-    listing.add_matches({}, parts);
+    listing.add_matches({}, parts, false);
   } else if (!is_present(path) && is_present(path.native() + ".idx")) {
     throw bad_input(
         path.native(),
@@ -111,12 +118,18 @@ std::vector<InputFile> list_one(const fs::path& path) {
 
 }  // namespace
 
-std::vector<InputFile> list_inputs(const std::vector<std::string>& paths) {
+std::vector<InputFile> list_inputs(const std::vector<std::string>& paths, const Unwanted& unwanted) {
   std::vector<InputFile> all;
   for (const std::string& path : paths) {
-    for (InputFile& file : list_one(path)) all.push_back(std::move(file));
+    for (InputFile& file : list_one(path, unwanted)) all.push_back(std::move(file));
   }
   return all;
+}
+
+fs::path base_folder(const fs::path& path) {
+  fs::path base = path;
+  while (!base.empty() && !is_folder(base)) base = base.parent_path();
+  return base;
 }
 
 }  // namespace m3d::documents

@@ -17,10 +17,11 @@ class JsonParser final : public Parser {
       document.line = scanner_.start_record();
       if (!read_record(document)) {
         if (!may_skip_file_ || stream_.place().line == document.line) throw missing_key(document.line);
-        if (counts.other_json_files++ == 0) counts.first_other_json_file = stream_.name();
+        counts.other_json_files.add(stream_.name());
         return false;
       }
       may_skip_file_ = false;
+      counts.used_key |= used_key_;
       if (!text::is_blank(document.text)) return true;
       ++counts.empty;
     }
@@ -56,7 +57,7 @@ class JsonParser final : public Parser {
     other_keys_.clear();
     scanner_.read_object([&](const std::string& name) {
       if (name == key_) {
-        found = true;
+        found = used_key_ = true;
         return read_text(document);
       }
       if (!found && other_keys_.size() < 200) note_key(name);
@@ -90,10 +91,7 @@ class JsonParser final : public Parser {
     }
     std::string sentence;
     scanner_.read_string(&sentence);
-    std::replace(sentence.begin(), sentence.end(), '\n', ' ');
-    if (text::is_blank(sentence)) return;
-    if (!document.text.empty()) document.text += '\n';
-    document.text += text::trim(sentence);
+    append_sentence(std::move(sentence), document);
   }
 
   /// A string or a number. Anything else leaves the label empty.
@@ -130,6 +128,7 @@ class JsonParser final : public Parser {
   std::string other_keys_;  ///< Of the current record, for the message if it lacks the key.
   bool may_skip_file_;
   bool in_array_ = false;
+  bool used_key_ = false;
 };
 
 }  // namespace

@@ -9,6 +9,7 @@
 namespace m3d::documents {
 namespace {
 
+using namespace std::string_view_literals;
 using text::npos;
 constexpr text::ByteSet name_stops(" \t\n/>");
 
@@ -21,9 +22,26 @@ std::string_view tag_name(std::string_view text, std::string_view opener) {
 
 class MediaWikiParser final : public Parser {
  public:
-  explicit MediaWikiParser(TextStream& stream) : stream_(stream) {}
+  MediaWikiParser(TextStream& stream, bool partial) : stream_(stream), partial_(partial) {}
 
-  bool next(Record& record, Counts& /*counts*/) override {
+  bool next(Record& record, Counts& counts) override {
+    try {
+      return find_page(record);
+    } catch (const MissingEnd&) {
+      if (!partial_) throw;
+      ++counts.missing_ends;
+      return false;
+    }
+  }
+
+ private:
+  struct MissingEnd : Error {
+    explicit MissingEnd(const Error& error)
+        : Error(bad_input(error.what(),
+                          "; get it again, or accept a part with data.partial = true or --partial")) {}
+  };
+
+  bool find_page(Record& record) {
     while (stream_.skip_space()) {
       line_ = stream_.place().line;
       const std::string_view ahead = stream_.peek(80);
@@ -31,17 +49,30 @@ class MediaWikiParser final : public Parser {
       if (ahead.starts_with("<!--")) {
         stream_.skip(end_of("-->", 0, "a comment"));
       } else if (name == "?xml" || name == "mediawiki" || tag_name(ahead, "</") == "mediawiki") {
-        stream_.skip(end_of(">", 0, "a tag"));
+        read_outer_tag(name);
+      } else if (ahead == "<" || (ahead.starts_with("</") && "</mediawiki>"sv.starts_with(ahead))) {
+        end_of(">", 0, "a tag");
       } else if (name.empty() || !text::is_letter(name.front())) {
         throw stream_.error(line_, "expected <page>; the dump is damaged or truncated");
       } else if (read_element(name, record)) {
         return true;
       }
     }
-    return false;
+    if (!in_root_) return false;
+    throw MissingEnd(
+        stream_.error(stream_.place().line, "the dump is truncated: it ends without </mediawiki>"));
   }
 
- private:
+  /// The declaration, or the root's start or end, whose `name` is empty.
+  void read_outer_tag(std::string_view name) {
+    if (in_root_ && !name.empty() && !partial_)
+      throw MissingEnd(
+          stream_.error(line_, "the dump is truncated: another starts here, before its </mediawiki>"));
+    const size_t size = end_of(">", 0, "a tag");
+    in_root_ = name == "mediawiki" && stream_.view()[size - 2] != '/';
+    stream_.skip(size);
+  }
+
   /// True if it is a page.
   bool read_element(const std::string& name, Record& record) {
     const size_t size = element_size(name);
@@ -60,7 +91,8 @@ class MediaWikiParser final : public Parser {
   size_t end_of(std::string_view closer, size_t from, std::string_view inside) {
     const size_t found = stream_.find(closer, from);
     if (found == npos) {
-      throw stream_.error(line_, "the dump is truncated: it ends inside ", inside, " that starts here");
+      throw MissingEnd(
+          stream_.error(line_, "the dump is truncated: it ends inside ", inside, " that starts here"));
     }
     return found + closer.size();
   }
@@ -100,14 +132,16 @@ class MediaWikiParser final : public Parser {
   }
 
   TextStream& stream_;
+  bool partial_;
+  bool in_root_ = false;  ///< Pages with no <mediawiki> before them need no end either.
   std::shared_ptr<const wikitext::Site> site_ = std::make_shared<wikitext::Site>();
   int64_t line_ = 1;  ///< Of the element being read.
 };
 
 }  // namespace
 
-std::unique_ptr<Parser> mediawiki_parser(TextStream& stream) {
-  return std::make_unique<MediaWikiParser>(stream);
+std::unique_ptr<Parser> mediawiki_parser(TextStream& stream, bool partial) {
+  return std::make_unique<MediaWikiParser>(stream, partial);
 }
 
 PageKind extract_article(Record& record) {

@@ -2,18 +2,37 @@
 
 #include <algorithm>
 
+#include "common/documents/formats.hpp"
+
 namespace m3d::documents {
 
 ReadOptions read_options(const Context& context) {
   ReadOptions options;
+  options.formats = std::make_shared<const Formats>(context);
   if (context["key"]) options.key = context["key"].text();
-  if (context["format"]) options.format = parse_format(context["format"].text());
-  return options;
+  options.partial = context["partial"] && context["partial"].boolean();
+  const Option format = context["format"];
+  if (format) options.format = parse_format(format.text());
+  if (options.format != Format::plugin) return options;
+  options.plugin = format.text();
+  if (options.formats->named(options.plugin) != nullptr) return options;
+  std::string others;
+  for (const FormatPlugin& plugin : options.formats->all()) others += concat(", ", plugin.name);
+  throw format.error("is \"", options.plugin,
+                     "\", which is unknown or whose plugin is missing; the formats are ",
+                     "auto, text, json, doc, mediawiki", others);
 }
 
 std::string describe(const ReadOptions& options) {
-  return concat("version ", reader_version, ", format ", static_cast<int>(options.format), ", key ",
-                options.key);
+  std::string line =
+      concat("version ", reader_version, ", format ", static_cast<int>(options.format), options.plugin,
+             ", key ", options.key, options.require_key ? "" : " if any", options.partial ? ", partial" : "",
+             options.split ? concat(", split ", *options.split) : "");
+  // Which plugins an archive needs shows only as it is read, so all that could be used count.
+  if (!options.formats) return line;
+  for (const FormatPlugin& plugin : options.formats->all())
+    line += concat(", ", plugin.name, " ", plugin.version);
+  return line;
 }
 
 bool looks_like_dump(const std::vector<InputFile>& files, const ReadOptions& options) {

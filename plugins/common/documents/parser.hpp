@@ -12,6 +12,8 @@ class Site;
 
 namespace m3d::documents {
 
+struct FormatPlugin;
+
 struct Record {
   Document document;
   /// Set while the text is still the XML of a page, which `extract_article` turns into prose.
@@ -29,7 +31,9 @@ std::unique_ptr<Parser> text_parser(TextStream& stream, size_t piece_bytes);
 /// Unless the user `named` the file, it is skipped if it is indented JSON without `key`.
 std::unique_ptr<Parser> json_parser(TextStream& stream, std::string key, bool named);
 std::unique_ptr<Parser> doc_parser(TextStream& stream);
-std::unique_ptr<Parser> mediawiki_parser(TextStream& stream);
+/// A `partial` dump may stop anywhere, and gives its whole pages.
+std::unique_ptr<Parser> mediawiki_parser(TextStream& stream, bool partial);
+std::unique_ptr<Parser> table_parser(Stream& stream, const FormatPlugin& plugin, const ReadOptions& options);
 
 enum class PageKind { article, redirect, other_namespace, without_prose };
 

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "common/documents/archive.hpp"
 #include "common/documents/inputs.hpp"
+#include "common/documents/members.hpp"
 #include "common/documents/parser.hpp"
 
 namespace m3d::documents {
@@ -22,22 +22,33 @@ class Records {
 
  private:
   struct OpenArchive {
-    std::unique_ptr<Archive> archive;
+    std::unique_ptr<Members> members;
     int depth;  ///< The layers around its members.
+  };
+  /// What is around a stream.
+  struct Origin {
+    int depth = 0;  ///< The layers of compression and archives.
+    bool named = false;
+    bool decompressed = false;
   };
 
   /// Opens the next member or file, which may give a parser, an archive or nothing. False at the end.
   bool open_next(Counts& counts);
-  void open(std::unique_ptr<Stream> bytes, int depth, bool named, Counts& counts);
-  void start_parser(std::unique_ptr<Stream> bytes, bool named);
+  void open(std::unique_ptr<Stream> bytes, Origin origin, Counts& counts);
+  /// The plugin that is to read a file, or null.
+  const FormatPlugin* plugin_for(const std::string& name, std::string_view head) const;
+  void start_plugin(std::unique_ptr<Stream> bytes, const FormatPlugin& plugin, Counts& counts);
+  void start_parser(std::unique_ptr<Stream> bytes, Origin origin);
 
   std::vector<InputFile> files_;
   ReadOptions options_;
   size_t next_file_ = 0;
   int64_t bytes_read_ = 0;
+  std::exception_ptr cut_;             ///< A truncation that only a partial dump may have.
   std::vector<OpenArchive> archives_;  ///< Each is a member of the one before.
-  std::unique_ptr<TextStream> text_;
+  std::unique_ptr<Stream> stream_;
   std::unique_ptr<Parser> parser_;
+  bool in_dump_ = false;
 };
 
 }  // namespace m3d::documents

@@ -1,6 +1,7 @@
 #include "common/documents/stream.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -18,6 +19,12 @@ class FileStream final : public Stream {
       : Stream(path.string()), file_(::open(path.c_str(), O_RDONLY | O_CLOEXEC)), bytes_read_(bytes_read) {
     if (!file_) throw io::file_error(path, "open", errno);
   }
+
+  int descriptor() const override {
+    struct stat status {};
+    return fstat(file_.get(), &status) == 0 && S_ISREG(status.st_mode) ? file_.get() : -1;
+  }
+  void count_read(size_t bytes) override { bytes_read_ += static_cast<int64_t>(bytes); }
 
  private:
   bool fill(std::string& buffer) override {
@@ -79,7 +86,7 @@ TextStream::TextStream(std::unique_ptr<Stream> bytes, text::Encoding encoding)
 bool TextStream::fill(std::string& buffer) {
   const std::string_view bytes = bytes_->peek();
   if (bytes.empty()) {
-    decoder_.finish();
+    if (!may_be_cut_) decoder_.finish();
     return false;
   }
   decoder_.decode(bytes, buffer);

@@ -37,6 +37,10 @@ class Stream {
   void skip(size_t count) { start_ += count; }
   /// The bytes skipped so far.
   uint64_t offset() const { return dropped_ + start_; }
+  /// The file itself, for random access. -1 unless this is a regular file.
+  virtual int descriptor() const { return -1; }
+  /// Tells the progress of bytes that were read through the descriptor.
+  virtual void count_read(size_t /*bytes*/) {}
 
  protected:
   /// Appends the next bytes, if only none. False at the end.
@@ -56,6 +60,14 @@ class Stream {
   bool ended_ = false;
 };
 
+/// True if `zeros` bytes that end at the offset `end` are what tar or dd adds to fill a block. More stand
+/// where data was never written, as in a download that reserved its space and then stopped.
+constexpr bool is_padding(uint64_t zeros, uint64_t end) {
+  constexpr uint64_t block = 512;
+  constexpr uint64_t record = 20 * block;
+  return zeros <= block || (zeros < record && end % record == 0);
+}
+
 /// A file or a pipe. It adds what it reads to `bytes_read`.
 std::unique_ptr<Stream> open_file(const std::filesystem::path& path, int64_t& bytes_read);
 
@@ -74,6 +86,8 @@ class TextStream final : public Stream {
   size_t find(std::string_view needle, size_t from = 0);
   /// Moves past white space and stray byte-order marks, which joined files have. False at the end.
   bool skip_space();
+  /// Lets the bytes end inside a character, which is then dropped.
+  void allow_cut_character() { may_be_cut_ = true; }
 
   /// A bad-input error that starts with the name and a line.
   template <class... Parts>
@@ -90,6 +104,7 @@ class TextStream final : public Stream {
   text::Decoder decoder_;
   text::Place place_;
   uint64_t place_offset_ = 0;
+  bool may_be_cut_ = false;
 };
 
 }  // namespace m3d::documents

@@ -8,8 +8,7 @@ namespace {
 
 using io::counted;
 
-// Each is indexed by m3d_split.
-constexpr std::array<const char*, 3> path_keys{"path", "valid", "test"};
+/// By m3d_split.
 constexpr std::array<const char*, 3> split_names{"training", "validation", "test"};
 
 // Philox streams, which keep these draws apart from each other and from the run's other uses of its seed.
@@ -72,14 +71,15 @@ uint64_t CorpusDataset::prepare(const m3d_data_request& request) {
 
   std::string identity = concat(samples_version, " ", settings_.describe(), " ", seed_);
   if (settings_.masked_pairs) identity += concat(" ", tokenizer_.vocabulary().fingerprint);
+  if (!has_held_out_files()) path();  // It throws if that is not set either.
+  shares_ = {};
+  corpora_ = load(tokenizer_);
   for (m3d_split split = 0; split < corpora_.size(); ++split) {
-    const Option option =
-        split == M3D_SPLIT_TRAIN && !has_held_out_files() ? path() : context_[path_keys.at(split)];
-    if (option) {
-      const indexed::Reader& tokens = *(corpora_.at(split) = load(option, tokenizer_)).tokens;
+    if (corpora_.at(split).tokens) {
+      const indexed::Reader& tokens = *corpora_.at(split).tokens;
       tokens.check_ids(vocab_);
       if (split == M3D_SPLIT_TRAIN) {
-        shares_ = split_corpus(tokens, settings_.weights);
+        shares_ = split_corpus(tokens, weights());
       } else {
         shares_.at(split) = {&tokens, 0, tokens.index().tokens()};
       }
@@ -89,6 +89,17 @@ uint64_t CorpusDataset::prepare(const m3d_data_request& request) {
   }
   report();
   return indexed::hash(identity);
+}
+
+/// Files that a dataset's folder brings replace a share, as the options `valid` and `test` do.
+std::array<double, 3> CorpusDataset::weights() const {
+  std::array<double, 3> weights = settings_.weights;
+  const bool has_valid = corpora_[M3D_SPLIT_VALID].tokens != nullptr;
+  const bool asked = context_["split"].given() || context_.setting("data.split").given();
+  if (has_valid) weights[M3D_SPLIT_VALID] = 0;
+  if (corpora_[M3D_SPLIT_TEST].tokens || (has_valid && !asked)) weights[M3D_SPLIT_TEST] = 0;
+  if (weights[0] + weights[1] + weights[2] == 0) weights[M3D_SPLIT_TRAIN] = 1;
+  return weights;
 }
 
 void CorpusDataset::report() const {
@@ -112,12 +123,8 @@ int64_t CorpusDataset::open(m3d_split split) {
   std::unique_ptr<const Sampler>& sampler = samplers_.at(split);
   if (sampler) return sampler->count();
   const Share& share = shares_.at(split);
-  if (share.corpus == nullptr && !context_["path"]) {
-    if (split == M3D_SPLIT_TRAIN) path();  // It throws.
-    throw declined("neither data.path nor data.", path_keys.at(split), " is set, so there is no ",
-                   split_names.at(split), " share");
-  }
-  if (share.corpus == nullptr) throw failure("a split was opened before the data was prepared");
+  if (vocab_ == 0) throw failure("a split was opened before the data was prepared");
+  if (share.corpus == nullptr) throw why_absent(split);
   std::unique_ptr<const Sampler> made;
   if (settings_.masked_pairs) {
     made = std::make_unique<PairSampler>(share, settings_.seq_len, vocab_, tokenizer_, settings_.pairs);
@@ -130,6 +137,18 @@ int64_t CorpusDataset::open(m3d_split split) {
   return sampler->count();
 }
 
+Error CorpusDataset::why_absent(m3d_split split) const {
+  if (split == M3D_SPLIT_TRAIN) {
+    return path().error("holds only validation and test files, which are never trained on; add others, or ",
+                        "remove `valid` and `test` to validate on a share of the training files");
+  }
+  if (context_["path"])
+    return declined("data.path has no files for ", split_names.at(split),
+                    ", nor for training to take a share of");
+  return declined("neither data.path nor data.", path_keys.at(split), " is set, so there is no ",
+                  split_names.at(split), " share");
+}
+
 Error CorpusDataset::why_empty(m3d_split split) const {
   const Corpus& corpus = corpus_of(split);
   const indexed::Index& index = corpus.tokens->index();
@@ -139,7 +158,7 @@ Error CorpusDataset::why_empty(m3d_split split) const {
       split == M3D_SPLIT_TRAIN || own_files
           ? ""
           : concat("; raise its weight in data.split, or set data.", path_keys.at(split));
-  if (!own_files && settings_.weights.at(split) == 0) {
+  if (!own_files && weights().at(split) == 0) {
     return declined(share, "is empty, because its weight is 0", remedy);
   }
   const std::string size = concat(share, "has ", io::grouped(shares_.at(split).tokens()), " of the ",

@@ -8,7 +8,10 @@
 
 namespace m3d::samples {
 
-/// The tokens behind one of the options `path`, `valid` and `test`.
+/// The option that gives a split's files, by m3d_split.
+inline constexpr std::array<const char*, 3> path_keys{"path", "valid", "test"};
+
+/// The tokens of one split's files.
 struct Corpus {
   Corpus() = default;
   Corpus(const std::string& prefix, std::string shown)
@@ -42,16 +45,19 @@ class CorpusDataset {
  private:
   /// Quickly throws bad input if the option's files are plainly unusable.
   virtual void check_files(const Option& path) const = 0;
-  virtual Corpus load(const Option& path, const Tokenizer& tokenizer) const = 0;
+  /// By m3d_split. A held-out split with no tokens gets a share of the training split's.
+  virtual std::array<Corpus, 3> load(const Tokenizer& tokenizer) const = 0;
 
   Option path() const;
   /// Scoring then needs no `path`.
   bool has_held_out_files() const { return context_["valid"] || context_["test"]; }
   void check_tokenizer() const;
+  std::array<double, 3> weights() const;
   void report() const;
   const Corpus& corpus_of(m3d_split split) const {
     return corpora_.at(corpora_.at(split).tokens ? split : 0);
   }
+  Error why_absent(m3d_split split) const;
   Error why_empty(m3d_split split) const;
   /// The cursor's key for one fact about the training share.
   uint64_t key_of(const char* fact) const;

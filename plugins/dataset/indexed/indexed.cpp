@@ -12,8 +12,13 @@ class Indexed : public m3d::samples::CorpusDataset {
     m3d::indexed::check_present(m3d::indexed::prefix_of(path.text()));
   }
 
-  m3d::samples::Corpus load(const m3d::Option& path, const m3d::Tokenizer& /*tokenizer*/) const override {
-    return {m3d::indexed::prefix_of(path.text()), path.written()};
+  std::array<m3d::samples::Corpus, 3> load(const m3d::Tokenizer& /*tokenizer*/) const override {
+    std::array<m3d::samples::Corpus, 3> corpora;
+    for (m3d_split split = 0; split < corpora.size(); ++split) {
+      if (const m3d::Option path = context()[m3d::samples::path_keys.at(split)])
+        corpora.at(split) = {m3d::indexed::prefix_of(path.text()), path.written()};
+    }
+    return corpora;
   }
 };
 

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "common/corpus/sources.hpp"
+#include "common/documents/options.hpp"
 #include "common/documents/reader.hpp"
 #include "common/indexed/hash.hpp"
 #include "common/text/ascii.hpp"
@@ -106,7 +107,8 @@ class Lambada {
 
   std::vector<Passage> load(const Option& paths) const {
     std::vector<Passage> passages;
-    documents::Reader reader(corpus::Sources(paths, false).files(context_), {.key = context_["key"].text()});
+    documents::Reader reader(corpus::Sources(paths, false).files(context_),
+                             documents::read_options(context_));
     for (documents::Document document; reader.next(document);) {
       if (!document.plain) {
         passages.push_back(encode(document.text, document.source, document.line));

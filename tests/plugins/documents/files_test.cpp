@@ -165,7 +165,7 @@ TEST(Reader, NeverTakesTokenIdsForText) {
   folder.write("b.bin", "Text.");
   const Reading reading = read_paths({folder.path()});
   EXPECT_EQ(reading.texts(), Strings{"Text."});
-  EXPECT_EQ(reading.counts.binary_files, 2);
+  EXPECT_EQ(reading.counts.binary_files.count, 2);
   for (const char* name : {"a", "a.bin"}) {
     EXPECT_THAT(read_paths({folder / name}).error, HasSubstr("set data.type = \"indexed\""));
   }
@@ -175,11 +175,59 @@ TEST(Reader, RefusesWhatAFailedDownloadLeaves) {
   const std::string pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n";
   EXPECT_THAT(read_bytes(pointer).error, StartsWith("in: this is a Git LFS pointer"));
   const std::string web_page = "\n<!DOCTYPE html>\n<html>Not found</html>\n";
-  for (const char* name : {"dump.xml.bz2", "a.jsonl", "a.tar.gz"}) {
+  for (const char* name : {"dump.xml.bz2", "a.jsonl", "a.tar.gz", "a.txt"}) {
     EXPECT_THAT(read_bytes(web_page, {}, name).error, StartsWith(concat(name, ": this is a web page")));
     EXPECT_EQ(read_bytes(web_page, {.format = documents::Format::text}, name).texts(), Strings{web_page});
   }
   EXPECT_EQ(read_bytes(web_page, {}, "a.html").texts(), Strings{web_page});
+}
+
+TEST(Reader, RefusesAnUnreadableShardInAFolder) {
+  const std::string noise = "\x93\x01\0\x7F\xFE\x02\0\0\0\x11"s;
+  const std::pair<const char*, std::string> shards[] = {{"1.jsonl", std::string(4096, '\0')},
+                                                        {"1.jsonl.gz", noise},
+                                                        {"1.jsonl.zst", ""},
+                                                        {"1.jsonl.lz4", noise},
+                                                        {"1.txt", noise},
+                                                        {"1.zip", ""},
+                                                        {"1.gz", noise},
+                                                        {"1.xml.bz2", "404 Not Found"},
+                                                        {"1.json", "Access denied"},
+                                                        {"1.jsonl", "{\n  \"error\": \"sign in\"\n}"},
+                                                        {"1.jsonl", "<?xml version=\"1.0\"?><Error/>"},
+                                                        {"1.txt", "<!-- login -->\n<HTML><form>"}};
+  for (const auto& [name, contents] : shards) {
+    const TempDir folder;
+    folder.write("0.jsonl", "{\"text\": \"a\"}");
+    const std::string path = folder.write(name, contents);
+    EXPECT_THAT(read_paths({folder.path()}).error, StartsWith(path + ":")) << contents;
+  }
+}
+
+TEST(Compression, RefusesZerosWhereStreamsShouldBe) {
+  for (const char* filter : filters) {
+    const std::string stream = compressed(filter, "Text.");
+    for (const std::string& rest :
+         {std::string(600, '\0'), std::string(300000, '\0'), std::string(600, '\0') + stream})
+      EXPECT_THAT(read_bytes(stream + rest).error,
+                  HasSubstr(concat("zero bytes follow byte ", stream.size())));
+    EXPECT_EQ(read_bytes(stream + std::string(10240 - stream.size(), '\0')).texts(), Strings{"Text."});
+  }
+}
+
+TEST(Archives, RefuseZerosWhereMembersShouldBe) {
+  const std::vector<Member> members = {{"a", "One."}, {"b", repeated("Two. ", 4000)}, {"c", "Three."}};
+  const std::string tar = pack("pax", nullptr, members);
+  const auto zeroed = [](std::string bytes, size_t from, size_t to) {
+    return bytes.replace(from, to - from, to - from, '\0');
+  };
+  for (const std::string& bytes : {zeroed(tar, 1024, tar.size()), zeroed(tar, tar.size() - 2048, tar.size()),
+                                   zeroed(tar, 1024, tar.size() - 2048)})
+    EXPECT_THAT(read_bytes(bytes).error, HasSubstr("a long run of zero bytes follows byte"));
+  EXPECT_EQ(read_bytes(repeated(tar + std::string(30720 - tar.size(), '\0'), 2)).counts.documents, 6);
+  const std::string zip = pack("zip", nullptr, members);
+  EXPECT_THAT(read_bytes(zeroed(zip, zip.rfind("PK\3\4"), zip.size())).error,
+              HasSubstr("damaged or truncated"));
 }
 
 TEST(Reader, RefusesRunsOfZerosInPlainTextButNotAStrayOne) {
@@ -235,7 +283,7 @@ TEST(Archives, GiveTheirMembersInOrderAndWriteNothing) {
     const Reading reading = read_paths({path});
     ASSERT_EQ(reading.texts(), (Strings{"One", "Two", "Three"}));
     EXPECT_EQ(reading.documents[2].source, path.native() + "(inner.tar)(é.txt)");
-    EXPECT_EQ(reading.counts.binary_files, 1);
+    EXPECT_EQ(reading.counts.binary_files.count, 1);
     EXPECT_EQ(std::distance(fs::recursive_directory_iterator(folder.path()), {}), 2);
   }
   EXPECT_EQ(read_bytes(pack("pax", nullptr, {{"a", "", AE_IFLNK}})).counts.skipped(),

@@ -43,7 +43,7 @@ TEST(PlainText, CanBeAskedForByName) {
   EXPECT_EQ(read_bytes("\"a\"\n\"b\"\n", {.format = documents::parse_format("json")}).texts(),
             (Strings{"a", "b"}));
   EXPECT_THAT(read_bytes("Prose.", {.format = Format::mediawiki}).error, StartsWith("in:1: expected <page>"));
-  EXPECT_THROW(documents::parse_format("csv"), Error);
+  EXPECT_EQ(read_bytes("text\na\n", {.format = Format::text}, "a.csv").texts(), Strings{"text\na\n"});
 }
 
 TEST(PlainText, IsCutAtALineElseAWordElseACharacter) {
@@ -193,10 +193,24 @@ TEST(MediaWiki, KeepsArticlesAndCountsTheRest) {
             "skipped 2 redirects, 2 pages in other namespaces and 1 article with no prose");
 }
 
-TEST(MediaWiki, MayStopBetweenPagesButNotInsideOne) {
+TEST(MediaWiki, NeedsItsEndUnlessAPartIsAskedFor) {
   const std::string whole = "<mediawiki>\n" + page(1, "A", "One.");
   const std::string second = page(2, "B", "Two.");
-  EXPECT_EQ(read_bytes(whole).texts(), Strings{"One."});
+  for (const std::string& cut :
+       {whole, whole + "</media", whole + whole + "</mediawiki>", compressed("bzip2", whole)}) {
+    EXPECT_THAT(read_bytes(cut).error,
+                AllOf(StartsWith("in:6: the dump is truncated"), HasSubstr("--partial")));
+    EXPECT_EQ(read_bytes(cut, {.partial = true}).texts().back(), "One.");
+  }
+  const std::string stream = compressed("gzip", whole);
+  for (const std::string& cut :
+       {whole + "<page><title>\xC3", stream + stream.substr(0, 12), stream + std::string(600, '\0')}) {
+    const Reading part = read_bytes(cut, {.partial = true});
+    EXPECT_EQ(part.texts(), Strings{"One."});
+    EXPECT_EQ(part.counts.missing_ends, 1);
+  }
+  const std::string lines = compressed("gzip", "{\"text\": \"a\"}\n");
+  EXPECT_THAT(read_bytes(lines + lines.substr(0, 8), {.partial = true}).error, HasSubstr("truncated"));
   EXPECT_EQ(read_bytes(second).texts(), Strings{"Two."});
   for (size_t size = 1; size + 1 < second.size(); ++size) {
     ASSERT_THAT(read_bytes(whole + second.substr(0, size)).error,
@@ -219,7 +233,8 @@ TEST(RealFiles, GiveTheDocumentsThatTheirSourcesList) {
   for (const auto& [name, count] : files)
     EXPECT_EQ(read_paths({data_file(name)}).counts.documents, count) << name;
 
-  const documents::Counts japanese = read_paths({data_file("wikipedia/jawiki-2006.xml.bz2")}).counts;
+  const documents::Counts japanese =
+      read_paths({data_file("wikipedia/jawiki-2006.xml.bz2")}, {.partial = true}).counts;
   EXPECT_EQ(japanese.documents + japanese.redirects + japanese.other_namespaces, 66);
   EXPECT_TRUE(japanese.redirects > 0 && japanese.other_namespaces > 0);
   if (exhaustive()) {

@@ -54,7 +54,7 @@ std::vector<Check> checks_for(const std::string& kind, const std::vector<std::st
   if (in_model) all.insert(all.end(), {{"gradients", check_gradients}, {"extremes", check_extreme_inputs}});
   if (kind == "optimizer")
     all.insert(all.end(), {{"descent", check_descent}, {"extremes", check_extreme_gradients}});
-  if (kind == "dataset") all.push_back({"samples", check_samples});
+  if (is_one_of(kind, {"dataset", "format"})) all.push_back({"samples", check_samples});
   if (computes) all.push_back({"precision", check_precision});
   all.push_back({"determinism", check_determinism});
   for (const Layout& layout : layouts_for(kind))
@@ -191,10 +191,14 @@ class Suite {
       show("behaviour", {Verdict::skipped, missing});
       return false;
     }
+    const bool has_data = std::ranges::any_of(
+        plugin_.assignments, [](const std::string& assignment) { return assignment.starts_with("data"); });
+    if (subject.kind() == "format" && !has_data) {
+      show("behaviour", {Verdict::skipped, "it needs a file to read, as with --set data.path=FILE"});
+      return false;
+    }
     Outcome outcome = isolated(plugin_.timeout, [&] { return check_setup(subject); });
-    const auto sets_data = [](const std::string& assignment) { return assignment.starts_with("data"); };
-    if (outcome.verdict == Verdict::refused && subject.kind() == "dataset" &&
-        std::ranges::none_of(plugin_.assignments, sets_data)) {
+    if (outcome.verdict == Verdict::refused && subject.kind() == "dataset" && !has_data) {
       show("behaviour",
            {Verdict::skipped,
             "it needs data or settings of its own, as with --set data.path=FILE:\n" + outcome.text});

@@ -57,6 +57,10 @@ std::string unusable(const Plugin& plugin, const core::ComponentSpec& component)
   if (component.kind == "kernels" && component.priority() > 0 && component.provided("device").empty())
     return fmt::format("the {} has a priority but provides no device, so it is never tried",
                        title_of(component));
+  const std::string access = component.provided("access");
+  if (component.kind == "format" && !access.empty() && access != "bytes" && access != "text" &&
+      access != "random")
+    return fmt::format("the access of the {} must be \"bytes\", \"text\" or \"random\"", title_of(component));
   return "";
 }
 

@@ -145,6 +145,7 @@ std::string key_of(const core::ComponentSpec& component) {
                                                                {"schedule", "schedule"},
                                                                {"curriculum", "curriculum"},
                                                                {"dataset", "data"},
+                                                               {"format", "data.format"},
                                                                {"kernels", "kernels.prefer"},
                                                                {"profiler", "run.profilers"},
                                                                {"logger", "run.loggers"},
@@ -169,7 +170,7 @@ core::Setting Subject::config(const Assignments& changes, Size size) const {
       core::apply_override(written, assignment);
   }
   const std::string key = component != nullptr ? key_of(*component) : "";
-  if (!key.empty()) set_text(written, key + ".type", component->name);
+  if (!key.empty()) set_text(written, component->kind == "format" ? key : key + ".type", component->name);
   add_defaults(written, plugin, size);
 
   // Confinement removes all profilers and loggers, and the subject may be one.

@@ -1,0 +1,98 @@
+#include "common/corpus/exclusions.hpp"
+
+#include <map>
+#include <set>
+
+#include "common/indexed/hash.hpp"
+#include "common/io/cache.hpp"
+#include "common/text/ascii.hpp"
+
+namespace m3d::corpus {
+namespace {
+
+constexpr std::string_view run_folders = "checkpoints tensorboard";
+constexpr std::string_view run_file_stems = "metrics run_config profile memory trace report";
+constexpr std::string_view run_file_extensions = ".json .jsonl .html";
+
+bool same_file(const std::filesystem::path& left, const std::filesystem::path& right) {
+  std::error_code absent;
+  return std::filesystem::equivalent(left, right, absent);
+}
+
+bool holds_run(const std::filesystem::path& folder) {
+  std::error_code absent;
+  return exists(folder / "run_config.json", absent) ||
+         (exists(folder / ".lock", absent) && exists(folder / "checkpoints", absent));
+}
+
+bool is_named_as_output(const std::filesystem::path& path, bool is_folder) {
+  const std::string name = path.filename();
+  if (is_folder) return text::is_among<run_folders>(name);
+  return text::is_among<run_file_stems>(name.substr(0, name.find_first_of(".-"))) &&
+         text::is_among<run_file_extensions>(path.extension().native());
+}
+
+/// The held-out files, by what is quickest to compare.
+class HeldOut {
+ public:
+  explicit HeldOut(const std::vector<documents::InputFile>& files) {
+    for (const documents::InputFile& file : files) {
+      inodes_.emplace(file.device, file.inode);
+      if (file.size > 0 && !file.pipe) unread_[file.size].push_back(&file);
+    }
+  }
+
+  bool has(const documents::InputFile& file) {
+    if (inodes_.contains({file.device, file.inode})) return true;
+    const auto same_size = unread_.find(file.size);
+    if (same_size == unread_.end() || file.pipe) return false;
+    for (const documents::InputFile* other : std::exchange(same_size->second, {}))
+      by_start_.emplace(start_of(io::MappedFile(other->path)), other);
+    const io::MappedFile bytes(file.path);
+    const auto range = by_start_.equal_range(start_of(bytes));
+    return std::any_of(range.first, range.second, [&](const auto& other) {
+      return io::MappedFile(other.second->path).bytes() == bytes.bytes();
+    });
+  }
+
+ private:
+  static uint64_t start_of(const io::MappedFile& file) {
+    return indexed::hash(file.bytes().substr(0, size_t{1} << 16), file.bytes().size());
+  }
+
+  std::set<std::pair<uint64_t, uint64_t>> inodes_;
+  std::map<int64_t, std::vector<const documents::InputFile*>> unread_;  ///< By size.
+  std::multimap<uint64_t, const documents::InputFile*> by_start_;
+};
+
+}  // namespace
+
+documents::Unwanted own_output(const Context& context) {
+  const Option setting = context.setting("run.dir");
+  std::filesystem::path cache;
+  try {
+    cache = io::cache_root();
+  } catch (const Error&) {
+    cache.clear();  // Then there is no cache to meet.
+  }
+  return [run = setting ? setting.text() : "", cache](const std::filesystem::path& path, bool is_folder) {
+    const auto is_run = [&](const std::filesystem::path& folder) {
+      return same_file(folder, run) || holds_run(folder);
+    };
+    if (is_folder && (same_file(path, cache) || is_run(path))) return true;
+    // The run's folder may be the very one that the data is in.
+    return is_named_as_output(path, is_folder) && is_run(path.has_parent_path() ? path.parent_path() : ".");
+  };
+}
+
+std::vector<documents::InputFile> remove_held_out(std::vector<documents::InputFile>& files,
+                                                  const std::vector<documents::InputFile>& held_out) {
+  HeldOut known(held_out);
+  std::vector<documents::InputFile> kept;
+  std::vector<documents::InputFile> removed;
+  for (documents::InputFile& file : files) (known.has(file) ? removed : kept).push_back(std::move(file));
+  files = std::move(kept);
+  return removed;
+}
+
+}  // namespace m3d::corpus
