@@ -102,6 +102,10 @@ class PlantedChanges(unittest.TestCase):
         self.assertEqual(breaks(released, {"a from": 0, "a to": 9, "b requires": []}), [])
         self.assertEqual(len(breaks(released, {"a from": 2, "a to": 7, "b requires": ["x", "y"]})), 3)
 
+    def test_any_text_covers_each_choice_and_not_the_reverse(self):
+        self.assertEqual(breaks({"a takes x": True}, {"a takes any": True}), [])
+        self.assertEqual(len(breaks({"a takes any": True}, {"a takes x": True})), 1)
+
     def test_only_an_upgrade_step_that_names_the_key_announces_a_break(self):
         found = breaks({"[train].batch default": 1, "dataset.text.key default": "a"}, {})
         self.assertEqual(unannounced(found, "`train.batch`\n### Upgrading\n`text.keys`"), found)

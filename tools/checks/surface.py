@@ -69,6 +69,8 @@ def facts_of(path: str, option: dict[str, Any]) -> Iterator[tuple[str, Any]]:
             yield f"{path} provides {key}", fact
     for choice in option.get("choices", []) + option.get("flags", []):
         yield f"{path} takes {choice}", True
+    if option.get("type") == "string" and "choices" not in option:
+        yield f"{path} takes any", True
     if option.get("type") in ("integer", "number"):
         yield f"{path} from", option.get("min", option.get("above", -sys.float_info.max))
         yield f"{path} to", option.get("max", option.get("below", sys.float_info.max))
@@ -106,6 +108,8 @@ def holds(name: str, released: Any, current: Any) -> bool:
 
 def breaks(released: Facts, current: Facts) -> list[str]:
     """What was promised and no longer holds. Additions break nothing."""
+    choices = [name for name in released if " takes " in name]
+    current = {name: True for name in choices if f"{name.partition(' takes ')[0]} takes any" in current} | current
     return [
         f"{name} was {value!r}, and is {repr(current[name]) if name in current else 'gone'}"
         for name, value in released.items()

@@ -55,7 +55,7 @@ Reader::Reader(std::string prefix)
              }),
       verification_{.refuse = [](const std::string& difference) { return bad_input(difference); }} {}
 
-void Reader::verify_with(Verification verification) {
+Reader::Reader(std::string prefix, Verification verification) : Reader(std::move(prefix)) {
   const int64_t blocks = (bin_.size() + checksum_block_bytes - 1) / checksum_block_bytes;
   if (verification.checksums.size() != blocks * sizeof(Checksum))
     throw bad_input(prefix_, ".bin: its size is not the one that its checksums are for");

@@ -27,14 +27,12 @@ class Reader {
  public:
   /// Checks the whole index, in flat memory.
   explicit Reader(std::string prefix);
+  /// Each block of the .bin is then compared with its checksum as it is read.
+  Reader(std::string prefix, Verification verification);
 
   const std::string& prefix() const { return prefix_; }
   const Index& index() const { return index_; }
 
-  const io::ReadOnlyFile& bin() const { return bin_; }
-
-  /// From now on, each block of the .bin is compared with its checksum as it is read.
-  void verify_with(Verification verification);
   /// Throws if either file has another size by now, or the index other contents. Whoever uses index() over a
   /// long time calls this before each use, since it is mapped, and a shorter file would end the process.
   void require_unchanged() const;
@@ -49,7 +47,7 @@ class Reader {
   /// A hash of the index and of the inspected tokens: all of a .bin of up to 64 MiB, else 64 MiB
   /// in evenly spread blocks.
   uint64_t digest() const;
-  /// A hash of the checksums of all tokens, once they are verified.
+  /// A hash of the checksums of all tokens, if they are verified.
   uint64_t content_hash() const;
   /// Checks the inspected tokens against a vocabulary, so that a wrong one shows before training.
   void check_ids(int64_t vocab) const;

@@ -33,7 +33,21 @@ class Indexed : public samples::CorpusDataset {
     indexed::check_present(indexed::prefix_of(path.text()));
   }
 
-  samples::Corpus load(const Option& path, const Tokenizer& /*tokenizer*/) const override {
+  std::array<samples::Corpus, 3> load(const Tokenizer& /*tokenizer*/) const override {
+    std::array<samples::Corpus, 3> corpora;
+    for (m3d_split split = 0; split < corpora.size(); ++split) {
+      if (const Option path = context()[samples::path_keys.at(split)]) corpora.at(split) = open_pair(path);
+    }
+    samples::Corpus& training = corpora[M3D_SPLIT_TRAIN];
+    for (const samples::Corpus& held_out : std::span(corpora).subspan(1)) {
+      if (!training.tokens || !held_out.tokens || training.tokens->content_hash() != held_out.tokens->content_hash()) continue;
+      context().note(concat("left out ", training.name, ": held out, so not trained on"));
+      training = {};
+    }
+    return corpora;
+  }
+
+  samples::Corpus open_pair(const Option& path) const {
     const std::string prefix = indexed::prefix_of(path.text());
     indexed::check_present(prefix);
     const auto sum = [&] { return indexed::block_checksums(context(), io::ReadOnlyFile(prefix + ".bin")); };

@@ -4,6 +4,7 @@
 
 #include "common/corpus/framing.hpp"
 #include "common/corpus/sources.hpp"
+#include "common/documents/options.hpp"
 #include "common/documents/reader.hpp"
 #include "common/indexed/hash.hpp"
 #include "common/text/ascii.hpp"
@@ -109,7 +110,8 @@ class Lambada {
   std::vector<Passage> load(const Option& paths) const {
     std::vector<Passage> passages;
     corpus::Coverage coverage;
-    documents::Reader reader(corpus::Sources(paths, false).files(context_), {.key = context_["key"].text()});
+    documents::Reader reader(corpus::Sources(paths, false).files(context_),
+                             documents::read_options(context_));
     for (documents::Document document; reader.next(document);) {
       if (!document.plain) {
         passages.push_back(encode(document.text, document.source, document.line, coverage));
