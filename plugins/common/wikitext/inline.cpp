@@ -17,19 +17,9 @@ constexpr std::string_view url_schemes =
     "http https ftp ftps sftp irc ircs news mailto gopher telnet git svn";
 constexpr std::string_view media_extensions =
     "jpg jpeg png gif svg tif tiff webp xcf ogg oga ogv webm mid wav flac mp3 opus stl djvu pdf";
-/// Prefixes that look like a language's code, and lead to other sites.
-constexpr std::string_view other_sites = "mw wp doi hdl rfc voy wmf iso oed gbif";
 constexpr std::string_view magic_words =
     "TOC NOTOC FORCETOC NOEDITSECTION NEWSECTIONLINK NONEWSECTIONLINK NOGALLERY HIDDENCAT INDEX NOINDEX "
     "STATICREDIRECT DISAMBIG NOCC NOTC NOCONTENTCONVERT NOTITLECONVERT EXPECTUNUSEDCATEGORY";
-
-/// True for "de", "ceb", "simple" and "zh-min-nan".
-bool is_language(std::string_view prefix) {
-  const size_t code_size = std::min(prefix.size(), prefix.find('-'));
-  return prefix == "simple" || prefix == "tokipona" || prefix == "minnan" ||
-         ((code_size == 2 || code_size == 3) && !text::is_among<other_sites>(prefix) &&
-          std::all_of(prefix.begin(), prefix.end(), [](char c) { return text::is_lower(c) || c == '-'; }));
-}
 
 /// True for a file, a category or the same page in another language.
 bool is_hidden(std::string_view target, const Site& site) {

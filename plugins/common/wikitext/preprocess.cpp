@@ -6,6 +6,7 @@
 #include "common/text/ascii.hpp"
 #include "common/text/utf8.hpp"
 #include "common/wikitext/passes.hpp"
+#include "common/wikitext/templates.hpp"
 
 namespace m3d::wikitext {
 namespace {
@@ -14,11 +15,15 @@ using text::npos;
 constexpr text::ByteSet bracket_stops("<{}");
 constexpr text::ByteSet angle_brackets("<>");
 
+/// Each level copies the words of those inside it, so a limit keeps the time linear. Articles reach about 5.
+constexpr size_t max_nested_templates = 16;
+
 /// These go with all that they hold.
 constexpr std::string_view hidden_tags =
-    "ref references gallery imagemap timeline score graph hiero pre source syntaxhighlight includeonly "
-    "templatedata templatestyles mapframe maplink inputbox categorytree indicator charinsert dynamicpagelist "
-    "phonos quiz script style rt rp";
+    "ref references gallery imagemap timeline graph includeonly templatedata templatestyles mapframe "
+    "inputbox categorytree indicator charinsert dynamicpagelist phonos quiz script style rt rp";
+/// So do these, which a sentence may need.
+constexpr std::string_view omitted_tags = "score hiero pre source syntaxhighlight maplink";
 constexpr std::string_view formula_tags = "math chem ce";
 /// These go, and what they hold stays.
 constexpr std::string_view inline_tags =
@@ -69,7 +74,10 @@ void append_literal(std::string_view literal, std::string& out) {
 
 class Preprocessor {
  public:
-  explicit Preprocessor(std::string_view markup) : rest_(markup) { out_.reserve(markup.size()); }
+  Preprocessor(std::string_view markup, const Site& site, Omissions& omissions)
+      : rest_(markup), max_size_(2 * markup.size()), site_(site), omissions_(omissions) {
+    out_.reserve(markup.size());
+  }
 
   std::string run() && {
     while (true) {
@@ -97,6 +105,7 @@ class Preprocessor {
   struct Open {
     size_t start;
     size_t braces;
+    size_t nested = 0;  ///< The most levels of rendered templates inside it.
   };
 
   std::string_view take(size_t count) {
@@ -124,9 +133,10 @@ class Preprocessor {
       count -= matched;
       open.braces -= matched;
       const size_t start = open.start + open.braces;
+      const size_t levels = render(start, matched == 3, open.nested);
+      open.nested = levels;
       if (open.braces < 2) open_.pop_back();
-      rendered_.clear();
-      render_template(matched == 2 ? std::string_view(out_).substr(start + 2) : "", rendered_);
+      if (!open_.empty()) open_.back().nested = std::max(open_.back().nested, levels);
       out_.resize(start);
       keep_apart(rendered_);
       out_ += rendered_;
@@ -135,6 +145,47 @@ class Preprocessor {
     const size_t paired = std::min(count, single_braces_);
     single_braces_ -= paired;
     out_.append(count - paired == 1 ? count : paired, '}');
+  }
+
+  /// Sets `rendered_` to what replaces the output from `start` on, and returns the levels of templates in it.
+  size_t render(size_t start, bool is_parameter, size_t nested) {
+    const std::string_view before = std::string_view(out_).substr(0, start);
+    const std::string_view call = std::string_view(out_).substr(start + 2);
+    if (is_parameter) return omit("{{{parameter}}}");
+    const Templates::Entry* entry = site_.templates().render(call, site_, rendered_);
+    if (entry == nullptr) {
+      omit(concat("{{", rendered_, "}}"));
+      // A box is not the start of the sentence that follows it on its last line.
+      const bool starts_line = before.empty() || before.back() == '\n';
+      if (starts_line && (rest_.starts_with("'''") || call.find('\n') != npos)) rendered_ += '\n';
+      return 0;
+    }
+    if (rendered_.empty() || (entry->is_pronunciation && opens_item_in_brackets(before))) {
+      rendered_ = hole;
+      return 0;
+    }
+    if (nested >= max_nested_templates) return omit("deeply nested templates");
+    if (rendered_.size() > call.size() + Pattern::max_bytes || !has_room(start + rendered_.size())) {
+      return omit("templates that grow too much");
+    }
+    if (open_.size() > 1) protect_equals_signs();
+    return nested + 1;
+  }
+
+  size_t omit(const std::string& cause) {
+    rendered_ = omissions_.mark(cause);
+    return 0;
+  }
+
+  /// Whether the output may have this size now, so that the page at most doubles.
+  bool has_room(size_t size) const { return size + rest_.size() <= max_size_; }
+
+  /// One in a template's words must not name an argument of the template around it.
+  void protect_equals_signs() {
+    if (rendered_.find('=') == npos) return;
+    std::string safe;
+    for (const char& byte : rendered_) safe += byte == '=' ? "&#61;" : std::string_view(&byte, 1);
+    rendered_ = std::move(safe);
   }
 
   /// The apostrophes on the two sides of what was removed must not merge, as in ''x''<sub>''i''</sub>.
@@ -148,7 +199,7 @@ class Preprocessor {
     size_t done = 0;
     for (const Open& open : open_) {
       if (open.start < done) continue;
-      kept.append(out_, done, open.start - done) += hole;
+      kept.append(out_, done, open.start - done) += omissions_.mark("unclosed {{");
       std::string_view below = std::string_view(out_).substr(open.start);
       do {
         const std::string_view line = text::take_line(below);
@@ -162,14 +213,17 @@ class Preprocessor {
     if (text::is_among<hidden_tags>(tag.name)) {
       take_contents(tag);
       out_ += hole;
+    } else if (text::is_among<omitted_tags>(tag.name)) {
+      take_contents(tag);
+      omit_tag(tag);
     } else if (text::is_among<formula_tags>(tag.name)) {
-      append_formula(text::trim(take_contents(tag)));
+      append_formula(tag, text::trim(take_contents(tag)));
     } else if (tag.name == "nowiki") {
       const std::string_view literal = take_contents(tag);
       append_literal(literal, out_);
       if (literal.empty()) out_ += hole;
     } else if (tag.name == "sup" && !tag.closes) {
-      raise_number();
+      append_exponent();
     } else if (tag.name == "br") {
       out_ += ' ';
     } else if (tag.name == "table") {
@@ -195,35 +249,32 @@ class Preprocessor {
     return {};
   }
 
+  void omit_tag(const Tag& tag) { out_ += omissions_.mark(concat("<", tag.name, ">")); }
+
   /// A formula stays if it reads as plain text, as "x" and "n + 1" do.
-  void append_formula(std::string_view formula) {
-    if (formula.empty() || formula.find_first_of("\\{}^_\n") != npos) {
+  void append_formula(const Tag& tag, std::string_view formula) {
+    if (formula.empty()) {
       out_ += hole;
+    } else if (formula.find_first_of("\\{}^_\n") != npos) {
+      omit_tag(tag);
     } else {
       append_literal(formula, out_);
     }
   }
 
   /// 10<sup>3</sup> must not read 103.
-  void raise_number() {
-    constexpr std::u32string_view plain = U"0123456789+-−";
-    constexpr std::u32string_view raised = U"⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻";
+  void append_exponent() {
     std::string number;
-    for (size_t at = 0; at < rest_.size();) {
-      if (rest_.substr(at).starts_with("</sup>")) {
-        out_ += number;
-        take(at);
-        return;
-      }
-      const bool is_minus = rest_.substr(at).starts_with("&minus;");
-      if (is_minus) at += 7;
-      const size_t index = plain.find(is_minus ? U'-' : text::next_code_point(rest_, at));
-      if (index == npos) return;
-      text::append_utf8(number, raised[index]);
-    }
+    const size_t size = raise_number(rest_, number);
+    if (!rest_.substr(size).starts_with("</sup>") || !has_room(out_.size() + number.size() - size)) return;
+    out_ += number;
+    take(size);
   }
 
   std::string_view rest_;
+  size_t max_size_;
+  const Site& site_;
+  Omissions& omissions_;
   std::string out_;
   std::string rendered_;
   std::vector<Open> open_;
@@ -233,6 +284,8 @@ class Preprocessor {
 
 }  // namespace
 
-std::string preprocess(std::string_view markup) { return Preprocessor(markup).run(); }
+std::string preprocess(std::string_view markup, const Site& site, Omissions& omissions) {
+  return Preprocessor(markup, site, omissions).run();
+}
 
 }  // namespace m3d::wikitext

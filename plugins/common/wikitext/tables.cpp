@@ -5,8 +5,8 @@
 namespace m3d::wikitext {
 namespace {
 
-constexpr text::ByteSet indentation(" \t:\x01");
-constexpr text::ByteSet leading_marks(" \t*#:;'\x01");
+constexpr text::ByteSet indentation = text::ByteSet(" :").with_controls();
+constexpr text::ByteSet leading_marks = text::ByteSet(" *#:;'").with_controls();
 
 bool is_link_list_item(std::string_view line) {
   if (!line.starts_with('*') && !line.starts_with('#')) return false;

@@ -1,6 +1,5 @@
-// Templates are removed, not expanded. A few only wrap words of the sentence around them, and removing
-// those would leave "The river is long" of "The river is {{convert|40|km}} long". Their words are kept.
-#include <vector>
+// Finds the entry for a call.
+#include "common/wikitext/templates.hpp"
 
 #include "common/text/ascii.hpp"
 #include "common/wikitext/passes.hpp"
@@ -8,134 +7,110 @@
 namespace m3d::wikitext {
 namespace {
 
-using text::npos;
-/// Longer calls are not looked into, which keeps nested ones linear.
-constexpr size_t max_call_bytes = 400;
+constexpr text::ByteSet numerals("0123456789IVX");
 
-constexpr std::string_view showing_first =
-    "nowrap|nobr|small|smaller|big|larger|sc|smallcaps|em|strong|var|mvar|math|abbr|vanchor|nts|nihongo|ill|"
-    "keypress|key press|仮リンク";
-constexpr std::string_view showing_last = "lang|transl|transliteration|script";
-constexpr std::string_view showing_all = "convert|cvt|frac|fraction|sfrac|chem|val|as of|circa|c.";
-constexpr std::string_view range_words = "-|–|to|and|or|by|x|×|+/-|±|to(-)|and(-)";
-
-using Pair = std::pair<std::string_view, std::string_view>;
-constexpr Pair symbols[] = {{"ndash", "–"},  {"mdash", "—"},   {"snd", " – "},         {"spnd", " – "},
-                            {"snds", " – "}, {"nbsp", " "},    {"spaces", " "},        {"thinsp", " "},
-                            {"'", "&#39;"},  {"'s", "&#39;s"}, {"=", "&#61;"},         {"!", "|"},
-                            {"·", " · "},    {"pi", "π"},      {"spaced ndash", " – "}};
-constexpr Pair units[] = {{"C", "°C"},     {"F", "°F"},      {"km2", "km²"},    {"m2", "m²"},
-                          {"m3", "m³"},    {"km3", "km³"},   {"sqmi", "sq mi"}, {"sqft", "sq ft"},
-                          {"sqkm", "km²"}, {"acre", "acres"}};
-
-template <size_t Count>
-std::string_view look_up(const Pair (&table)[Count], std::string_view key, std::string_view otherwise) {
-  const Pair* found =
-      std::find_if(table, table + Count, [&](const Pair& entry) { return entry.first == key; });
-  return found != table + Count ? found->second : otherwise;
-}
-
-class Arguments {
- public:
-  /// Each argument in `text` starts with "|". Those inside links do not count.
-  explicit Arguments(std::string_view text) {
-    while (!text.empty()) {
-      size_t end = 1;
-      size_t equals = npos;
-      for (int depth = 0; end < text.size() && (text[end] != '|' || depth > 0); ++end) {
-        depth += text[end] == '[' ? 1 : text[end] == ']' ? -1 : 0;
-        if (text[end] == '=' && depth <= 0) equals = std::min(equals, end);
-      }
-      add(text.substr(1, end - 1), equals == npos ? npos : equals - 1);
-      text.remove_prefix(end);
-    }
-  }
-
-  size_t size() const { return positional_.size(); }
-  std::string_view operator[](size_t index) const { return index < size() ? positional_[index] : ""; }
-  std::string_view named(std::string_view name) const {
-    const auto found =
-        std::find_if(named_.begin(), named_.end(), [&](const Pair& entry) { return entry.first == name; });
-    return found != named_.end() ? found->second : "";
-  }
-
- private:
-  void add(std::string_view argument, size_t equals) {
-    const std::string_view name = equals == npos ? "1" : text::trim(argument.substr(0, equals));
-    const std::string_view value = text::trim(equals == npos ? argument : argument.substr(equals + 1));
-    if (name.size() == 1 && text::is_digit(name.front())) {
-      positional_.push_back(value);
-    } else {
-      named_.emplace_back(name, value);
-    }
-  }
-
-  std::vector<std::string_view> positional_;
-  std::vector<Pair> named_;
-};
-
-bool is_number(std::string_view word) { return !word.empty() && text::is_digit(word.front()); }
-
-/// "5|to|8|km|mi" reads "5 to 8 km", and "6|ft|2|in|m" reads "6 ft 2 in".
-void render_quantity(const Arguments& arguments, std::string& out) {
-  size_t next = 1;
-  out += arguments[0];
-  for (; text::is_among<range_words, '|'>(arguments[next]); next += 2) {
-    const std::string_view word = arguments[next].substr(0, arguments[next].find('('));
-    const bool is_dash = word == "-" || word == "–";
-    out.append(is_dash ? "–" : " ").append(is_dash ? "" : word).append(is_dash ? "" : " ");
-    out += arguments[next + 1];
-  }
-  out.append(" ").append(look_up(units, arguments[next], arguments[next]));
-  if (is_number(arguments[next + 1]) && !arguments[next + 2].empty()) {
-    out.append(" ").append(arguments[next + 1]).append(" ").append(arguments[next + 2]);
-  }
-}
-
-void render_from_all(std::string_view name, const Arguments& arguments, std::string& out) {
-  if (name == "convert" || name == "cvt") {
-    render_quantity(arguments, out);
-  } else if (name == "chem") {
-    for (size_t i = 0; i < arguments.size(); ++i) out += arguments[i];
-  } else if (name == "val") {
-    out += arguments[0];
-    if (!arguments.named("e").empty()) out.append("e").append(arguments.named("e"));
-    const std::string_view unit = arguments.named(arguments.named("u").empty() ? "ul" : "u");
-    if (!unit.empty()) out.append(" ").append(unit);
-  } else if (name == "as of") {
-    out.append(arguments.named("lc").empty() ? "As of " : "as of ").append(arguments[0]);
-  } else if (name == "circa" || name == "c.") {
-    out.append("c. ").append(arguments[0]);
-  } else if (const size_t count = arguments.size(); count > 0) {  // A fraction.
-    if (count > 2) out.append(arguments[0]).append(" ");
-    out.append(count == 1 ? "1" : arguments[count - 2]).append("/").append(arguments[count - 1]);
-  }
-}
-
-void render_words(std::string_view call, std::string& out) {
-  const size_t bar = std::min(call.size(), call.find('|'));
-  const std::string name = text::to_lower(text::trim(call.substr(0, bar)));
-  if (name.starts_with("formatnum:")) {
-    out += name.substr(name.find(':') + 1);
-  } else if (name.starts_with("lang-") || text::is_among<showing_first, '|'>(name)) {
-    const Arguments arguments(call.substr(bar));
-    out += arguments[arguments[0].empty() ? 1 : 0];
-  } else if (text::is_among<showing_last, '|'>(name)) {
-    const Arguments arguments(call.substr(bar));
-    if (arguments.size() > 1) out += arguments[arguments.size() - 1];
-  } else if (text::is_among<showing_all, '|'>(name)) {
-    render_from_all(name, Arguments(call.substr(bar)), out);
-  } else {
-    out += look_up(symbols, name, "");
-  }
+/// The outermost bytes are compared first, which rules out nearly every name without a call of memcmp.
+bool has_ends(std::string_view name, std::string_view prefix, std::string_view suffix) {
+  return name.size() >= prefix.size() + suffix.size() && (prefix.empty() || name.front() == prefix.front()) &&
+         (suffix.empty() || name.back() == suffix.back()) && name.starts_with(prefix) &&
+         name.ends_with(suffix);
 }
 
 }  // namespace
 
-void render_template(std::string_view call, std::string& out) {
-  const size_t before = out.size();
-  if (call.size() <= max_call_bytes) render_words(call, out);
-  if (out.size() == before) out += hole;
+/// Picks among the entries of one name.
+class Templates::Choice {
+ public:
+  Choice(const Templates& table, const Site& site, std::string_view name, std::string_view arguments)
+      : table_(table), language_(site.language()), name_(name), text_(arguments) {}
+
+  /// The latest entry of the page's language that fits. If the language is not known, the user's entries
+  /// come first, and then the one that finds a use for the most arguments.
+  const Entry* among(const std::string& key, std::string& words) {
+    const auto found = table_.entries_.find(key);
+    if (found == table_.entries_.end()) return nullptr;
+    const Entry* best = nullptr;
+    std::pair<int, int> best_rank;
+    for (size_t i = found->second.size(); i-- > 0;) {
+      const Entry* entry = found->second[i].get();
+      if (!language_.empty() && entry->language != language_ && entry->language != all_languages) continue;
+      const std::optional<int> filled = fill(*entry);
+      if (!filled || (best != nullptr && std::pair(entry->layer, *filled) < best_rank)) continue;
+      best = entry;
+      best_rank = {entry->layer, *filled};
+      words.swap(candidate_);
+      if (!language_.empty()) break;
+    }
+    return best;
+  }
+
+ private:
+  std::optional<int> fill(const Entry& entry) {
+    std::string_view language = language_.empty() ? entry.language : language_;
+    if (language == all_languages) language = "en";
+    candidate_.clear();
+    for (const Pattern& pattern : entry.patterns) {
+      if (pattern.empty()) return 0;
+      if (!arguments_) arguments_.emplace(name_, text_);
+      if (const std::optional<int> filled =
+              pattern.fill({*arguments_, table_.lists_, language}, candidate_)) {
+        return filled;
+      }
+    }
+    return {};
+  }
+
+  const Templates& table_;
+  const std::string& language_;
+  std::string_view name_;
+  std::string_view text_;
+  std::optional<Arguments> arguments_;  ///< Parsed on demand: most long calls stand for no words.
+  std::string candidate_;
+};
+
+void Templates::add(const std::string& folded_name, std::shared_ptr<const Entry> entry) {
+  auto& entries = entries_[folded_name];
+  const size_t star = folded_name.find('*');
+  if (star != text::npos && entries.empty()) {
+    const auto shorter =
+        std::partition_point(wildcards_.begin(), wildcards_.end(), [&](const Wildcard& other) {
+          return other.prefix.size() + other.suffix.size() + 1 >= folded_name.size();
+        });
+    wildcards_.insert(shorter, {folded_name.substr(0, star), folded_name.substr(star + 1)});
+  }
+  entries.push_back(std::move(entry));
+}
+
+const Templates::Entry* Templates::render(std::string_view call, const Site& site, std::string& words) const {
+  call = text::trim_left(call);
+  if (site.namespace_of(call) == Site::template_namespace) call.remove_prefix(call.find(':') + 1);
+  const size_t bar = std::min(call.size(), call.find('|'));
+  std::string_view name = text::trim(call.substr(0, bar));
+  const Entry* entry = render_named(name, call.substr(std::min(call.size(), bar + 1)), site, words);
+  // A parser function has its first argument after a colon, as in {{formatnum:1000}}.
+  if (const size_t colon = name.find(':'); entry == nullptr && colon != text::npos) {
+    name = name.substr(0, colon + 1);
+    entry = render_named(name, call.substr(call.find(':') + 1), site, words);
+  }
+  if (entry == nullptr) words = name.size() <= max_name_bytes ? fold(name) : "";
+  return entry;
+}
+
+const Templates::Entry* Templates::render_named(std::string_view name, std::string_view arguments,
+                                                const Site& site, std::string& words) const {
+  if (name.size() > max_name_bytes) return nullptr;
+  Choice choice(*this, site, name, arguments);
+  const std::string folded = fold(name);
+  if (const Entry* entry = choice.among(folded, words)) return entry;
+  if (const size_t number = numerals.skip(name); number > 0) {
+    if (const Entry* entry = choice.among("<n>" + folded.substr(number), words)) return entry;
+  }
+  for (const auto& [prefix, suffix] : wildcards_) {
+    if (!has_ends(folded, prefix, suffix)) continue;
+    if (const Entry* entry = choice.among(std::string(prefix).append("*").append(suffix), words))
+      return entry;
+  }
+  return nullptr;
 }
 
 }  // namespace m3d::wikitext

@@ -17,8 +17,6 @@ constexpr std::u32string_view terminators = U".!?。！？";
 constexpr std::u32string_view openers = U"([（“«「『〈《【";
 constexpr std::u32string_view closers = U")]）”»」』〉》】";
 
-bool is_in(std::u32string_view set, char32_t code) { return set.find(code) != std::u32string_view::npos; }
-
 /// True for the scripts and punctuation that are written without spaces.
 bool is_unspaced(char32_t code) {
   return (code >= 0x2E80 && code <= 0x9FFF) || (code >= 0xFF00 && code <= 0xFF9F);
@@ -36,6 +34,8 @@ class Tidier {
       if (rest_.empty()) break;
       if (rest_.front() == hole) {
         close_hole();
+      } else if (starts_with_omission(rest_)) {
+        on_omission();
       } else if (const std::optional<Entity> entity =
                      rest_.front() == '&' ? read_entity(rest_) : std::nullopt) {
         rest_.remove_prefix(entity->size);
@@ -90,7 +90,7 @@ class Tidier {
       if (last() != ' ') gap.separator = last();
       drop_last();
     }
-    while (!rest_.empty() && (next() <= ' ' || is_in(separators, next()))) {
+    while (!rest_.empty() && !starts_with_omission(rest_) && (next() <= ' ' || is_in(separators, next()))) {
       const char32_t code = take();
       if (code <= ' ' && code != static_cast<char32_t>(hole)) gap.spaced = true;
       if (code > ' ' && gap.separator == 0) gap.separator = code;
@@ -112,6 +112,12 @@ class Tidier {
     return is_pair;
   }
 
+  /// German closes a quotation with the mark that opens one in English, and then no space precedes it.
+  bool ends_with_opener() const {
+    const size_t quote = last() == U'“' || last() == U'«' ? text::character_start(out_, out_.size() - 1) : 0;
+    return is_in(openers, last()) && (quote == 0 || out_[quote - 1] == ' ' || out_[quote - 1] == '(');
+  }
+
   void close_hole() {
     Gap gap;
     for (widen(gap); drop_empty_pair(gap); widen(gap)) gap = {};
@@ -120,10 +126,22 @@ class Tidier {
         (rest_.size() == 1 || !(text::is_letter(rest_[1]) || text::is_digit(rest_[1])));
     if (ends_sentence && (out_.empty() || (gap.spaced && is_in(terminators, last())))) {
       take();
-    } else if (!out_.empty() && !is_in(openers, last()) && !is_in(closers, next()) && !ends_sentence) {
+    } else if (!out_.empty() && !ends_with_opener() && !is_in(closers, next()) && !ends_sentence) {
       if (gap.separator != 0) text::append_utf8(out_, gap.separator);
       if (gap.spaced && !(is_unspaced(last()) && is_unspaced(next()))) out_ += ' ';
     }
+  }
+
+  /// A sentence is whole without what clings to its end, as a footnote does, or is a whole item in brackets.
+  void on_omission() {
+    const std::string_view run = rest_.substr(0, blanks.skip(rest_));
+    rest_.remove_prefix(run.size());
+    const bool is_item = is_in(U")）,;、，；", next()) && opens_item_in_brackets(out_);
+    const bool is_footnote = !is_item && ends_as_sentence(out_) && !continues_sentence(rest_);
+    if (!is_item && !is_footnote) out_ += run.substr(0, omission_bytes);
+    if (run.find_first_of(" \t\n") != text::npos && !(is_unspaced(last()) && is_unspaced(next())))
+      out_ += ' ';
+    if (is_item) close_hole();
   }
 
   void collapse_spaces() {

@@ -1,9 +1,6 @@
 #include "common/wikitext/wikitext.hpp"
 
-#include <utf8proc.h>
-
 #include "common/text/ascii.hpp"
-#include "common/text/utf8.hpp"
 #include "common/wikitext/passes.hpp"
 
 namespace m3d::wikitext {
@@ -24,24 +21,13 @@ constexpr std::string_view core_names =
     "media|special||talk|user|user talk|project|project talk|file|file talk|mediawiki|mediawiki talk|"
     "template|template talk|help|help talk|category|category talk";
 
-/// Lower case, with spaces for underscores and none at the ends.
-std::string fold(std::string_view name) {
-  std::string folded;
-  for (size_t at = 0; at < name.size();) {
-    const char32_t code = text::next_code_point(name, at);
-    text::append_utf8(folded, code == '_' ? ' ' : utf8proc_tolower(static_cast<utf8proc_int32_t>(code)));
-  }
-  return std::string(text::trim(folded));
-}
-
 }  // namespace
 
-Site::Site() {
+Site::Site(std::shared_ptr<const Templates> templates) : templates_(std::move(templates)) {
   const auto add_all = [&](std::string_view names, int number, int step) {
-    for (; !names.empty(); number += step) {
-      const std::string_view name = names.substr(0, names.find('|'));
+    for (const std::string_view name : split_at_bars(names)) {
       add_namespace(number, name);
-      names.remove_prefix(std::min(names.size(), name.size() + 1));
+      number += step;
     }
   };
   add_all(core_names, -2, 1);
@@ -49,6 +35,17 @@ Site::Site() {
   add_all(category_names, category_namespace, 0);
   add_all("wikipedia|wikipedia talk", 4, 1);
   add_all("portal|portal talk", 100, 1);
+}
+
+void Site::set_language(std::string_view name) {
+  name = text::trim(name);
+  const std::string code =
+      text::to_lower(name.substr(0, std::min(name.find("wik"), name.find_first_of("-_"))));
+  if (code == "simple") {
+    language_ = "en";
+  } else if (is_language(code)) {
+    language_ = code;
+  }
 }
 
 void Site::add_namespace(int number, std::string_view name) {
@@ -73,8 +70,14 @@ bool is_redirect(std::string_view markup) {
   return word.size() >= 4 && word.find_first_of(" \n'{<") == npos && markup.find("\n#") == npos;
 }
 
+std::string clean(std::string_view markup, const Site& site, Dropped& dropped) {
+  Omissions omissions(dropped);
+  return lay_out(flatten_inline(drop_tables(preprocess(markup, site, omissions)), site), omissions);
+}
+
 std::string clean(std::string_view markup, const Site& site) {
-  return lay_out(flatten_inline(drop_tables(preprocess(markup)), site));
+  Dropped ignored;
+  return clean(markup, site, ignored);
 }
 
 }  // namespace m3d::wikitext

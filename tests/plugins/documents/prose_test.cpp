@@ -18,21 +18,12 @@ void expect_clean(std::initializer_list<std::pair<const char*, const char*>> cas
 TEST(Wikitext, RemovesTemplatesCommentsAndReferences) {
   expect_clean(
       {{"{{Infobox\n| a = {{b|{{{c|d}}}}}\n| e = [[f|g]]\n}}\nText.", "Text."},
-       {"A<!-- {{ <ref> -->b {{c|<!-- }} -->}}d.", "Ab d."},
+       {"A<!-- {{ <ref> -->b {{efn|<!-- }} -->}}d.", "Ab d."},
        {"A.<ref name=\"a/b\">{{cite|x</ref> B.<ref name=c /> C.<REF>y</Ref >", "A. B. C."},
        {"A.<ref>x</ref name=b> y</ref> B.", "A. B."},
-       {"A<gallery>\nFile:a.jpg|b\n</gallery>\n<syntaxhighlight lang=c>int a;</syntaxhighlight>", "A"},
+       {"A.<gallery>\nFile:a.jpg|b\n</gallery>\n<syntaxhighlight lang=c>int a;</syntaxhighlight>", "A."},
        {"__NOTOC__A __FILE__.\n__KEIN_INHALTSVERZEICHNIS__\n", "A __FILE__."},
        {"The set {a, {b}} stays.", "The set {a, {b}} stays."}});
-}
-
-TEST(Wikitext, KeepsTheWordsOfTemplatesThatAreASentencesOwn) {
-  expect_clean(
-      {{"It is {{convert|40|km|mi|0|abbr=on}} long.", "It is 40 km long."},
-       {"{{convert|5|-|8|C}}, {{cvt|1|to|2|km2}}, {{convert|6|ft|2|in|m}}", "5–8 °C, 1 to 2 km², 6 ft 2 in"},
-       {"{{lang|fr|[[a|la]] ''mer''}} {{lang-de|Meer}} {{nowrap|1=a = b}}", "la mer Meer a = b"},
-       {"{{As of|2010}}, 1{{ndash}}{{frac|2|1|3}} of ''Orl''{{'s}} {{chem|H|2|O}}",
-        "As of 2010, 1–2 1/3 of Orl's H2O"}});
 }
 
 TEST(Wikitext, RemovesTables) {
@@ -65,7 +56,7 @@ TEST(Wikitext, RemovesFormattingButNotWhatOnlyLooksLikeIt) {
                  "b c H2O 10⁻³ 4th"},
                 {"a < b, c > d, vector<int>", "a < b, c > d, vector<int>"},
                 {"<nowiki>* [[a]] {{b}} ''c'' <i> &amp;</nowiki>", "* [[a]] {{b}} ''c'' <i> &"},
-                {"Let <math>n + 1</math> be <math>\\frac{{a}}{b}</math>.", "Let n + 1 be."},
+                {"Let <math>n + 1</math> be odd. So is <math>\\frac{{a}}{b}</math>.", "Let n + 1 be odd."},
                 {"-{zh-hans:计算机;zh-hant:電腦}-和-{[[甲]]}--{H|zh-cn:乙}-", "计算机和甲"}});
 }
 
@@ -76,12 +67,13 @@ TEST(Wikitext, DecodesEntitiesOnce) {
 }
 
 TEST(Wikitext, MendsPunctuationOnlyWhereSomethingWasRemoved) {
-  expect_clean({{"Orl ({{IPA|a}}; {{b}}) is f() , so.", "Orl is f() , so."},
-                {"Orl ({{a}}; born 1900, {{b}}), a poet", "Orl (born 1900), a poet"},
-                {"Orl ({{a}} or {{b}}), \"{{c}}\" [({{d}})] ends {{e}}.", "Orl, ends."},
-                {"A, {{b}}, c <ref>d</ref>; e. {{f}}. G {{h}} .NET", "A, c; e. G .NET"},
-                {"{{a}}, then\n\n{{b}}.\n\n* {{c}} – {{d}}", "then"},
-                {"東京（{{a}}、{{b}}）は {{c}} 首都。", "東京は首都。"}});
+  expect_clean({{"Orl ({{IPA|a}}; {{x}}) is f() , so.", "Orl is f() , so."},
+                {"Orl ({{x}}; born 1900, {{y}}), a poet", "Orl (born 1900), a poet"},
+                {"Orl ({{IPA|a}} or {{IPA|b}}), \"{{cn}}\" [({{cn}})] ends {{cn}}.", "Orl, ends."},
+                {"A, {{cn}}, c <ref>d</ref>; e. {{cn}}. G {{cn}} .NET", "A, c; e. G .NET"},
+                {"{{cn}}, then\n\n{{cn}}.\n\n* {{cn}} – {{cn}}", "then"},
+                {"„Ja.“<ref>a</ref> Er ging “<ref>b</ref> so”.", "„Ja.“ Er ging “so”."},
+                {"東京（{{IPA|a}}、{{x}}）は {{cn}} 首都。", "東京は首都。"}});
 }
 
 TEST(Wikitext, GivesALineToEachParagraphItemAndHeadingWithText) {
@@ -92,7 +84,7 @@ TEST(Wikitext, GivesALineToEachParagraphItemAndHeadingWithText) {
 }
 
 TEST(Wikitext, KeepsTheProseAfterUnclosedMarkup) {
-  expect_clean({{"A {{b|c\n| d = e\nF {{g}} h.", "A F h."},
+  expect_clean({{"One. {{b|c\n| d = e\nTwo {{cn}} h.", "One. Two h."},
                 {"A [[b and [[c]].\n\nD]] e}}.", "A b and c.\nD e."},
                 {"[[File:a.jpg|thumb|b\nC.\n\nD.", "C.\nD."},
                 {"A <ref>b.\n\nC [http://d.org e\nf.", "A b.\nC e f."},
@@ -113,13 +105,33 @@ TEST(Wikitext, RecognisesRedirectsInAnyLanguage) {
 // Quadratic work on these would take hours, and recursion would overflow the stack.
 TEST(Wikitext, SurvivesDeepAndUnclosedMarkup) {
   const size_t count = exhaustive() ? 1'000'000 : 100'000;
-  const std::pair<const char*, const char*> pairs[] = {
-      {"{{", "}}"},        {"{{a|", "}}"},       {"{{nowrap|a", "}}"},   {"[[", "]]"},
-      {"[[a|b", "]]"},     {"[[File:a|", "]]"},  {"[[File:a|\n\n", "]"}, {"[http://a ", "]"},
-      {"\n{|", "\n|}"},    {"<ref>", "</"},      {"<ref ", ">"},         {"<!--", "-->"},
-      {"<div>", "</div>"}, {"<nowiki>", "</a>"}, {"<sup>1", "</sup>"},   {"({{a}},", ")"},
-      {"-{", "}-"},        {"&", ";"},           {"__A", "'"},           {"[[a|''b'''c\n", "]]"},
-      {"=", "="},          {"\n=a=", "\n*"}};
+  const std::pair<const char*, const char*> pairs[] = {{"{{", "}}"},
+                                                       {"{{a|", "}}"},
+                                                       {"{{nowrap|a", "}}"},
+                                                       {"[[", "]]"},
+                                                       {"[[a|b", "]]"},
+                                                       {"[[File:a|", "]]"},
+                                                       {"[[File:a|\n\n", "]"},
+                                                       {"[http://a ", "]"},
+                                                       {"\n{|", "\n|}"},
+                                                       {"<ref>", "</"},
+                                                       {"<ref ", ">"},
+                                                       {"<!--", "-->"},
+                                                       {"<div>", "</div>"},
+                                                       {"<nowiki>", "</a>"},
+                                                       {"<sup>1", "</sup>"},
+                                                       {"({{a}},", ")"},
+                                                       {"-{", "}-"},
+                                                       {"&", ";"},
+                                                       {"__A", "'"},
+                                                       {"[[a|''b'''c\n", "]]"},
+                                                       {"=", "="},
+                                                       {"{{x}} ", "."},
+                                                       {"(a; {{x}}", ")"},
+                                                       {"A {{x}}. ", "{{IPA|a}}"},
+                                                       {"{{lang|a|b=c|d", "}}"},
+                                                       {"{{s|I}}", "|"},
+                                                       {"\n=a=", "\n*"}};
   for (const auto& [opener, closer] : pairs) {
     const std::string open = "Start.\n\n" + repeated(opener, count);
     EXPECT_TRUE(clean(open).starts_with("Start.")) << opener;
@@ -141,9 +153,9 @@ class Writer {
       const char* closer;
       bool shows;
     };
-    constexpr Wrapper wrappers[] = {{"{{box|a=", "}}", false}, {"[[File:a.png|thumb|", "]]", false},
+    constexpr Wrapper wrappers[] = {{"{{efn|a=", "}}", false}, {"[[File:a.png|thumb|", "]]", false},
                                     {"[[target|", "]]", true}, {"<span class=\"a\">", "</span>", true},
-                                    {"{{{1|", "}}}", false},   {"<small>", "</small>", true}};
+                                    {"{{nowrap|", "}}", true}, {"<small>", "</small>", true}};
     for (unsigned parts = 1 + random_() % 3; parts > 0; --parts) {
       if (depth > 0 && random_() % 2 == 0) {
         const Wrapper& wrapper = wrappers[random_() % std::size(wrappers)];
@@ -175,18 +187,21 @@ TEST(Wikitext, LeavesExactlyTheVisibleWordsOfRandomMarkup) {
 }
 
 TEST(Wikitext, MakesTidyUtf8OfAnySoupOfMarkup) {
-  const Strings tokens = {
-      "{{",     "}}",    "{",       "}",   "[[", "]]", "[",     "]",        "|",        "\n",        "\n\n",
-      "{|",     "|}",    "''",      "'''", "==", "*",  "<ref>", "</ref>",   "<nowiki>", "</nowiki>", "<sup>",
-      "</sup>", "File:", "http://", "&#",  ";",  "-",  "lang|", "convert|", "é",        "日",        "（",
-      "）",     "。",    ". ",      "A",   "1",  " ",  "\t",    "\x01"};
+  const Strings tokens = {"{{",    "}}",       "{",        "}",        "[[",        "]]",       "[",
+                          "]",     "|",        "\n",       "\n\n",     "{|",        "|}",       "''",
+                          "'''",   "==",       "*",        "<ref>",    "</ref>",    "<nowiki>", "</nowiki>",
+                          "<sup>", "</sup>",   "File:",    "http://",  "&#",        ";",        "-",
+                          "lang|", "convert|", "é",        "日",       "（",        "）",       "。",
+                          ". ",    "A",        "1",        " ",        "\t",        "\x01",     "\x02",
+                          "\x10",  "{{x}}",    "{{-s|I}}", "{{quote|", "{{IPA|a}}", "(",        ")"};
   std::mt19937 random(3);
   for (int trial = 0; trial < 8000; ++trial) {
     std::string markup;
     for (unsigned count = random() % 30; count > 0; --count) markup += tokens[random() % tokens.size()];
     const std::string lines = "\n" + clean(markup) + "\n";
     ASSERT_TRUE(text::is_utf8(lines)) << markup;
-    for (const char* untidy : {"\x01", "\t", "  ", " \n", "\n "})
+    ASSERT_LE(lines.size() - 2, 2 * markup.size()) << markup;
+    for (const char* untidy : {"\x01", "\x02", "\x10", "\t", "  ", " \n", "\n "})
       ASSERT_EQ(lines.find(untidy), std::string::npos) << markup;
 
     std::string joined = sentences::one_per_line(markup);
