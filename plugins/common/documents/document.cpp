@@ -40,6 +40,11 @@ std::string Counts::skipped() const {
   add(metadata_files.count, "file", " of metadata", metadata_files.first);
   add(other_splits.count, "file", " of other splits", other_splits.first);
   add(links, "link", " in archives");
+  if (dropped.sentences > 0) {
+    constexpr size_t causes_shown = 10;
+    add(dropped.sentences, "sentence", " with words that cannot be rendered");
+    parts.back() += concat(" (", dropped.commonest(causes_shown), ")");
+  }
   std::string phrase;
   for (size_t i = 0; i < parts.size(); ++i) {
     phrase += concat(i == 0 ? "skipped " : i + 1 == parts.size() ? " and " : ", ", parts[i]);

@@ -9,6 +9,8 @@
 #include <string>
 #include <string_view>
 
+#include "common/wikitext/wikitext.hpp"
+
 namespace m3d::documents {
 
 /// Raise this with any change that alters the documents of some input, so that caches are rebuilt.
@@ -51,6 +53,8 @@ struct ReadOptions {
   bool require_key = true;  ///< A key other than the default is bad input if no record has it.
   /// Of the files inside archives, those that are named as another split are skipped.
   std::optional<m3d_split> split;
+  /// The words of a dump's templates.
+  std::shared_ptr<const wikitext::Templates> templates = wikitext::load_templates();
 };
 
 /// A document, or a piece of a long plain-text one. All text is valid UTF-8, and lines end in "\n".
@@ -95,6 +99,7 @@ struct Counts {
   SkippedFiles other_json_files;  ///< There too: indented JSON without the key.
   SkippedFiles metadata_files;    ///< Of a dataset in an archive.
   SkippedFiles other_splits;      ///< Likewise.
+  wikitext::Dropped dropped;      ///< Sentences of articles.
   bool used_key = false;
 
   /// A phrase for the user, such as "skipped 100 redirects and 1 binary file (a/b.png)". Empty if

@@ -22,7 +22,8 @@ std::string_view tag_name(std::string_view text, std::string_view opener) {
 
 class MediaWikiParser final : public Parser {
  public:
-  MediaWikiParser(TextStream& stream, bool partial) : stream_(stream), partial_(partial) {}
+  MediaWikiParser(TextStream& stream, const ReadOptions& options)
+      : stream_(stream), partial_(options.partial), templates_(options.templates) {}
 
   bool next(Record& record, Counts& counts) override {
     try {
@@ -70,6 +71,7 @@ class MediaWikiParser final : public Parser {
           stream_.error(line_, "the dump is truncated: another starts here, before its </mediawiki>"));
     const size_t size = end_of(">", 0, "a tag");
     in_root_ = name == "mediawiki" && stream_.view()[size - 2] != '/';
+    if (in_root_) read_language(concat(stream_.view().substr(0, size), "</mediawiki>"));
     stream_.skip(size);
   }
 
@@ -117,16 +119,29 @@ class MediaWikiParser final : public Parser {
     }
   }
 
+  /// The tag that starts a dump names its language.
+  void read_language(std::string_view xml) {
+    auto site = std::make_shared<wikitext::Site>(templates_);
+    parse_xml(xml, stream_.name(), line_, [&](const XmlElement& element) -> std::string* {
+      site->set_language(element.attribute("xml:lang"));
+      return nullptr;
+    });
+    site_ = std::move(site);
+  }
+
   void read_site(std::string_view xml) {
+    std::string database;
     std::deque<std::pair<int, std::string>> namespaces;
     parse_xml(xml, stream_.name(), line_, [&](const XmlElement& element) -> std::string* {
+      if (element.path == "/siteinfo/dbname") return &database;
       if (element.path != "/siteinfo/namespaces/namespace") return nullptr;
       const std::string_view key = element.attribute("key");
       int number = 0;
       std::from_chars(key.data(), key.data() + key.size(), number);
       return &namespaces.emplace_back(number, "").second;
     });
-    auto site = std::make_shared<wikitext::Site>();
+    auto site = std::make_shared<wikitext::Site>(templates_);
+    site->set_language(site_->language().empty() ? database : site_->language());
     for (const auto& entry : namespaces) site->add_namespace(entry.first, entry.second);
     site_ = std::move(site);
   }
@@ -134,14 +149,15 @@ class MediaWikiParser final : public Parser {
   TextStream& stream_;
   bool partial_;
   bool in_root_ = false;  ///< Pages with no <mediawiki> before them need no end either.
-  std::shared_ptr<const wikitext::Site> site_ = std::make_shared<wikitext::Site>();
+  std::shared_ptr<const wikitext::Templates> templates_;
+  std::shared_ptr<const wikitext::Site> site_ = std::make_shared<wikitext::Site>(templates_);
   int64_t line_ = 1;  ///< Of the element being read.
 };
 
 }  // namespace
 
-std::unique_ptr<Parser> mediawiki_parser(TextStream& stream, bool partial) {
-  return std::make_unique<MediaWikiParser>(stream, partial);
+std::unique_ptr<Parser> mediawiki_parser(TextStream& stream, const ReadOptions& options) {
+  return std::make_unique<MediaWikiParser>(stream, options);
 }
 
 PageKind extract_article(Record& record) {
@@ -166,7 +182,7 @@ PageKind extract_article(Record& record) {
                                : text::trim(namespace_number) != "0") {
     return PageKind::other_namespace;
   }
-  document.text = wikitext::clean(markup, *site);
+  document.text = wikitext::clean(markup, *site, record.dropped);
   return document.text.empty() ? PageKind::without_prose : PageKind::article;
 }
 

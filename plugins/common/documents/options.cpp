@@ -11,6 +11,9 @@ ReadOptions read_options(const Context& context) {
   options.formats = std::make_shared<const Formats>(context);
   if (context["key"]) options.key = context["key"].text();
   options.partial = context["partial"] && context["partial"].boolean();
+  std::vector<std::string> tables;
+  for (const Option& path : context["templates"].list()) tables.push_back(path.text());
+  options.templates = wikitext::load_templates(tables);
   const Option format = context["format"];
   if (format) options.format = parse_format(format.text());
   if (options.format != Format::plugin) return options;
@@ -27,7 +30,8 @@ std::string describe(const ReadOptions& options) {
   std::string line =
       concat("version ", reader_version, ", format ", static_cast<int>(options.format), options.plugin,
              ", key ", options.key, options.require_key ? "" : " if any", options.partial ? ", partial" : "",
-             options.split ? concat(", split ", *options.split) : "");
+             options.split ? concat(", split ", *options.split) : "", ", templates ",
+             wikitext::hash(*options.templates));
   // Which plugins an archive needs shows only as it is read, so all that could be used count.
   if (!options.formats) return line;
   for (const FormatPlugin& plugin : options.formats->all())

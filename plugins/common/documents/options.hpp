@@ -8,7 +8,8 @@
 
 namespace m3d::documents {
 
-/// The options `key`, `format` and `partial`, where the component has them, and the format plugins.
+/// The options `key`, `format`, `partial` and `templates`, where the component has them, and the format
+/// plugins.
 ReadOptions read_options(const Context& context);
 
 /// One line that changes whenever the documents of the same files could, for the cache's key.

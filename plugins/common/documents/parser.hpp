@@ -6,10 +6,6 @@
 #include "common/documents/document.hpp"
 #include "common/documents/stream.hpp"
 
-namespace m3d::wikitext {
-class Site;
-}
-
 namespace m3d::documents {
 
 struct FormatPlugin;
@@ -18,6 +14,7 @@ struct Record {
   Document document;
   /// Set while the text is still the XML of a page, which `extract_article` turns into prose.
   std::shared_ptr<const wikitext::Site> site;
+  wikitext::Dropped dropped;  ///< By `extract_article`.
 };
 
 class Parser {
@@ -32,7 +29,7 @@ std::unique_ptr<Parser> text_parser(TextStream& stream, size_t piece_bytes);
 std::unique_ptr<Parser> json_parser(TextStream& stream, std::string key, bool named);
 std::unique_ptr<Parser> doc_parser(TextStream& stream);
 /// A `partial` dump may stop anywhere, and gives its whole pages.
-std::unique_ptr<Parser> mediawiki_parser(TextStream& stream, bool partial);
+std::unique_ptr<Parser> mediawiki_parser(TextStream& stream, const ReadOptions& options);
 std::unique_ptr<Parser> table_parser(Stream& stream, const FormatPlugin& plugin, const ReadOptions& options);
 
 enum class PageKind { article, redirect, other_namespace, without_prose };

@@ -32,6 +32,7 @@ class Reader::Walk {
       Slot& slot = current_[position_];
       if (slot.error) std::rethrow_exception(slot.error);
       ++position_;
+      counts_.dropped += slot.record.dropped;
       if (slot.kind == PageKind::redirect) ++counts_.redirects;
       if (slot.kind == PageKind::other_namespace) ++counts_.other_namespaces;
       if (slot.kind == PageKind::without_prose) ++counts_.without_prose;

@@ -134,7 +134,7 @@ void Records::start_parser(std::unique_ptr<Stream> bytes, Origin origin) {
   } else if (format == Format::doc) {
     parser_ = doc_parser(text);
   } else if (format == Format::mediawiki) {
-    parser_ = mediawiki_parser(text, options_.partial);
+    parser_ = mediawiki_parser(text, options_);
   } else {
     parser_ = text_parser(text, options_.piece_bytes);
   }

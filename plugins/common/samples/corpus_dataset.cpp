@@ -18,15 +18,17 @@ constexpr uint64_t sample_stream = 0x73616D706C65;
 /// Raise this with any change that alters a sample.
 constexpr int samples_version = 1;
 
-/// The cursor's counts that hold the hash of all of a corpus's tokens. The digest, by which a source is known,
-/// covers only some of a large one's, and a file at the same path must be the same too.
+/// The cursor's counts that hold the hash of all of a corpus's tokens. The digest, by which a source is
+/// known, covers only some of a large one's, and a file at the same path must be the same too.
 std::array<int64_t*, 2> content_counts(const Corpus& corpus, Cursor cursor) {
   const std::string path = std::filesystem::weakly_canonical(corpus.tokens->prefix() + ".bin");
   return {&cursor[indexed::hash("contents", corpus.digest)], &cursor[indexed::hash("contents at " + path)]};
 }
 
 /// It is positive, as counts are, and fits a double, as which other programs may read it.
-int64_t content_count(const Corpus& corpus) { return static_cast<int64_t>(corpus.tokens->content_hash() >> 12U) + 1; }
+int64_t content_count(const Corpus& corpus) {
+  return static_cast<int64_t>(corpus.tokens->content_hash() >> 12U) + 1;
+}
 
 }  // namespace
 
@@ -222,7 +224,8 @@ int64_t CorpusDataset::seek(Cursor cursor) const {
     if (!corpus.tokens) continue;
     for (const int64_t* count : content_counts(corpus, cursor)) {
       if (*count == 0 || *count == content_count(corpus)) continue;
-      throw bad_input(corpus.name, ": its tokens have changed since the run last read them, so the run cannot go on; ",
+      throw bad_input(corpus.name,
+                      ": its tokens have changed since the run last read them, so the run cannot go on; ",
                       "put its files back, or change run.dir");
     }
   }

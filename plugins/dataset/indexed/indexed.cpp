@@ -40,7 +40,9 @@ class Indexed : public samples::CorpusDataset {
     }
     samples::Corpus& training = corpora[M3D_SPLIT_TRAIN];
     for (const samples::Corpus& held_out : std::span(corpora).subspan(1)) {
-      if (!training.tokens || !held_out.tokens || training.tokens->content_hash() != held_out.tokens->content_hash()) continue;
+      if (!training.tokens || !held_out.tokens ||
+          training.tokens->content_hash() != held_out.tokens->content_hash())
+        continue;
       context().note(concat("left out ", training.name, ": held out, so not trained on"));
       training = {};
     }

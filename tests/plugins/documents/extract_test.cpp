@@ -128,10 +128,29 @@ double share_with_markup(const Strings& lines) {
   return static_cast<double>(count) / static_cast<double>(lines.size());
 }
 
+TEST_F(Extract, RendersTemplatesInTheDumpsLanguageAndCountsDroppedSentences) {
+  const std::string article = page(1, "A", "Il {{data|4|5|1931}}. Ha {{odd|5}} case. Fine.");
+  folder.write("in.xml", concat("<mediawiki xml:lang='it'>", article, "</mediawiki>\n<mediawiki><siteinfo>",
+                                "<dbname>ptwiki</dbname></siteinfo>", article, "</mediawiki>"));
+  EXPECT_THAT(run({"in.xml"}).err,
+              HasSubstr("skipped 2 sentences with words that cannot be rendered ({{odd}} 2)"));
+  EXPECT_EQ(output().at(0)["text"], "Il 4 maggio 1931. Fine.");
+  EXPECT_EQ(output().at(1)["text"], "Il 4 de maio de 1931. Fine.");
+
+  folder.write("mine.toml", "[templates.it]\nodd = '{1}'");
+  EXPECT_THAT(run({"in.xml", "--templates", "mine.toml"}).err, HasSubstr("skipped 1 sentence with"));
+  EXPECT_EQ(output().at(0)["text"], "Il 4 maggio 1931. Ha 5 case. Fine.");
+
+  folder.write("mine.toml", "[templates.it]\nodd = '{1'");
+  const Outcome refused = run({"in.xml", "--templates", "mine.toml"});
+  EXPECT_EQ(refused.status, 2);
+  EXPECT_THAT(refused.err, HasSubstr("mine.toml:2: "));
+}
+
 TEST_F(Extract, GivesTheArticlesOfARealDumpWithHardlyAnyMarkup) {
   M3D_NEEDS_TEST_DATA();
   const Outcome outcome = run({data_file("wikipedia/enwiki-2016.xml.bz2")});
-  EXPECT_THAT(outcome.err, HasSubstr("wrote 106 documents to out.jsonl; skipped 100 redirects\n"));
+  EXPECT_THAT(outcome.err, HasSubstr("wrote 106 documents to out.jsonl; skipped 100 redirects and "));
   Strings lines;
   for (const json& article : output()) {
     for (std::string& line : lines_of(article["text"])) lines.push_back(std::move(line));
