@@ -22,6 +22,10 @@ class Feed {
 
   /// From a sample's number in the run to its index in the dataset.
   int64_t shift() const { return shift_; }
+  /// The passes over the training samples so far.
+  double epochs_at(const Position& position) const {
+    return static_cast<double>(position.samples + shift_) / static_cast<double>(epoch_);
+  }
   /// 0 if there is no validation.
   int64_t validation_samples() const { return validation_samples_; }
 

@@ -59,6 +59,7 @@ Setup::Setup(Config& config, Messages& messages, Purpose purpose, const Seat& se
     findings.attempt([&] { create_importer(host, *from)->call(&m3d_importer::check); });
   }
   if (model) findings.attempt([&] { task = create(M3D_TASK_KIND, "task", "head"); });
+  fine_tuning.choose_rate(root, host.parameters());
   findings.attempt([&] { optimizer = create(M3D_OPTIMIZER_KIND, "optimizer"); });
   if (dataset && root.at("data.seq_len").given)
     findings.attempt([&] { curriculum = create(M3D_CURRICULUM_KIND, "curriculum"); });
@@ -284,8 +285,10 @@ void Setup::set_steps_by_tokens(int64_t steps, int64_t tokens) {
 void Setup::set_steps(int64_t steps) {
   if (const Setting* known = config().find("train.steps"); known == nullptr || known->integer != steps)
     host.config().at("train").set("steps", Setting::of_integer(steps));
-  if (Setting* choice = host.config().find("schedule"))
+  if (Setting* choice = host.config().find("schedule")) {
     *choice = written_schedule_.emplace(written_schedule_.value_or(*choice));
+    fine_tuning.set_warmup(*choice, steps);
+  }
   schedule = create(M3D_SCHEDULE_KIND, "schedule");
 }
 

@@ -5,6 +5,7 @@
 #include "core/parallel/world.hpp"
 #include "core/plan/plan.hpp"
 #include "core/plan/sample_shape.hpp"
+#include "core/run/fine_tuning.hpp"
 
 namespace m3d::core {
 
@@ -40,6 +41,7 @@ class Setup {
 
   Host host;
   Mesh mesh;
+  FineTuning fine_tuning;
   std::unique_ptr<Component> device;
   m3d_device_facts device_facts{.size = sizeof(m3d_device_facts)};
   std::string device_reason;  ///< Why `auto` took this device.

@@ -8,6 +8,7 @@
 #include "core/base/words.hpp"
 #include "core/checkpoint/changes.hpp"
 #include "core/run/agreement.hpp"
+#include "core/run/logits.hpp"
 #include "core/run/weights.hpp"
 
 namespace m3d::core {
@@ -15,6 +16,23 @@ namespace {
 
 /// For a message, in which a NaN's sign means nothing.
 double shown(double value) { return std::isnan(value) ? std::abs(value) : value; }
+
+/// The section of a checkpoint's config that holds what the run found out.
+constexpr const char* measured_section = "measured";
+
+/// True if two configs validate on the same samples, by the same loss.
+bool validates_alike(const Setting& one, const Setting& other) {
+  const auto deciding = [](const Setting& config) {
+    std::map<std::string, std::string> values;
+    for (const auto& [path, value] : config.leaves()) {
+      if (path.starts_with("data.") || path.starts_with("task.") || path == "train.batch" ||
+          (path.starts_with("eval.") && path != "eval.every"))
+        values[path] = value->form == M3D_TEXT ? value->portable_text() : value->str();
+    }
+    return values;
+  };
+  return deciding(one) == deciding(other);
+}
 
 }  // namespace
 
@@ -26,6 +44,7 @@ Trainer::Trainer(Setup& setup, World& world)
   world.expect_same({{"the data's fingerprint", config_.at("data.fingerprint").text}}, true);
 
   world.together([&] {
+    plain_logits_ = has_plain_logits(setup);
     batches_ = std::make_unique<ReadAhead>(setup);
     engine_ = std::make_unique<Engine>(setup, world);
   });
@@ -48,13 +67,25 @@ Trainer::Trainer(Setup& setup, World& world)
 
 void Trainer::resume(const CheckpointIndex& saved) {
   position_ = saved.position;
+  if (setup_.fine_tuning.resume(setup_.host.config(), saved.config))
+    setup_.set_steps(config_.at("train.steps").integer);
   feed_.resume(position_, saved.sources);
+  if (const Setting* start = saved.config.find("measured.valid_loss_start");
+      start != nullptr && validates_alike(saved.config, config_))
+    valid_loss_start_ = start->number;
   for (const char* key : {"run.precision", "train.loss_scale.initial"}) {
     if (saved.config.at(key).str() != config_.at(key).str()) position_.loss_scale = scaling_.initial();
   }
+  // A run may leave `model.from` out once it has a checkpoint, and then keeps what that brought.
+  if (const Setting* source = saved.config.child("source");
+      source != nullptr && config_.find("model.from") == nullptr)
+    setup_.host.config().set("source", *source);
   if (setup_.mesh.rank != 0) return;
+  Setting before = saved.config;
+  std::erase_if(before.children, [](const Setting& section) { return section.key == measured_section; });
+  before.set("source", config_.at("source"));  // It changes no step.
   setup_.host.messages().note(
-      fmt::format("the checkpoint is of step {}{}", position_.step, review_changes(saved.config, config_)));
+      fmt::format("the checkpoint is of step {}{}", position_.step, review_changes(before, config_)));
 }
 
 void Trainer::run(int64_t until, std::function<bool()> interrupted) {
@@ -72,7 +103,17 @@ void Trainer::run(int64_t until, std::function<bool()> interrupted) {
   if (const int64_t steps = config_.at("train.steps").integer; position_.step < steps) {
     setup_.host.messages().note(
         fmt::format("saved and stopped after step {} of {}; run again to go on", position_.step, steps));
+  } else {
+    warn_if_worse();
   }
+}
+
+void Trainer::warn_if_worse() const {
+  if (!valid_loss_start_ || !valid_loss_ || *valid_loss_ <= *valid_loss_start_) return;
+  setup_.host.messages().note(fmt::format(
+      "warning: the model got worse: its validation loss was {:.4f} before training, and is {:.4f} now; "
+      "try a lower optimizer.lr than {:g}, fewer steps or more data",
+      *valid_loss_start_, *valid_loss_, config_.at("optimizer.lr").number));
 }
 
 void Trainer::begin(int64_t until) {
@@ -99,6 +140,7 @@ void Trainer::record_losses(const Losses& losses, std::size_t first_name) {
 }
 
 void Trainer::step() {
+  if (position_.step == 0) validate_start();
   if (before_step) before_step(position_.step + 1);
   const auto start = std::chrono::steady_clock::now();
   const Batch& batch = batches_->take();
@@ -134,15 +176,26 @@ void Trainer::step() {
   record("grad_norm", norm);
   record("lr", rate);
   record("tokens", position_.tokens);
+  record("epoch", feed_.epochs_at(position_));
   record("flops", engine_->training().sample_flops * static_cast<double>(batch.request().count));
   record("seconds", elapsed.count());
   if (setup_.curriculum || setup_.lengths_vary()) record("seq_len", batch.request().length);
   if (scaling_.dynamic()) record("loss_scale", scale);
   if (skipped) metrics_.push_back({"skipped", M3D_BOOLEAN, 0, 1, 0, nullptr});
+  if (position_.step == 1 && valid_loss_start_) record("valid_loss_start", *valid_loss_start_);
   validate_if_due();
   const m3d_record entry{sizeof(m3d_record), metrics_.data(), metrics_.size()};
   for (const std::unique_ptr<Component>& logger : setup_.loggers) logger->call(&m3d_logger::record, &entry);
   save_if_due();
+}
+
+/// A loss that is not finite is left for the first step to report.
+void Trainer::validate_start() {
+  if (feed_.validation_samples() == 0) return;
+  const double loss = engine_->validate(M3D_SPLIT_VALID, feed_.validation_samples()).objective;
+  if (std::isfinite(loss)) valid_loss_start_ = loss;
+  // The observer must end this validation too, or the next would count its samples.
+  if (std::vector<m3d_attribute> unused; after_validation) after_validation(unused);
 }
 
 void Trainer::validate_if_due() {
@@ -154,6 +207,7 @@ void Trainer::validate_if_due() {
   validate();
   if (const double loss = engine_->losses().objective; !std::isfinite(loss))
     diverge(position_.step, fmt::format("validation loss {}", shown(loss)), validate);
+  valid_loss_ = engine_->losses().objective;
   record_losses(engine_->losses(), loss_names_.size() / 2);
   if (after_validation) after_validation(metrics_);
 }
@@ -167,7 +221,16 @@ void Trainer::save_if_due() {
   const bool last = position_.step == last_step_;
   const int64_t every = config_.at("checkpoint.every").integer;
   if (position_.step == until_ || (every > 0 && (last || position_.step % every == 0)))
-    checkpoints_->save({position_, feed_.counts_at(position_), config_}, !last);
+    checkpoints_->save({position_, feed_.counts_at(position_), config_to_save()}, !last);
+}
+
+Setting Trainer::config_to_save() const {
+  Setting config = config_;
+  Setting& measured = config.set(measured_section, {});
+  measured.set("plain_logits", {.form = M3D_BOOLEAN, .integer = plain_logits_ ? 1 : 0});
+  if (setup_.fine_tuning.chose_rate()) measured.set("fine_tuning", {.form = M3D_BOOLEAN, .integer = 1});
+  if (valid_loss_start_) measured.set("valid_loss_start", {.form = M3D_NUMBER, .number = *valid_loss_start_});
+  return config;
 }
 
 void Trainer::diverge(int64_t step, const std::string& evidence, std::function<void()> replay) {

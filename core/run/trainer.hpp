@@ -45,7 +45,10 @@ class Trainer {
 
  private:
   void resume(const CheckpointIndex& saved);
+  void validate_start();
   void validate_if_due();
+  void warn_if_worse() const;
+  Setting config_to_save() const;
   void save_if_due();
   [[noreturn]] void diverge(int64_t step, const std::string& evidence, std::function<void()> replay);
   void request_batch(const Position& after);
@@ -62,6 +65,9 @@ class Trainer {
   std::unique_ptr<Checkpoints> checkpoints_;
   LossScaling scaling_;
   Position position_;
+  bool plain_logits_ = false;
+  std::optional<double> valid_loss_start_;  ///< Absent if the validation has changed since.
+  std::optional<double> valid_loss_;        ///< The latest.
   std::function<bool()> interrupted_;
   int64_t until_ = 0;
   int64_t last_step_ = 0;

@@ -104,7 +104,10 @@ class Reader {
                    before.seconds + (seconds > 0 ? seconds : 0)};
     metrics.skipped_steps += record_.skipped ? 1 : 0;
     for (const auto& [name, value] : record_.numbers) {
-      if (name != "step" && name != "tokens" && name != "flops") add(name, value);
+      // Counters and single figures make no curve.
+      if (name != "step" && name != "tokens" && name != "flops" && name != "epoch" &&
+          name != "valid_loss_start")
+        add(name, value);
     }
     if (seconds > 0) {
       // After a gap, the tokens of this step alone are unknown.

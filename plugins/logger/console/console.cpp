@@ -50,11 +50,17 @@ class Console {
     recent_seconds_ = 0.9 * recent_seconds_ + metrics.number("seconds");
     tokens_ = metrics.integer("tokens");
 
+    if (metrics.find("valid_loss_start") != nullptr) {
+      Line start;
+      start.add("validation loss before training: %.4f", metrics.number("valid_loss_start"));
+      context_.note(start.text());
+    }
     Line line;
     line.add("step %" PRId64 "/%" PRId64 " (%" PRId64 "%%)  loss %.4f", step, last_step_,
              100 * step / last_step_, metrics.number("loss"));
     const bool validated = metrics.find("valid_loss") != nullptr;
     if (validated) line.add("  valid %.4f", metrics.number("valid_loss"));
+    line.add("  epoch %.2f", metrics.number("epoch"));
     line.add("  lr %.2e  %.0f tokens/s  ", metrics.number("lr"), recent_tokens_ / recent_seconds_);
     if (peak_flops_ > 0) line.add("MFU %.1f%%  ", 100 * recent_flops_ / recent_seconds_ / peak_flops_);
     const double elapsed = std::chrono::duration<double>(Clock::now() - start_).count();
