@@ -44,10 +44,11 @@ std::string run_folder(const Setting& config) {
   return dir != nullptr ? dir->text : ("runs" / std::filesystem::path(config.place.source).stem()).string();
 }
 
-std::unique_ptr<Component> create_importer(Host& host, const Setting& from) {
+std::unique_ptr<Component> create_importer(Host& host, const Setting& from, bool download) {
   const Setting* picked = host.config().find("run.importer");
   Setting choice = picked != nullptr ? *picked : host.choose(M3D_IMPORTER_KIND, "auto");
   choice.set("from", from);
+  if (download) choice.set("download", {.form = M3D_BOOLEAN, .integer = 1});
   try {
     return host.create(M3D_IMPORTER_KIND, choice);
   } catch (const Error&) {
@@ -67,7 +68,7 @@ Setting with_imported_defaults(const Installation& installation, Setting written
   if (written.find("model.from") == nullptr) return written;
   // Only these keys can be checked before the import.
   Setting first{.place = written.place};
-  for (const char* section : {"run", "plugins"}) {
+  for (const char* section : {"run", "plugins", "tokenizer"}) {
     if (const Setting* value = written.child(section)) first.set(section, *value);
   }
   first.set("model", {}).set("from", written.at("model.from"));
@@ -86,6 +87,15 @@ Setting with_imported_defaults(const Installation& installation, Setting written
     std::erase_if(imported.children, [](const Setting& section) { return section.key == "tokenizer"; });
   merge_beneath(written, imported);
   return written;
+}
+
+bool download_pending_source(const Installation& installation, const Setting& imported, Messages& messages) {
+  if (imported.find("source.pending") == nullptr || imported.find("model.from") == nullptr) return false;
+  const Config config(installation, imported);
+  if (!config.findings.all().empty()) return false;
+  Host host(config.catalog, config.root, messages);
+  create_importer(host, config.root.at("model.from"), true);
+  return true;
 }
 
 }  // namespace m3d::core

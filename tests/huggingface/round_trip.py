@@ -139,7 +139,7 @@ def save_random_model(bench: harness.Bench, case: Imported, folder: Path) -> Non
 def export(bench: harness.Bench, run: str) -> tuple[Any, Any]:
     """The model and the tokenizer that Transformers makes of a run's export."""
     folder = bench.folder / "exported"
-    bench.call(bench.m3d, "export", f"runs/{run}", folder)
+    bench.call(bench.m3d, "export", f"runs/{run}", folder, "--dtype", "fp32")
     model, account = harness.load(folder)
     assert not any(account.values()), account
     return model, transformers.AutoTokenizer.from_pretrained(folder)

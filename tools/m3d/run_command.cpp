@@ -1,6 +1,7 @@
 // `m3d run`.
 
 #include "core/base/words.hpp"
+#include "core/run/imported_config.hpp"
 #include "tools/m3d/commands.hpp"
 #include "tools/m3d/divergence.hpp"
 #include "tools/m3d/interruption.hpp"
@@ -30,6 +31,7 @@ void introduce(const Rank& rank, const Launch& launch) {
                                  core::grouped(resolved.at("train.steps").integer),
                                  resolved.at("train.batch").integer, setup.samples->tokens,
                                  setup.plan->micro_batch, resolved.at("run.dir").text));
+  if (const std::string rate = setup.fine_tuning.describe(resolved); !rate.empty()) rank.messages.note(rate);
 }
 
 void train(const Rank& rank, int64_t until) {
@@ -46,12 +48,14 @@ void train(const Rank& rank, int64_t until) {
 void run_command(const Invocation& invocation) {
   const Launch launch = invocation.launch();
   const core::Setting* until = invocation.options.child("until");
-  run_ranks(invocation.installation, invocation.written_config(), launch, invocation.messages,
-            [&](const Rank& rank) {
-              catch_signals();
-              introduce(rank, launch);
-              train(rank, until != nullptr ? until->integer : INT64_MAX);
-            });
+  core::Setting written = invocation.written_config();
+  if (core::download_pending_source(invocation.installation, written, invocation.messages))
+    written = invocation.written_config();
+  run_ranks(invocation.installation, written, launch, invocation.messages, [&](const Rank& rank) {
+    catch_signals();
+    introduce(rank, launch);
+    train(rank, until != nullptr ? until->integer : INT64_MAX);
+  });
 }
 
 }  // namespace m3d::cli

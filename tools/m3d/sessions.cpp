@@ -168,11 +168,16 @@ const m3d_option* Sessions::read(const m3d_config_request& request) {
 }
 
 void Sessions::open(const m3d_config_request& request, m3d_session_body* body, void* argument) {
-  core::Setting config = written(request);
+  const auto complete = [&] {
+    core::Setting config = written(request);
+    if (config.find("train.batch") == nullptr)
+      core::apply_override(config, fmt::format("train.batch={}", default_batch));
+    return config;
+  };
+  core::Setting config = complete();
   if (config.find("model.from") == nullptr)
     throw core::bad_input("there are no weights to load; set model.from");
-  if (config.find("train.batch") == nullptr)
-    core::apply_override(config, fmt::format("train.batch={}", default_batch));
+  if (core::download_pending_source(installation_, config, messages_)) config = complete();
   constexpr int most_threads = 256;  // The limit of --ranks.
   const Launch launch = choose_launch(request.ranks, std::min(fewest_ranks(config), most_threads));
   const auto each = [&](const Seated& rank) {

@@ -15,21 +15,24 @@ namespace fs = std::filesystem;
 constexpr const char* record_name = ".m3d-export";
 
 /// What an export may write, and what Transformers would read along with it.
-constexpr std::array<const char*, 15> model_files{"config.json",
-                                                  "generation_config.json",
-                                                  "model.safetensors",
-                                                  "model.safetensors.index.json",
-                                                  "pytorch_model.bin",
-                                                  "tokenizer.json",
-                                                  "tokenizer_config.json",
-                                                  "special_tokens_map.json",
-                                                  "added_tokens.json",
-                                                  "chat_template.jinja",
-                                                  "vocab.json",
-                                                  "merges.txt",
-                                                  "vocab.txt",
-                                                  "tokenizer.model",
-                                                  "spiece.model"};
+constexpr std::array model_files{"config.json",
+                                 "adapter_config.json",
+                                 "adapter_model.safetensors",
+                                 "adapter_model.bin",
+                                 "generation_config.json",
+                                 "model.safetensors",
+                                 "model.safetensors.index.json",
+                                 "pytorch_model.bin",
+                                 "tokenizer.json",
+                                 "tokenizer_config.json",
+                                 "special_tokens_map.json",
+                                 "added_tokens.json",
+                                 "chat_template.jinja",
+                                 "vocab.json",
+                                 "merges.txt",
+                                 "vocab.txt",
+                                 "tokenizer.model",
+                                 "spiece.model"};
 
 class Checksum {
  public:

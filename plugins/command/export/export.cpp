@@ -1,23 +1,11 @@
-#include <deque>
 #include <m3d/command.hpp>
 
-#include "command/export/destination.hpp"
-#include "command/export/merging.hpp"
-#include "command/export/tokenizer_files.hpp"
+#include "command/export/special_ids.hpp"
+#include "command/export/weights_file.hpp"
 #include "common/weights/checkpoint.hpp"
-#include "common/weights/family.hpp"
 
 namespace m3d::weights {
 namespace {
-
-/// A parameter in a Hugging Face tensor. Without weights it is zeros.
-struct Part {
-  Link link;
-  const StoredTensor* weights = nullptr;
-};
-
-/// The parts of each Hugging Face tensor, in order.
-using Layout = std::map<std::string, std::vector<Part>>;
 
 /// Takes the weights that it places out of `unplaced`.
 void place(const Link& link, const Tensors& weights, std::set<std::string>& unplaced, Layout& layout,
@@ -70,34 +58,11 @@ void refuse_unplaced(const std::set<std::string>& unplaced, const HubModel& targ
                   " has no place for ", *unplaced.begin());
 }
 
-/// Reads one row of the Hugging Face tensor. A vector's row is one element.
-void read_row(const std::vector<Part>& parts, int64_t row, std::span<double> values) {
-  const Link& link = parts[0].link;
-  std::ranges::fill(values, 0.0);
-  for (const Part& part : parts) {
-    if (part.weights == nullptr) continue;
-    if (link.transposed) {
-      for (int64_t first = 0; first < link.shape[0]; first += parts.size() == 1 ? link.shape[0] : link.run) {
-        const auto piece =
-            values.subspan(part.link.their_row(first), parts.size() == 1 ? link.shape[0] : link.run);
-        part.weights->read_along(0, first * link.columns() + row, piece);
-      }
-    } else if (row / link.run % link.parts == part.link.part) {
-      part.weights->read((row / link.run / link.parts * link.run + row % link.run) * link.columns(), values);
-    }
-  }
-}
-
-template <class Stored>
-void write_tensor(const std::vector<Part>& parts, const Destination::Append& append) {
-  const Shape shape = parts[0].link.their_shape();
-  std::vector<double> values(shape.size() == 2 ? shape[1] : 1);
-  std::vector<Stored> stored(values.size());
-  for (int64_t row = 0; row < shape[0]; ++row) {
-    read_row(parts, row, values);
-    std::ranges::transform(values, stored.begin(), [](double value) { return static_cast<Stored>(value); });
-    append({reinterpret_cast<const char*>(stored.data()), stored.size() * sizeof(Stored)});
-  }
+/// The class that has the heads which the run trained.
+const char* bert_architecture(const Tensors& weights) {
+  if (weights.contains("head.sentence.weight")) return "BertForPreTraining";
+  if (weights.contains("head.dense.weight")) return "BertForMaskedLM";
+  return weights.contains("head.score.weight") ? "BertForMultipleChoice" : "BertModel";
 }
 
 class Export {
@@ -107,6 +72,7 @@ class Export {
   void run() const {
     const std::filesystem::path newest = locate();
     Checkpoint checkpoint(newest);
+    checkpoint.require_plain_logits("export");
     Json model = checkpoint.model();
     const Json linear = make_linear_plain(model);
     Json config = write_config(model, newest.string());
@@ -124,23 +90,17 @@ class Export {
           tokenizer_files(context_, checkpoint.tokenizer(), checkpoint.file(), model.at("type") == "bert");
     }
 
-    const bool is_double = weights.begin()->second.dtype == "F64";
-    config["dtype"] = config["torch_dtype"] = is_double ? "float64" : "float32";
-    if (model.at("type") == "bert" && !weights.contains("head.sentence.weight")) {
-      config["architectures"][0] = weights.contains("head.dense.weight")   ? "BertForMaskedLM"
-                                   : weights.contains("head.score.weight") ? "BertForMultipleChoice"
-                                                                           : "BertModel";
-    }
-    // Left out, these would take the family's usual ids.
-    const auto id = [](int32_t value) { return value >= 0 ? Json(value) : Json(); };
-    const int32_t end = model.at("type") == "gpt" ? files.vocabulary.end_of_document : -1;
-    config["bos_token_id"] = id(files.beginning >= 0 ? files.beginning : end);
-    config["eos_token_id"] = id(end);
-    config["pad_token_id"] = id(files.vocabulary.padding);
+    const Origin origin = checkpoint.origin();
+    const Dtype& dtype = choose_dtype(origin, weights);
+    config["dtype"] = config["torch_dtype"] = dtype.torch;
+    if (model.at("type") == "bert") config["architectures"][0] = bert_architecture(weights);
+    write_special_ids(context_, origin, model.at("type") == "gpt", config, files);
     files.contents["config.json"] = config.dump(2) + "\n";
 
-    destination.add("model.safetensors",
-                    [&](const auto& append) { write_weights(layout, merging, is_double, append); });
+    bool rounded = false;
+    destination.add("model.safetensors", [&](const auto& append) {
+      rounded = write_weights(context_, layout, merging, dtype, newest.string(), append);
+    });
     refuse_unplaced(unplaced, target, newest.string());
     for (const auto& file : files.contents)
       destination.add(file.first, [&](const auto& append) { append(file.second); });
@@ -149,8 +109,12 @@ class Export {
       context_.note(concat(target.family->title,
                            " has no model.hidden_dropout; that matters only to further training"));
     }
+    if (rounded && dtype.stored.ends_with("16") && !context_["dtype"]) {
+      context_.note(concat("the weights are rounded to ", dtype.name,
+                           ", the source's type, which loses small updates; --dtype fp32 keeps them"));
+    }
     context_.note(concat("wrote ", newest.string(), " to ", context_["folder"].text(), " as ",
-                         config["architectures"][0].get<std::string>(),
+                         config["architectures"][0].get<std::string>(), " in ", dtype.name,
                          files.vocabulary.count == 0 ? ", without a tokenizer, since the run had none" : ""));
   }
 
@@ -168,24 +132,10 @@ class Export {
                         : ": no such folder");
   }
 
-  void write_weights(const Layout& layout, const Merging& merging, bool is_double,
-                     const Destination::Append& append) const {
-    std::map<std::string, Shape> shapes;
-    for (const auto& [name, parts] : layout) shapes[name] = parts[0].link.their_shape();
-    append(safetensors_header(shapes, is_double ? "F64" : "F32"));
-    std::size_t done = 0;
-    for (const auto& entry : layout) {
-      context_.progress(concat("writing tensor ", ++done, " of ", layout.size()));
-      std::vector<Part> parts = entry.second;
-      std::deque<WideTensor> merged;
-      for (Part& part : parts) {
-        if (!merging || !part.link.of_linear_slot) continue;
-        merging.merge(merged.emplace_back(part.link.ours, part.link.shape, part.weights));
-        part.weights = &merged.back().stored();
-      }
-      (is_double ? write_tensor<double> : write_tensor<float>)(parts, append);
-    }
-    context_.progress("");
+  const Dtype& choose_dtype(const Origin& origin, const Tensors& weights) const {
+    if (const Option asked = context_["dtype"]) return *find_dtype(asked.text());
+    if (origin.dtype != nullptr) return *origin.dtype;
+    return *find_dtype(weights.begin()->second.dtype == "F64" ? "fp64" : "fp32");
   }
 
   Context context_;

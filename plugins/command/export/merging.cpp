@@ -5,19 +5,6 @@
 namespace m3d::weights {
 namespace {
 
-/// The scalars of a table, whose keys and texts they borrow.
-std::vector<m3d_attribute> scalars_of(const Json& table) {
-  std::vector<m3d_attribute> scalars;
-  for (const auto& [key, value] : table.get_ref<const Json::object_t&>()) {
-    const char* name = key.c_str();
-    if (value.is_boolean()) scalars.push_back(Attribute(name, value.get<bool>()));
-    if (value.is_number_integer()) scalars.push_back(Attribute(name, value.get<int64_t>()));
-    if (value.is_number_float()) scalars.push_back(Attribute(name, value.get<double>()));
-    if (value.is_string()) scalars.push_back(Attribute(name, value.get_ref<const std::string&>()));
-  }
-  return scalars;
-}
-
 /// The host's side of m3d_merge::saved.
 struct SavedLayer {
   const m3d_tensor* load(const std::string& name) {

@@ -61,11 +61,19 @@ std::vector<int32_t> read_start(const std::filesystem::path& folder) {
 
 }  // namespace
 
+std::vector<int32_t> stop_ids(const Option& config) {
+  Json section = Json::object();
+  for (const Option& key : config["source"].list()) {
+    if (key.raw().form == M3D_TEXT) section[key.raw().key] = key.text();
+  }
+  return weights::Origin::of_section(section, "--set").stop_ids();
+}
+
 Framing read_framing(const Context& command, const Option& model, int32_t vocab) {
   std::filesystem::path folder = model.text();
   if (!exists(folder)) folder = fetch::hub_folder(command, model.written(), fetch::HubFiles::config);
   if (!weights::find_checkpoint(folder).empty()) return {};
-  Framing framing{read_start(folder), ids_at(File(folder / "generation_config.json").root(), "eos_token_id")};
+  Framing framing{read_start(folder)};
   for (const int32_t id : framing.start) {
     if (id < 0 || id >= vocab)
       throw bad_input(folder.native(), ": the start token ", id, " is not among the model's ", vocab, " ids");

@@ -3,6 +3,7 @@
 #include <m3d/command.hpp>
 
 #include "common/text/utf8.hpp"
+#include "common/weights/checkpoint.hpp"
 #include "framing.hpp"
 #include "printer.hpp"
 #include "sampler.hpp"
@@ -50,6 +51,10 @@ class Generate {
       throw bad_input("\"", context_["model"].written(), "\" is a model of the type \"", model["type"].text(),
                       "\", which is not causal and so cannot continue a text; use a decoder such as GPT-2");
     }
+    // The command's own task takes the place of the run's.
+    if (const auto newest = weights::checkpoint_to_load(context_["model"].text());
+        !newest.empty() && !config["run"]["importer"])
+      weights::Checkpoint(newest).require_plain_logits("generate");
     context_length_ = model["max_positions"].integer_or(INT32_MAX);
     // The cache is no larger than the text needs. Nearly all tokens have a byte or more.
     make_room_for(std::ssize(prompt_) + 1);
@@ -104,7 +109,7 @@ class Generate {
           concat("the model sees at most ", context_length_, " tokens, and then forgets the oldest"));
     }
     write(Window(session, cached_, prompt.empty() ? opening(tokenizer) : prompt), tokenizer, own,
-          framing.ends);
+          stop_ids(session.config()));
   }
 
   /// What a document follows.

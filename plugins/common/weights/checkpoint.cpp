@@ -2,12 +2,16 @@
 
 #include <xxhash.h>
 
+#include "common/weights/hub_weights.hpp"
+
 namespace m3d::weights {
 namespace {
 
 namespace fs = std::filesystem;
 
 constexpr std::size_t max_boxes = 8192;
+/// Runs may name each other as their sources.
+constexpr int max_generations = 64;
 
 /// The number that is all of `text`.
 std::optional<uint64_t> number_in(std::string_view text, int base) {
@@ -80,6 +84,13 @@ fs::path find_checkpoint(const fs::path& folder) {
   return newest;
 }
 
+fs::path checkpoint_to_load(const fs::path& folder) {
+  const fs::path newest = find_checkpoint(folder);
+  // A run's folder may hold an export too, which later steps have left behind.
+  const bool is_run = newest.parent_path() == folder / "checkpoints" && has_file(newest, {"index.json"});
+  return is_run || !has_file(folder, {"config.json"}) ? newest : fs::path();
+}
+
 Checkpoint::Checkpoint(const fs::path& folder)
     : file_((folder / "index.json").string()), index_(read_index(file_)), shards_(folder) {
   Object index = root();
@@ -112,6 +123,44 @@ Json Checkpoint::tokenizer() const {
   Object config = root().object("config");
   return config.has("tokenizer") && config.object("tokenizer").has("vocab") ? *config.find("tokenizer")
                                                                             : Json();
+}
+
+Origin Checkpoint::origin(int generation) const {
+  Object config = root().object("config");
+  if (config.has("source")) return Origin::of_section(*config.find("source"), file_);
+  // Release 1.0 saved no [source], so this asks the source itself.
+  fs::path source = config.object("model").text("from", "");
+  if (source.is_relative() && source.has_filename() && config.has("tokenizer")) {
+    // A hub name's folder in the cache is the tokenizer's, unless the run had its own.
+    const fs::path cached = config.object("tokenizer").text("path", "");
+    const std::string name = cached.filename();
+    if (name.ends_with(source.filename().string() + "@main") || name.ends_with(source.filename().string()))
+      source = cached;
+  }
+  if (!source.is_absolute() || generation == max_generations) return {};
+  if (const fs::path parent = checkpoint_to_load(source); !parent.empty())
+    return Checkpoint(parent).origin(generation + 1);
+  if (!has_file(source, {"config.json"})) return {};
+  Origin found = Origin::of_folder(source);
+  if (Shards shards(source); has_file(source, {"model.safetensors", "model.safetensors.index.json"}))
+    found.dtype = commonest_dtype(stored_weights(source, shards));
+  return found;
+}
+
+void Checkpoint::require_plain_logits(std::string_view command) const {
+  // What these do to the logits is part of a Hugging Face family, or is nothing.
+  constexpr std::array<std::string_view, 4> known{"causal_lm", "last_word", "masked_lm", "multiple_choice"};
+  Object config = root().object("config");
+  Object task = config.object("task");
+  const std::string type = task.text("type");
+  if (std::ranges::count(known, type) > 0 && !task.has("replaces_built_in")) return;
+  const bool measured = config.has("measured");
+  if (task.flag("plain_logits", measured && config.object("measured").flag("plain_logits", false))) return;
+  throw bad_input(fs::path(file_).parent_path().string(), ": the run's task, \"", type, "\", ",
+                  measured ? "does not take its loss from the model's own logits, so it " : "",
+                  "may change the logits in a way that `m3d ", command, "` cannot apply; if it does not, ",
+                  measured ? "add plain_logits = true to what its manifest provides, and " : "",
+                  "run one more step");
 }
 
 Tensors Checkpoint::named(std::string_view prefix) {

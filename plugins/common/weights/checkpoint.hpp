@@ -1,12 +1,14 @@
 // The config and the weights of an m3d checkpoint. docs/checkpoints.md has the format.
 #pragma once
 
-#include "common/weights/safetensors.hpp"
+#include "common/weights/origin.hpp"
 
 namespace m3d::weights {
 
 /// `folder` if it is a checkpoint, its newest checkpoint if it is a run, and else an empty path.
 std::filesystem::path find_checkpoint(const std::filesystem::path& folder);
+/// The same, but empty if `folder` is to be read as a Hugging Face model.
+std::filesystem::path checkpoint_to_load(const std::filesystem::path& folder);
 
 class Checkpoint {
  public:
@@ -19,6 +21,11 @@ class Checkpoint {
   Json model() const;
   /// The run's [tokenizer], or null if it used none.
   Json tokenizer() const;
+  /// That of the Hugging Face model which the run, or its first ancestor, started from. Else empty.
+  Origin origin() const { return origin(0); }
+  /// Throws unless the model gives the logits that were trained without the run's task. `command` cannot
+  /// apply what the task does.
+  void require_plain_logits(std::string_view command) const;
   /// The weights by parameter path. They live as long as this object.
   Tensors weights() { return named("weights/"); }
   /// The same for what layers keep besides their weights.
@@ -26,6 +33,7 @@ class Checkpoint {
 
  private:
   Object root() const { return {index_, file_, ""}; }
+  Origin origin(int generation) const;
   Tensors named(std::string_view prefix);
   StoredTensor assemble(const std::string& name, Object entry);
 

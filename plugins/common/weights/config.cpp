@@ -16,7 +16,8 @@ constexpr const char* common_options = R"({
 /// Keys that Transformers acts on in every family.
 constexpr const char* common_keys = R"({
     "add_cross_attention": false, "is_encoder_decoder": false, "pruned_heads": {}, "quantization_config": null,
-    "auto_map": {}, "sliding_window": null, "attention_chunk_size": null, "transformers_weights": null})";
+    "auto_map": {}, "sliding_window": null, "attention_chunk_size": null, "transformers_weights": null,
+    "per_layer_config": {}, "configuration_files": null})";
 
 struct Activation {
   std::string_view theirs;

@@ -6,21 +6,25 @@ namespace {
 namespace fs = std::filesystem;
 
 Tensors stored_tensors(const fs::path& folder, Shards& shards) {
-  std::error_code ignored;
-  if (exists(symlink_status(folder / "model.safetensors", ignored)))
-    return shards.all_in("model.safetensors");
-  const fs::path file = folder / "model.safetensors.index.json";
-  if (!exists(file, ignored)) {
-    throw bad_input(folder.string(), ": the folder has neither model.safetensors nor ",
-                    file.filename().string(),
-                    exists(folder / "pytorch_model.bin", ignored)
+  if (has_file(folder, {"model.safetensors"})) return shards.all_in("model.safetensors");
+  constexpr const char* index_name = "model.safetensors.index.json";
+  if (!has_file(folder, {index_name})) {
+    throw bad_input(folder.string(), ": the folder has neither model.safetensors nor ", index_name,
+                    has_file(folder, {"pytorch_model.bin"})
                         ? "; m3d does not read pytorch_model.bin, so save the model again with Transformers"
                         : "");
   }
-  const Json index = read_json(file);
-  Object map = Object(index, file.string(), "").object("weight_map");
+  const Json index = read_json(folder / index_name);
+  Object map = Object(index, folder / index_name, "").object("weight_map");
   Tensors tensors;
-  for (const std::string& name : map.keys()) tensors[name] = shards.find(map, name, name);
+  std::set<std::string> files;
+  for (const std::string& name : map.keys()) {
+    tensors[name] = shards.find(map, name, name);
+    files.insert(map.text(name));
+  }
+  // Transformers loads all that a shard holds, whether the index lists it or not.
+  for (const std::string& file : files)
+    tensors.insert(shards.all_in(file).begin(), shards.all_in(file).end());
   return tensors;
 }
 
@@ -30,47 +34,52 @@ bool is_buffer(std::string_view name) {
   return std::ranges::any_of(endings, [&](std::string_view ending) { return name.ends_with(ending); });
 }
 
-std::string modern_name(std::string name) {
-  if (name.ends_with("LayerNorm.gamma")) name.replace(name.rfind('.'), std::string::npos, ".weight");
-  if (name.ends_with("LayerNorm.beta")) name.replace(name.rfind('.'), std::string::npos, ".bias");
-  return name;
-}
-
-/// A file may hold either of two tied tensors, or both.
-void merge_tied(Tensors& tensors, const std::string& kept, const std::string& copy) {
-  auto node = tensors.extract(copy);
-  if (node.empty()) return;
-  const auto [position, inserted] = tensors.try_emplace(kept, node.mapped());
-  if (inserted || position->second.equals(node.mapped())) return;
-  throw bad_input(node.mapped().boxes[0].file, ": ", node.mapped().name, " differs from ",
-                  position->second.name, ", although config.json ties them by tie_word_embeddings");
-}
-
 }  // namespace
 
-Tensors read_hub_weights(const fs::path& folder, Shards& shards, const HubModel& source) {
-  std::map<std::string, std::string> theirs;
-  std::set<std::string> known;
-  for (const Link& link : links_of(source)) known.insert(theirs[link.ours] = link.theirs);
+TensorNames::TensorNames(const HubModel& source) : prefix_(source.family->prefix) {
+  for (const Link& link : links_of(source)) links_[by_path_[link.ours] = link.theirs] = link;
+}
 
-  Tensors tensors;
-  for (const auto& [stored_name, tensor] : stored_tensors(folder, shards)) {
-    if (is_buffer(stored_name)) continue;
-    std::string name = modern_name(stored_name);
-    if (known.contains(source.family->prefix + name)) name.insert(0, source.family->prefix);
-    if (name == "lm_head.weight") name = theirs["output_embedding"];
-    if (!tensors.try_emplace(name, tensor).second) {
-      throw bad_input(tensor.boxes[0].file, ": ", stored_name, " is also stored as ", tensors[name].name);
-    }
-  }
-  const std::string decoder_bias = "cls.predictions.decoder.bias";
-  if (source.model.at("tie_embeddings") == true) {
-    merge_tied(tensors, theirs["token_embedding"], theirs["output_embedding"]);
-  } else if (tensors.contains(decoder_bias)) {
-    tensors.erase(theirs["head.bias"]);  // Untied, only the decoder's own bias reaches the logits.
-  }
-  if (theirs.contains("head.bias")) merge_tied(tensors, theirs["head.bias"], decoder_bias);
+std::string TensorNames::linked(std::string stored) const {
+  if (stored.ends_with("LayerNorm.gamma")) stored.replace(stored.rfind('.'), std::string::npos, ".weight");
+  if (stored.ends_with("LayerNorm.beta")) stored.replace(stored.rfind('.'), std::string::npos, ".bias");
+  if (stored == "lm_head.weight") return of("output_embedding");
+  return links_.contains(prefix_ + stored) ? prefix_ + stored : stored;
+}
+
+const Link* TensorNames::link_to(const std::string& name) const {
+  const auto found = links_.find(name);
+  return found != links_.end() ? &found->second : nullptr;
+}
+
+Tensors stored_weights(const fs::path& folder, Shards& shards) {
+  Tensors tensors = stored_tensors(folder, shards);
+  std::erase_if(tensors, [](const auto& entry) { return is_buffer(entry.first); });
   return tensors;
+}
+
+Tensors with_linked_names(const Tensors& stored, const TensorNames& names) {
+  Tensors tensors;
+  for (const auto& [name, tensor] : stored) {
+    const auto [position, inserted] = tensors.try_emplace(names.linked(name), tensor);
+    if (!inserted)
+      throw bad_input(tensor.boxes[0].file, ": ", tensor.name, " is also stored as ", position->second.name);
+  }
+  // BERT's head keeps its bias twice, and the decoder's is the one that reaches the logits.
+  if (const auto bias = tensors.extract("cls.predictions.decoder.bias"))
+    tensors["cls.predictions.bias"] = bias.mapped();
+  return tensors;
+}
+
+void settle_tie(Tensors& tensors, const TensorNames& names, HubModel& source) {
+  const auto output = tensors.find(names.of("output_embedding"));
+  if (source.model.at("tie_embeddings") == false || output == tensors.end()) return;
+  const auto [input, inserted] = tensors.try_emplace(names.of("token_embedding"), output->second);
+  if (inserted || input->second.equals(output->second)) {
+    tensors.erase(output);
+  } else {
+    source.model["tie_embeddings"] = false;
+  }
 }
 
 void read_linked(const Link& link, const StoredTensor& tensor, int64_t first, std::span<double> values) {

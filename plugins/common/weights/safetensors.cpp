@@ -1,6 +1,7 @@
 #include "common/weights/safetensors.hpp"
 
 #include <cstring>
+#include <m3d/attributes.hpp>
 
 #include "common/text/decoder.hpp"
 
@@ -15,11 +16,6 @@ uint64_t element_bytes(std::string_view dtype) {
   if (dtype == "F32" || dtype == "I32" || dtype == "U32") return 4;
   if (dtype == "F16" || dtype == "BF16" || dtype == "I16" || dtype == "U16") return 2;
   return dtype == "BOOL" || dtype == "I8" || dtype == "U8" || dtype.starts_with("F8_") ? 1 : 0;
-}
-
-Json parse_object(std::string_view text, const std::string& file) {
-  tokenizer::Description unused;
-  return tokenizer::parse_json(text, file, tokenizer::Bulk::nowhere, unused);
 }
 
 std::string_view header_of(std::string_view bytes, const std::string& file) {
@@ -60,6 +56,29 @@ StoredTensor read_entry(Object entry, std::string_view bytes, uint64_t data_star
 }
 
 }  // namespace
+
+bool has_file(const std::filesystem::path& folder, std::initializer_list<const char*> names) {
+  std::error_code ignored;  // A broken link counts, so that reading it tells what is wrong.
+  return std::ranges::any_of(
+      names, [&](const char* name) { return exists(symlink_status(folder / name, ignored)); });
+}
+
+std::vector<m3d_attribute> scalars_of(const Json& table) {
+  std::vector<m3d_attribute> scalars;
+  for (const auto& [key, value] : table.get_ref<const Json::object_t&>()) {
+    const char* name = key.c_str();
+    if (value.is_boolean()) scalars.push_back(Attribute(name, value.get<bool>()));
+    if (value.is_number_integer()) scalars.push_back(Attribute(name, value.get<int64_t>()));
+    if (value.is_number_float()) scalars.push_back(Attribute(name, value.get<double>()));
+    if (value.is_string()) scalars.push_back(Attribute(name, value.get_ref<const std::string&>()));
+  }
+  return scalars;
+}
+
+Json parse_object(std::string_view text, const std::string& file) {
+  tokenizer::Description unused;
+  return tokenizer::parse_json(text, file, tokenizer::Bulk::nowhere, unused);
+}
 
 Json read_json(const std::filesystem::path& path) {
   const io::MappedFile file(path);

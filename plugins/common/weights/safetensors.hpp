@@ -13,6 +13,13 @@ using tokenizer::Object;
 /// Of a header, a config or an index. The format sets it for headers.
 constexpr uint64_t max_json_bytes = 100'000'000;
 
+/// True if the folder has any of these.
+bool has_file(const std::filesystem::path& folder, std::initializer_list<const char*> names);
+
+/// The scalars of a table, whose keys and texts they borrow.
+std::vector<m3d_attribute> scalars_of(const Json& table);
+/// Text that holds a JSON object. `file` is for messages.
+Json parse_object(std::string_view text, const std::string& file);
 /// A file that holds a JSON object.
 Json read_json(const std::filesystem::path& path);
 /// A list of extents whose product is at most 2^56.
@@ -21,7 +28,7 @@ Shape read_shape(Object& entry, const std::string& key);
 /// Checks a whole file, and returns views of `bytes`. Every byte after the header must belong to one tensor.
 Tensors parse_safetensors(std::string_view bytes, const std::string& file);
 
-/// The start of a file whose tensors, all F32 or all F64, follow in the order of their names.
+/// The start of a file whose tensors, all of one dtype, follow in the order of their names.
 std::string safetensors_header(const std::map<std::string, Shape>& shapes, const std::string& dtype);
 
 /// The safetensors files of one folder, which are mapped when they are first needed and stay so.

@@ -1,23 +1,12 @@
 #include <m3d/importer.hpp>
+#include <m3d/random.hpp>
 #include <utility>
 
-#include "common/weights/hub_weights.hpp"
-#include "importer/auto/source.hpp"
+#include "importer/auto/defaults.hpp"
+#include "importer/auto/new_rows.hpp"
 
 namespace m3d::weights {
 namespace {
-
-/// JSON's numbers and strings are TOML's too.
-std::string as_toml(const Json& value) {
-  if (!value.is_structured()) return value.dump();
-  std::string text;
-  for (auto entry = value.begin(); entry != value.end(); ++entry) {
-    if (entry->is_null()) continue;
-    text += concat(text.empty() ? "" : ", ", value.is_object() ? Json(entry.key()).dump() + " = " : "",
-                   as_toml(*entry));
-  }
-  return value.is_object() ? concat("{", text, "}") : concat("[", text, "]");
-}
 
 /// "a, b, c and 4 more".
 std::string some_of(const std::vector<std::string>& names) {
@@ -33,15 +22,17 @@ bool is_foreign_head(std::string_view name) {
   return std::ranges::any_of(heads, [&](std::string_view head) { return name.starts_with(head); });
 }
 
+bool has_row_for_each_token(std::string_view path) {
+  return path == "token_embedding" || path == "output_embedding" || path == "head.bias";
+}
+
 class Auto {
  public:
   explicit Auto(const Context& context) : context_(context), source_(context) {
-    defaults_ = concat("model = ", as_toml(model_defaults()), "\n");
-    if (!source_.tokenizer().is_null())
-      defaults_ += concat("tokenizer = ", as_toml(source_.tokenizer()), "\n");
+    if (context["download"]) source_.download();
   }
 
-  const std::string& defaults() const { return defaults_; }
+  const std::string& defaults() { return defaults_ = source_defaults(context_, source_); }
 
   void check() const {
     check_sizes();
@@ -53,7 +44,9 @@ class Auto {
   }
 
   void select(const m3d_parameter& parameter) {
-    if (!std::exchange(opened_, true)) source_.open();
+    if (!std::exchange(opened_, true)) open();
+    lora_.reset();
+    new_rows_.reset();
     const std::string path = parameter.name;
     const Shape shape(parameter.shape, parameter.shape + parameter.rank);
     if (parameter.role == M3D_ROLE_STATE) return select_state(path, shape);
@@ -79,10 +72,17 @@ class Auto {
     tensor_ = &tensor->second;
     check_shapes(path, shape);
     if (used_.insert(tensor->first).second) tensor_->verify();
+    if (const auto factors = source_.factors.find(tensor->first); factors != source_.factors.end())
+      lora_.emplace(factors->second);
+    if (shape != link_->shape) grow(parameter);
   }
 
   void read(int64_t first, std::span<double> values) const {
-    link_ != nullptr ? read_linked(*link_, *tensor_, first, values) : tensor_->read(first, values);
+    if (link_ == nullptr) return tensor_->read(first, values);
+    const int64_t stored = std::clamp<int64_t>(elements(link_->shape) - first, 0, std::ssize(values));
+    if (stored > 0) read_linked(*link_, *tensor_, first, values.first(stored));
+    if (lora_) lora_->add(*link_, first, values.first(stored));
+    if (new_rows_) new_rows_->read(first + stored, values.subspan(stored));
   }
 
   void finish() const {
@@ -108,6 +108,29 @@ class Auto {
   }
 
  private:
+  void open() {
+    source_.download();
+    const Json tied = source_.model().value("tie_embeddings", Json());
+    source_.open();
+    if (const AdapterConfig* adapter = source_.adapter())
+      context_.note(concat("the LoRA adapter of ", adapter->file(), " is merged into the weights"));
+    if (tied != source_.model().value("tie_embeddings", Json()))
+      context_.note(
+          concat("the input and output embeddings of ", source_.name(), " differ, so they are not tied"));
+  }
+
+  void grow(const m3d_parameter& parameter) {
+    const int64_t rows = link_->shape[0];
+    const int64_t columns = link_->columns();
+    const auto read_row = [&](int64_t row, std::span<double> values) { read(row * columns, values); };
+    const uint64_t key = random_bits(context_.key(), link_->ours == "token_embedding" ? 0 : 1, columns);
+    new_rows_ = NewRows(rows, columns, read_row, key);
+    const bool frozen = (parameter.flags & M3D_PARAMETER_FROZEN) != 0;
+    context_.note(concat(parameter.name, " grows from ", rows, " to ", parameter.shape[0],
+                         " rows for the tokenizer's added tokens, which start at the mean of the others",
+                         frozen ? " and are frozen; train all weights to learn them" : ""));
+  }
+
   void select_state(const std::string& path, const Shape& shape) {
     const auto state = source_.states.find(path);
     if (state == source_.states.end()) throw absent(path);
@@ -121,18 +144,6 @@ class Auto {
     tensor_->verify();
   }
 
-  /// Sizes that follow from others are left out, so that an error names the key that the user changed.
-  Json model_defaults() const {
-    Json model = source_.model();
-    const auto size = [&](const char* key) {
-      return model.contains(key) && model[key].is_number() ? model[key].get<double>() : 0;
-    };
-    if (size("kv_heads") == size("heads")) model.erase("kv_heads");
-    if (size("head_size") * size("heads") == size("hidden")) model.erase("head_size");
-    if (!source_.dropout_conflict().empty()) model.erase("hidden_dropout");
-    return model;
-  }
-
   /// Some of these change no tensor's shape, and would silently change what the weights mean.
   void check_sizes() const {
     std::string problems;
@@ -143,7 +154,10 @@ class Auto {
       const Json theirs = source_.model().value(key, Json());
       if (!option || theirs.is_null() || (key == "max_positions" && !has_position_table())) continue;
       const Json ours = option.raw().form == M3D_INTEGER ? Json(option.integer()) : Json(option.text());
-      if (ours == theirs) continue;
+      // Added tokens grow the embeddings, and an adapter's weights may hold resized ones.
+      const bool resized = key == "vocab" && (source_.adapter() != nullptr ||
+                                              theirs < context_.setting("tokenizer.vocab").integer_or(0));
+      if (ours == theirs || resized) continue;
       problems += concat(problems.empty() ? "" : "\n",
                          option
                              .error("is ", ours.dump(), ", but \"", source_.name(), "\" has ", theirs.dump(),
@@ -185,7 +199,10 @@ class Auto {
   }
 
   void check_shapes(const std::string& path, const Shape& wanted) const {
-    if (wanted != link_->shape) {
+    Shape grown = link_->shape;
+    if (has_row_for_each_token(path) && !grown.empty() && !wanted.empty())
+      grown[0] = std::max(grown[0], wanted[0]);
+    if (wanted != grown) {
       throw context_["from"].error("(\"", source_.name(), "\") has ", path, " as ", shape_text(link_->shape),
                                    ", but [model] makes it ", shape_text(wanted));
     }
@@ -203,6 +220,8 @@ class Auto {
   bool opened_ = false;
   const Link* link_ = nullptr;
   const StoredTensor* tensor_ = nullptr;
+  std::optional<LoraProduct> lora_;
+  std::optional<NewRows> new_rows_;
   std::set<std::string> used_;
 };
 

@@ -2,16 +2,19 @@
 
 #include "common/fetch/fetch.hpp"
 #include "common/fetch/names.hpp"
-#include "common/weights/hub_weights.hpp"
 
 namespace m3d::weights {
 namespace {
 
 namespace fs = std::filesystem;
 
-bool has_file(const fs::path& folder, std::initializer_list<const char*> names) {
-  std::error_code ignored;
-  return std::ranges::any_of(names, [&](const char* name) { return exists(folder / name, ignored); });
+bool has_tokenizer(const fs::path& folder) {
+  return has_file(folder, {"tokenizer.json", "vocab.json", "vocab.txt", "tokenizer.model", "spiece.model",
+                           "sentencepiece.bpe.model"});
+}
+
+bool has_adapter(const fs::path& folder) {
+  return has_file(folder, {AdapterConfig::file_name, "adapter_model.safetensors", "adapter_model.bin"});
 }
 
 }  // namespace
@@ -19,23 +22,28 @@ bool has_file(const fs::path& folder, std::initializer_list<const char*> names) 
 Source::Source(const Context& context)
     : context_(context),
       name_(context["from"].raw().written != nullptr ? context["from"].written() : context["from"].text()),
-      folder_(locate(context["from"])),
-      shards_(folder_) {
-  const fs::path newest = find_checkpoint(folder_);
-  // A run's folder may hold an export too, which later steps have left behind.
-  const bool is_run = newest.parent_path() == folder_ / "checkpoints" && has_file(newest, {"index.json"});
-  if (!is_run && has_file(folder_, {"config.json"})) {
-    const std::string file = (folder_ / "config.json").string();
-    described_ = read_config(read_json(file), file);
-    if (has_file(folder_, {"tokenizer.json", "vocab.json", "vocab.txt", "tokenizer.model", "spiece.model"})) {
-      tokenizer_["path"] = folder_.string();
-    }
-    return;
-  }
-  if (newest.empty()) {
+      folder_(locate(context["from"])) {
+  if (const fs::path newest = checkpoint_to_load(folder_); !newest.empty()) {
+    describe_run(newest);
+  } else if (has_file(folder_, {"config.json"}) || has_adapter(folder_)) {
+    describe_folder();
+  } else {
     throw context["from"].error("(\"", name_, "\") holds neither a config.json nor an m3d checkpoint");
   }
+}
+
+void Source::describe_folder() {
+  if (has_tokenizer(folder_)) tokenizer_["path"] = folder_.string();
+  if (has_adapter(folder_)) folder_ = locate_base(adapter_.emplace(folder_).config());
+  if (tokenizer_.is_null() && has_tokenizer(folder_)) tokenizer_["path"] = folder_.string();
+  const std::string file = (folder_ / "config.json").string();
+  described_ = read_config(read_json(file), file);
+  origin_ = Origin::of_folder(folder_);
+}
+
+void Source::describe_run(const fs::path& newest) {
   described_.model = checkpoint_.emplace(newest).model();
+  origin_ = checkpoint_->origin();
   tokenizer_ = checkpoint_->tokenizer();
   if (tokenizer_.is_null()) return;
   fingerprint_ = Object(tokenizer_, checkpoint_->file(), "tokenizer").text("fingerprint", "");
@@ -47,16 +55,45 @@ fs::path Source::locate(const Option& from) {
   const fs::file_status status = fs::status(from.text(), error);
   if (is_directory(status)) return fs::absolute(from.text());
   if (exists(status)) throw from.error("(\"", name_, "\") is a file; give the model's folder");
-  const std::string reason = concat("cannot be read: ", from.text(), ": ", error.message());
+  const auto unreadable = [&] { return from.error("cannot be read: ", from.text(), ": ", error.message()); };
   if (status.type() != fs::file_type::not_found || !fetch::may_mean_hub(name_, from.text()))
-    throw from.error(reason);
-  on_hub_ = true;
-  try {
-    return fetch::hub_folder(context_, name_, fetch::HubFiles::config);
-  } catch (const Error& second) {
-    throw Error(second.status(),
-                from.error(reason, "\nas a Hugging Face name it fails too: ", second.what()).what());
+    throw unreadable();
+  return fetch_config(name_, unreadable());
+}
+
+/// As in Transformers, a model beside the adapter goes before the one that it names, except on the hub.
+fs::path Source::locate_base(const AdapterConfig& adapter) {
+  const std::string& base = adapter.base();
+  if (has_file(folder_, {"config.json"}) && (!is_on_hub() || base.empty() || base == name_)) return folder_;
+  const auto problem = [&](const char* what) {
+    return bad_input(adapter.file(), ": base_model_name_or_path (\"", base, "\") ", what);
+  };
+  // PEFT writes the path as it was typed, in a working directory that is often the adapter's parent.
+  fs::path folder = has_file(base, {"config.json"}) ? fs::path(base) : folder_ / ".." / base;
+  if (base.empty() || !has_file(folder, {"config.json"})) {
+    constexpr const char* absent = "is no folder with a config.json; correct it, or put the model beside it";
+    if (!fetch::may_mean_hub(base, base)) throw problem(absent);
+    folder = fetch_config(adapter.revision().empty() ? base : concat(base, "@", adapter.revision()),
+                          problem(absent));
   }
+  if (has_adapter(folder) && !fs::equivalent(folder, folder_))
+    throw problem("has an adapter of its own; merge that first, with PEFT's merge_and_unload");
+  return fs::canonical(folder);
+}
+
+/// `otherwise` says why the name is not a folder.
+fs::path Source::fetch_config(const std::string& repository, const Error& otherwise) {
+  try {
+    return fetch::hub_folder(context_, repositories_.emplace_back(repository), fetch::HubFiles::config);
+  } catch (const Error& error) {
+    throw Error(error.status(),
+                concat(otherwise.what(), "\nas a Hugging Face name it fails too: ", error.what()));
+  }
+}
+
+void Source::download() const {
+  for (const std::string& repository : repositories_)
+    fetch::hub_folder(context_, repository, fetch::HubFiles::model);
 }
 
 void Source::open() {
@@ -65,8 +102,11 @@ void Source::open() {
     states = checkpoint_->states();
     for (const auto& [path, tensor] : tensors) links[path] = {path, path, tensor.shape};
   } else {
-    if (on_hub_) fetch::hub_folder(context_, name_, fetch::HubFiles::model);
-    tensors = read_hub_weights(folder_, shards_, described_);
+    const TensorNames names(described_);
+    tensors = with_linked_names(stored_weights(folder_, shards_.emplace(folder_)), names);
+    origin_.dtype = commonest_dtype(tensors);
+    settle_tie(tensors, names, described_);
+    if (adapter_) factors = adapter_->apply(tensors, names, described_);
     for (const Link& link : links_of(described_)) links[link.ours] = link;
   }
   // The user may untie them, and then both start alike.

@@ -4,7 +4,7 @@
 #include <m3d/context.hpp>
 
 #include "common/weights/checkpoint.hpp"
-#include "common/weights/family.hpp"
+#include "importer/auto/adapter.hpp"
 
 namespace m3d::weights {
 
@@ -14,32 +14,47 @@ class Source {
 
   /// As the user wrote it.
   const std::string& name() const { return name_; }
+  /// The weights may untie or resize the embeddings, so `open` can change it.
   const Json& model() const { return described_.model; }
+  const Origin& origin() const { return origin_; }
   /// Null if there is none.
   const Json& tokenizer() const { return tokenizer_; }
   /// Of the tokenizer that a run was trained with. Empty for any other source.
   const std::string& fingerprint() const { return fingerprint_; }
   const std::string& dropout_conflict() const { return described_.dropout_conflict; }
+  bool is_run() const { return checkpoint_.has_value(); }
+  bool is_on_hub() const { return !repositories_.empty(); }
+  /// Null if there is none.
+  const AdapterConfig* adapter() const { return adapter_ ? &adapter_->config() : nullptr; }
 
-  /// Fetches and maps the weights, and fills in `links` and `tensors`.
+  /// Fetches the weights that are on the hub.
+  void download() const;
+  /// Maps the weights, and fills in the members below.
   void open();
 
   std::map<std::string, Link> links;  ///< By parameter path. The tensor of one may be missing.
   Tensors tensors;
-  Tensors states;  ///< Of layers, by path.
+  std::map<std::string, LoraFactors> factors;  ///< What the adapter adds, by the tensor's name.
+  Tensors states;                              ///< Of layers, by path.
 
  private:
   std::filesystem::path locate(const Option& from);
+  std::filesystem::path locate_base(const AdapterConfig& adapter);
+  std::filesystem::path fetch_config(const std::string& repository, const Error& otherwise);
+  void describe_folder();
+  void describe_run(const std::filesystem::path& newest);
 
   Context context_;
   std::string name_;
-  bool on_hub_ = false;
-  std::filesystem::path folder_;
+  std::vector<std::string> repositories_;
+  std::filesystem::path folder_;  ///< With an adapter, the base model's.
   HubModel described_;
+  Origin origin_;
   Json tokenizer_;
   std::string fingerprint_;
   std::optional<Checkpoint> checkpoint_;
-  Shards shards_;
+  std::optional<Adapter> adapter_;
+  std::optional<Shards> shards_;
 };
 
 }  // namespace m3d::weights

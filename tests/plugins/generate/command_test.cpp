@@ -200,6 +200,32 @@ TEST_F(Generate, AHuggingFaceModelGetsItsStartTokenAndStopsAtItsEndTokens) {
   EXPECT_TRUE(ends(generate({}), 2, {"generation_config.json: eos_token_id must be an id"}));
 }
 
+class OwnTask : public Generate {
+ protected:
+  /// The outcomes of `generate` and `export`, for a run with this [task].
+  std::array<Outcome, 2> serve(const std::string& task) const {
+    std::filesystem::remove_all(folder / "runs");
+    make_model(
+        {"plugins.paths=" + (build_dir() / "tests/plugins/generate/plugins").string(), "task=" + task});
+    return {generate({"--tokens", "1"}), run_m3d({{"export", "runs/train", "out"}, folder.path()})};
+  }
+};
+
+TEST_F(OwnTask, IsRefusedIfItChangesTheLogits) {
+  for (const std::string way : {"cap", "scale", "bias", "table", "republish", "cap_beside_plain"}) {
+    for (const Outcome& outcome : serve("{type='head', way='" + way + "'}"))
+      EXPECT_TRUE(ends(outcome, 2, {"task, \"head\",", "may change the logits"})) << way;
+    EXPECT_FALSE(exists(folder / "out"));
+  }
+}
+
+TEST_F(OwnTask, IsServedIfItLeavesTheLogitsAloneOrSaysSo) {
+  for (const char* task : {"{type='head', way='fused'}", "{type='head', way='unfused'}",
+                           "{type='head', way='penalty'}", "{type='vouched', way='cap'}"}) {
+    for (const Outcome& outcome : serve(task)) EXPECT_TRUE(ends(outcome, 0)) << task;
+  }
+}
+
 TEST_F(Generate, RefusesWhatItCannotContinue) {
   EXPECT_TRUE(ends(generate({}), 2, {"MODEL cannot be read: runs/train"}));
   folder.write("runs/train/config.json", R"({"model_type": "bert"})");

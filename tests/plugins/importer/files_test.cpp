@@ -231,6 +231,8 @@ TEST(HubConfig, RefusesByNameWhatCannotBeHonoured) {
       {"llama", R"("sliding_window":64)", "sliding_window = 64"},
       {"llama", R"("quantization_config":{"bits":4})", "quantization_config"},
       {"bert", R"("position_embedding_type":"relative_key")", "position_embedding_type"},
+      {"llama", R"("per_layer_config":{"0":{"rms_norm_eps":1}})", "per_layer_config"},
+      {"llama", R"("configuration_files":["config.4.0.0.json"])", "configuration_files"},
       {"bert", R"("is_decoder":true)", "is_decoder = true"}};
   for (const auto& each : cases) {
     EXPECT_TRUE(mentions(refusal([&] { model_of(each[0], each[1]); }), concat("config.json: ", each[2])));

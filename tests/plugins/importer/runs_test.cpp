@@ -168,7 +168,7 @@ TEST_F(HuggingFace, WeightsThatDisagreeWithTheirConfigAreRefused) {
   shapes = gpt2_shapes();
   shapes["lm_head.weight"] = {4, 256};
   write_model("gpt2", "", shapes);
-  EXPECT_TRUE(mentions(refusal_of("from = 'model'"), "lm_head.weight differs from wte.weight"));
+  EXPECT_TRUE(mentions(refusal_of("from = 'model'"), "lm_head.weight is [4, 256], but config.json makes it"));
 }
 
 TEST_F(HuggingFace, AModelThatWasSavedWithoutItsTokenizerDoesNotReadBytesUnasked) {

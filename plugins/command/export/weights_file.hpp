@@ -1,0 +1,25 @@
+// Writing model.safetensors.
+#pragma once
+
+#include "command/export/destination.hpp"
+#include "command/export/merging.hpp"
+#include "common/weights/family.hpp"
+#include "common/weights/origin.hpp"
+
+namespace m3d::weights {
+
+/// A parameter in a Hugging Face tensor. Without weights it is zeros.
+struct Part {
+  Link link;
+  const StoredTensor* weights = nullptr;
+};
+
+/// The parts of each Hugging Face tensor, in order.
+using Layout = std::map<std::string, std::vector<Part>>;
+
+/// Writes a row at a time, and returns true if any value had to be rounded. It refuses one that is too large
+/// for the type. `source` is the checkpoint, for messages.
+bool write_weights(const Context& context, const Layout& layout, const Merging& merging, const Dtype& dtype,
+                   const std::string& source, const Destination::Append& append);
+
+}  // namespace m3d::weights
