@@ -38,6 +38,7 @@ class CudaRun : public testing::Test {
       data = { path = "corpus.jsonl", seq_len = 19 }
       train = { steps = 20, batch = 4, micro_batch = 2, loss_scale = { initial = 256 } }
       optimizer = { lr = 3e-3 }
+      eval = { every = 0 }
       run = { threads = 1 })",
             folder_.path(), assignments};
   }

@@ -54,7 +54,7 @@ class Joined : public Job {
   /// The calls of cuBLASLt in a step of two micro-batches.
   uint64_t products(const Keys& keys) const {
     uint64_t count = 0;
-    start(1, small + on_gpu + Keys{"eval.every=100"} + keys, [&](const cli::Rank& rank) {
+    start(1, small + on_gpu + Keys{"eval.every=0"} + keys, [&](const cli::Rank& rank) {
       rank.trainer.begin(INT64_MAX);
       const uint64_t before = stand_in::cublas_use().products;
       rank.trainer.step();
