@@ -13,6 +13,7 @@
 #include <numeric>
 
 #include "core/base/words.hpp"
+#include "core/checkpoint/earlier_defaults.hpp"
 #include "core/config/resolver.hpp"
 #include "core/registry/library.hpp"
 #include "core/run/imported_config.hpp"
@@ -42,6 +43,7 @@ Setup::Setup(Config& config, Messages& messages, Purpose purpose, const Seat& se
   Setting& root = host.config();
   host.services[M3D_INVENTORY] = &inventory;
   if (root.find("run.dir") == nullptr) root.at("run").set("dir", Setting::of_text(run_folder(root)));
+  keep_earlier_defaults(root, root.at("run.dir").text, seat.rank);
   findings.attempt([&] { arrange_ranks(seat); });
   findings.attempt([&] { choose_device(seat); });
   findings.attempt([&] { sharder = create(M3D_SHARDER_KIND, "parallel.sharding"); });
@@ -59,6 +61,7 @@ Setup::Setup(Config& config, Messages& messages, Purpose purpose, const Seat& se
     findings.attempt([&] { create_importer(host, *from)->call(&m3d_importer::check); });
   }
   if (model) findings.attempt([&] { task = create(M3D_TASK_KIND, "task", "head"); });
+  fine_tuning.choose_rate(root, host.parameters());
   findings.attempt([&] { optimizer = create(M3D_OPTIMIZER_KIND, "optimizer"); });
   if (dataset && root.at("data.seq_len").given)
     findings.attempt([&] { curriculum = create(M3D_CURRICULUM_KIND, "curriculum"); });
@@ -284,8 +287,10 @@ void Setup::set_steps_by_tokens(int64_t steps, int64_t tokens) {
 void Setup::set_steps(int64_t steps) {
   if (const Setting* known = config().find("train.steps"); known == nullptr || known->integer != steps)
     host.config().at("train").set("steps", Setting::of_integer(steps));
-  if (Setting* choice = host.config().find("schedule"))
+  if (Setting* choice = host.config().find("schedule")) {
     *choice = written_schedule_.emplace(written_schedule_.value_or(*choice));
+    fine_tuning.set_warmup(*choice, steps);
+  }
   schedule = create(M3D_SCHEDULE_KIND, "schedule");
 }
 

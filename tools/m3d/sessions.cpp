@@ -151,6 +151,15 @@ class Session {
       }};
 };
 
+/// No layout, device or kernel changes a sample, and this machine may have none of the run's.
+void drop_placement(core::Setting& config) {
+  std::erase_if(config.children, [](const core::Setting& section) {
+    return section.key == "parallel" || section.key == "kernels";
+  });
+  if (core::Setting* run = config.find("run"))
+    std::erase_if(run->children, [](const core::Setting& key) { return key.key == "device"; });
+}
+
 m3d_config_request read_request(const m3d_config_request* given) {
   return core::read_sized(given, &m3d_config_request::ranks, "m3d_config_request");
 }
@@ -200,21 +209,21 @@ const m3d_option* Sessions::read(const m3d_config_request& request) {
   return configs_.emplace_back(config.root).raw();
 }
 
-void Sessions::open(const m3d_config_request& request, bool with_weights, m3d_session_body* body,
-                    void* argument) {
-  core::Setting config = written(request);
-  if (!with_weights) {
-    // No layout, device or kernel changes a sample, and this machine may have none of the run's.
-    std::erase_if(config.children, [](const core::Setting& section) {
-      return section.key == "parallel" || section.key == "kernels";
-    });
-    if (core::Setting* run = config.find("run"))
-      std::erase_if(run->children, [](const core::Setting& key) { return key.key == "device"; });
-  } else if (config.find("model.from") == nullptr) {
-    throw core::bad_input("there are no weights to load; set model.from");
+void Sessions::open(const m3d_config_request& request, bool with_weights, m3d_session_body* body, void* argument) {
+  const auto complete = [&] {
+    core::Setting config = written(request);
+    if (config.find("train.batch") == nullptr)
+      core::apply_override(config, fmt::format("train.batch={}", default_batch));
+    return config;
+  };
+  core::Setting config = complete();
+  if (with_weights) {
+    if (config.find("model.from") == nullptr)
+      throw core::bad_input("there are no weights to load; set model.from");
+    if (core::download_pending_source(installation_, config, messages_)) config = complete();
+  } else {
+    drop_placement(config);
   }
-  if (config.find("train.batch") == nullptr)
-    core::apply_override(config, fmt::format("train.batch={}", default_batch));
   constexpr int most_threads = 256;  // The limit of --ranks.
   const Launch launch = choose_launch(request.ranks, std::min(fewest_ranks(config), most_threads));
   const auto each = [&](const Seated& rank) {
