@@ -1,13 +1,13 @@
 // Fuzzes the parsers of tokenizer files, and encodes with whatever they accept.
 //
 // An input is a letter for the format, then fields separated by "~~\n": the text to encode, the
-// vocabulary's file, merges.txt, tokenizer_config.json, special_tokens_map.json and added_tokens.json.
+// vocabulary's file, merges.txt, tokenizer_config.json, special_tokens_map.json, added_tokens.json
+// and config.json. After the letter "s" come the text and a SentencePiece model.
 #include <cstdlib>
 
 #include "common/text/utf8.hpp"
-#include "common/tokenizer/bpe.hpp"
 #include "common/tokenizer/load.hpp"
-#include "common/tokenizer/wordpiece.hpp"
+#include "common/tokenizer/pipeline.hpp"
 
 namespace {
 
@@ -21,9 +21,8 @@ Source take_field(std::string_view& input) {
 }
 
 /// Every id must decode, and a cut must change nothing.
-template <class Model>
 void exercise(const Description& description, std::string_view text) {
-  const Model model(description);
+  const Pipeline model(description);
   std::vector<int32_t> whole;
   model.encode(text, whole);
   for (const int32_t id : whole) {
@@ -47,18 +46,16 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, std::size_t size) {
   if (size == 0) return 0;
   std::string_view input(reinterpret_cast<const char*>(data) + 1, size - 1);
   const Source text = take_field(input);
+  const Source model{"file", std::string(input)};
   const Source vocabulary = take_field(input);
   const Source merges = take_field(input);
-  const Settings settings{take_field(input), take_field(input), take_field(input)};
+  const Settings settings{take_field(input), take_field(input), take_field(input), take_field(input)};
   try {
     const Description description = data[0] == 'v' ? parse_vocabulary_and_merges(vocabulary, merges, settings)
                                     : data[0] == 'w' ? parse_word_list(vocabulary, settings)
+                                    : data[0] == 's' ? parse_sentencepiece(model)
                                                      : parse_tokenizer_json(vocabulary, settings);
-    if (description.model == Description::bpe) {
-      exercise<Bpe>(description, text.text);
-    } else {
-      exercise<WordPiece>(description, text.text);
-    }
+    exercise(description, text.text);
   } catch (const m3d::Error& error) {
     if (error.status() != M3D_BAD_INPUT) std::abort();
   }

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import tokenizers
+import transformers
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -59,6 +60,8 @@ def take(sources: list[Iterator[str]], limit: float) -> list[str]:
 def load_reference(folder: Path) -> Any:
     if (folder / "tokenizer.json").exists():
         return tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    if (folder / "spiece.model").exists():
+        return transformers.T5Tokenizer.from_pretrained(folder, extra_ids=0).backend_tokenizer
     if (folder / "vocab.txt").exists():
         return tokenizers.BertWordPieceTokenizer(
             str(folder / "vocab.txt"), lowercase="uncased" in folder.name
@@ -90,7 +93,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that M3D_TEST_DATA names")
     parser.add_argument("--m3d", type=Path, default=ROOT / "build/bin/m3d")
-    parser.add_argument("--tokenizers", nargs="+", default=["gpt2", "gpt-neox", "bert-uncased", "bert-cased"])
+    usual = ["gpt2", "gpt-neox", "bert-uncased", "bert-cased", "t5", "llama2"]
+    parser.add_argument("--tokenizers", nargs="+", default=usual)
     parser.add_argument("--megabytes", type=float, default=16, help="Wikipedia first, then RACE's passages")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=2)

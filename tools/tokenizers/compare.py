@@ -1,12 +1,13 @@
 #!/usr/bin/env python3
-"""Compares m3d's ids with those of Hugging Face `tokenizers` and SentencePiece.
+"""Compares m3d's ids and start tokens with those of Transformers, before and after an export.
 
-    tools/tokenizers/compare.py DATA               every tokenizer in the test data, through m3d
-    tools/tokenizers/compare.py DATA --only T...   other tokenizers: folders or files
-    tools/tokenizers/compare.py DATA --record      writes the results that the C++ tests expect
+    tools/tokenizers/compare.py DATA                  every tokenizer in the test data
+    tools/tokenizers/compare.py DATA --published      published tokenizers, from the hub
+    tools/tokenizers/compare.py DATA --cases          the tests' small folders, one for each class and setting
+    tools/tokenizers/compare.py DATA --only T...      other folders or hub names
+    tools/tokenizers/compare.py DATA --record         writes the results that the C++ tests expect
 
-It needs the Python packages `tokenizers` and `sentencepiece==0.2.1`. SentencePiece 0.2.3 breaks ties
-between equal scores differently from the library in Debian and Ubuntu.
+It needs `transformers`, `sentencepiece` and `protobuf`.
 """
 
 import argparse
@@ -15,160 +16,190 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import zlib
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import sentencepiece
+import cases
 import tokenizers
+import transformers
 
-ROOT = Path(__file__).resolve().parents[2]
-TESTS = ROOT / "tests/plugins/tokenizer"
-CASES = json.loads((TESTS / "cases.json").read_text())
-TOKENIZERS = ["gpt2", "gpt-neox", "bert-uncased", "bert-cased", "t5"]
+SHARED = ["gpt2", "gpt-neox", "bert-uncased", "bert-cased", "t5", "llama2", "small-sentencepiece"]
+PUBLISHED = [
+    "openai-community/gpt2",
+    "EleutherAI/pythia-70m",
+    "HuggingFaceTB/SmolLM2-135M",
+    "FacebookAI/roberta-base",
+    "FacebookAI/xlm-roberta-base",
+    "google-t5/t5-small",
+    "answerdotai/ModernBERT-base",
+    "albert/albert-base-v2",
+    "google/flan-t5-small",
+    "openai/whisper-tiny",
+    "sentence-transformers/all-mpnet-base-v2",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+]
 TEXTS = ["wikipedia/*.bz2", "wikiextractor/*/AA/wiki_00", "text/wiki.*.raw"]
-RANDOM_TEXTS = 3000
+RUN = """model = { layers = 1, hidden = 8, heads = 1 }
+data = { path = "text.txt", seq_len = 4 }
+train = { steps = 1, batch = 1 }
+run.threads = 1
+"""
 
-Encoder = Callable[[str], list[int]]
+Texts = dict[str, str]
 
 
-def reference(path: Path) -> Any:
-    """The Hugging Face tokenizer for a folder or a tokenizer.json."""
-    if path.is_file() or (path / "tokenizer.json").exists():
-        return tokenizers.Tokenizer.from_file(str(path if path.is_file() else path / "tokenizer.json"))
+def reference(name: str) -> Any:
+    """AutoTokenizer's, or for bare files that of the class that they were published for."""
+    path = Path(name)
+    if not path.exists() or (path / "config.json").exists() or (path / "tokenizer_config.json").exists():
+        return transformers.AutoTokenizer.from_pretrained(name)
+    if (path / "tokenizer.json").exists():
+        return transformers.PreTrainedTokenizerFast.from_pretrained(path)
     if (path / "vocab.txt").exists():
-        return tokenizers.BertWordPieceTokenizer(str(path / "vocab.txt"), lowercase="uncased" in path.name)
-    return tokenizers.ByteLevelBPETokenizer(str(path / "vocab.json"), str(path / "merges.txt"))
+        return transformers.BertTokenizer.from_pretrained(path, do_lower_case="uncased" in path.name)
+    if (path / "spiece.model").exists():
+        return transformers.T5Tokenizer.from_pretrained(path, extra_ids=0)
+    return transformers.GPT2Tokenizer.from_pretrained(path)
 
 
-def encoder_of(tokenizer: Any) -> Encoder:
-    return lambda text: list(tokenizer.encode(text, add_special_tokens=False).ids)
+def encode(tokenizer: Any, text: str) -> list[int]:
+    return list(tokenizer(text, add_special_tokens=False, return_attention_mask=False)["input_ids"])
 
 
-def reference_encoder(path: Path) -> Encoder:
-    for model in path.glob("*.model"):
-        processor = sentencepiece.SentencePieceProcessor(model_file=str(model))
-        return lambda text: list(processor.encode(text))
-    return encoder_of(reference(path))
+def start_of(tokenizer: Any) -> list[int]:
+    marked = tokenizer("a", return_special_tokens_mask=True)
+    return list(marked["input_ids"][: marked["special_tokens_mask"].index(0)])
 
 
-def real_texts(data: Path) -> Iterator[tuple[str, str]]:
+def all_texts(data: Path) -> Iterator[tuple[str, str]]:
     for path in (path for pattern in TEXTS for path in sorted(data.glob(pattern))):
         raw = bz2.decompress(path.read_bytes()) if path.suffix == ".bz2" else path.read_bytes()
         yield str(path.relative_to(data)), raw.decode("utf-8-sig")
-
-
-def random_texts() -> Iterator[str]:
-    """Awkward pieces, joined at random. tests/plugins/tokenizer/fixtures.cpp makes the same texts."""
-    state = 1
-
-    def below(limit: int) -> int:
-        nonlocal state
-        state = state * 48271 % 2147483647
-        return state % limit
-
-    pieces = CASES["pieces"]
-    for _ in range(RANDOM_TEXTS):
-        yield "".join(pieces[below(len(pieces))] for _ in range(below(24)))
-
-
-def every_character() -> str:
-    points = [*range(0xD800), *range(0xE000, 0x20100), *range(0x2A600, 0x32400, 16), *range(0xE0000, 0xE0200)]
-    return "".join(f"a{chr(point)}1{chr(point)} " for point in points)
+    yield "every character", cases.every_character()
+    yield "random pieces", "a".join(cases.random_texts())
 
 
 def digest(ids: list[int]) -> list[int]:
     return [len(ids), zlib.crc32(array("i", ids).tobytes())]
 
 
-def tiny_models() -> dict[str, Any]:
-    """Small models of the random texts. BPE's merges cross all boundaries, so that a wrong split shows."""
-    bpe = tokenizers.Tokenizer(tokenizers.models.BPE())
-    bpe.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    alphabet = tokenizers.pre_tokenizers.ByteLevel.alphabet()
-    trainer = tokenizers.trainers.BpeTrainer(vocab_size=1000, initial_alphabet=alphabet, show_progress=False)
-    bpe.train_from_iterator(random_texts(), trainer)
-    model = json.loads(bpe.to_str())["model"]
-    merges = [" ".join(merge) for merge in model["merges"]]
-    words = sorted(model["vocab"], key=model["vocab"].get)
-    whole_words = [word for word in ("\u0120words", "\u0120Word", "Thes", "\u0120Ix") if word not in words]
-    characters = sorted({c for piece in CASES["pieces"] for c in piece + piece.lower()} - set("I\u8a9e"))
-    pieces = [*characters, "the", "The", "ing", "word", "aaa", "cafe", "token"]
-    return {
-        "bpe_tokens": [*words, *whole_words],  # Only ignore_merges can reach the last ones.
-        "merges": merges,
-        "wordpiece_tokens": ["[UNK]", *pieces, *(f"##{piece}" for piece in pieces)],
-    }
+def digest_of_random_texts(encodings: list[list[int]]) -> list[int]:
+    return digest([id for ids in encodings for id in [*ids, -1]])
 
 
-def tiny_tokenizer(variant: dict[str, Any], models: dict[str, Any]) -> Any:
-    is_bert = variant["pre_tokenizer"]["type"] == "BertPreTokenizer"
-    vocab = {token: id for id, token in enumerate(models["wordpiece_tokens" if is_bert else "bpe_tokens"])}
-    if is_bert:
-        model = {"unk_token": "[UNK]", "continuing_subword_prefix": "##", "max_input_chars_per_word": 100}
-    else:
-        model = {"merges": models["merges"], "ignore_merges": variant.get("ignore_merges", False)}
-    file = {key: variant.get(key) for key in ("normalizer", "pre_tokenizer")}
-    file["model"] = {"type": "WordPiece" if is_bert else "BPE", "vocab": vocab, **model}
-    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(file))
-    for text, *flags in variant.get("added", []):
-        tokenizer.add_tokens(
-            [tokenizers.AddedToken(text, **{"normalized": False, **dict.fromkeys(flags, True)})]
-        )
-    return tokenizer
+def record_cases(data: Path, expected: cases.Json, scratch: Path) -> None:
+    texts = list(cases.random_texts())
+    for name, model in cases.tiny_models().items():
+        expected.setdefault(f"model {name}", model)  # Training breaks ties at random.
+    for name in cases.CASES["variants"]:
+        plain = tokenizers.Tokenizer.from_str(cases.variant_json(name, expected))
+        expected[f"variant {name}"] = digest_of_random_texts([each.ids for each in plain.encode_batch(texts)])
+    for name in cases.CASES["folders"]:
+        tokenizer = reference(str(cases.write_folder(name, expected, data, scratch / name)))
+        expected[f"folder {name}"] = {
+            "ids": digest_of_random_texts(tokenizer(texts, add_special_tokens=False)["input_ids"]),
+            "start": start_of(tokenizer),
+            "count": len(tokenizer),
+            "eos": tokenizer.eos_token_id,
+            "pad": tokenizer.pad_token_id,
+        }
 
 
-def record(data: Path) -> None:
-    expected: dict[str, Any] = tiny_models()
-    for name, variant in CASES["variants"].items():
-        encode = encoder_of(tiny_tokenizer(variant, expected))
-        expected[f"variant {name}"] = digest([id for text in random_texts() for id in [*encode(text), -1]])
-    texts = [*real_texts(data), ("every character", every_character())]
-    for name in TOKENIZERS:
-        encode = reference_encoder(data / "tokenizers" / name)
-        for source, text in texts:
-            expected[f"{name} {source}"] = digest(encode(text))
+def record(data: Path, expected: cases.Json, names: list[str], texts: Texts, scratch: Path) -> None:
+    """Entries for other tokenizers and texts stay."""
+    record_cases(data, expected, scratch)
+    for name in names:
+        tokenizer = reference(name)
+        for source in texts.keys() - {"random pieces"}:
+            expected[f"{Path(name).name} {source}"] = digest(encode(tokenizer, texts[source]))
     lines = [
-        f"  {json.dumps(key)}: {json.dumps(value, ensure_ascii=False)}" for key, value in expected.items()
+        f"  {json.dumps(key)}: {json.dumps(expected[key], ensure_ascii=False)}" for key in sorted(expected)
     ]
-    (TESTS / "expected.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    (cases.TESTS / "expected.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
-def compare(program: Path, paths: list[Path], texts: list[tuple[str, str]]) -> bool:
-    all_equal = True
-    for path in paths:
-        encode = reference_encoder(path)
-        for source, text in texts:
-            command = [str(program), "data", "encode", "--tokenizer", str(path)]
-            output = subprocess.run(command, input=text.encode(), stdout=subprocess.PIPE, check=True).stdout
-            ours, theirs = [int(id) for id in output.split()], encode(text)
-            verdict = "equal"
-            if ours != theirs:
-                at = len(os.path.commonprefix([ours, theirs]))
-                verdict = f"DIFFER at {at}: {ours[at : at + 5]}, not {theirs[at : at + 5]}"
-                all_equal = False
-            print(f"{path.name:24} {source:40} {len(theirs):9} ids {verdict}", flush=True)
-    return all_equal
+def call(program: Path, folder: Path, *arguments: str, text: str = "") -> bytes:
+    done = subprocess.run(
+        [program, *arguments], cwd=folder, input=text.encode(), capture_output=True, check=False
+    )
+    if done.returncode != 0:
+        raise RuntimeError(done.stderr.decode())
+    return done.stdout
 
 
-def main() -> int:
+def export(program: Path, name: str, folder: Path) -> Any:
+    """The tokenizer that Transformers loads from the export of a one-step run."""
+    (folder / "text.txt").write_text("the " * 2000)
+    (folder / "train.toml").write_text(f"{RUN}tokenizer.path = {json.dumps(name)}\n")
+    call(program, folder, "run", "train.toml")
+    call(program, folder, "export", "runs/train", "out")
+    return transformers.AutoTokenizer.from_pretrained(folder / "out")
+
+
+def verdict(ours: list[int], theirs: list[int]) -> str:
+    if ours == theirs:
+        return "equal"
+    at = len(os.path.commonprefix([ours, theirs]))
+    return f"DIFFER at {at}: m3d {ours[at : at + 5]}, Transformers {theirs[at : at + 5]}"
+
+
+def compare(program: Path, name: str, texts: Texts, folder: Path) -> bool:
+    original, exported = reference(name), export(program, name, folder)
+    rows = [
+        ("start tokens", len(start_of(original)), "equal", verdict(start_of(exported), start_of(original)))
+    ]
+    for source, text in texts.items():
+        ours = [
+            int(id) for id in call(program, folder, "data", "encode", "--tokenizer", name, text=text).split()
+        ]
+        rows.append(
+            (source, len(ours), verdict(ours, encode(original, text)), verdict(ours, encode(exported, text)))
+        )
+    for source, count, before, after in rows:
+        print(f"{Path(name).name:24} {source:40} {count:9} ids {before}; exported {after}", flush=True)
+    return all(row[2:] == ("equal", "equal") for row in rows)
+
+
+def main(scratch: Path) -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path, help="the folder that M3D_TEST_DATA names")
-    parser.add_argument("--m3d", type=Path, default=ROOT / "build/bin/m3d")
-    parser.add_argument("--only", type=Path, nargs="+")
-    parser.add_argument("--texts", default="", help="only the texts whose names hold this")
-    parser.add_argument("--record", action="store_true")
+    parser.add_argument("--m3d", type=Path, default=cases.ROOT / "build/bin/m3d")
+    parser.add_argument("--only", nargs="*")
+    parser.add_argument(
+        "--texts", nargs="+", default=[""], help="only the texts whose names hold one of these"
+    )
+    for flag in ("--published", "--cases", "--record"):
+        parser.add_argument(flag, action="store_true")
     arguments = parser.parse_args()
+    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+
+    data = arguments.data.resolve()
+    expected = json.loads((cases.TESTS / "expected.json").read_text())
+    names = PUBLISHED if arguments.published else [str(data / "tokenizers" / name) for name in SHARED]
+    if arguments.only is not None:
+        names = [str(Path(name).resolve()) if Path(name).exists() else name for name in arguments.only]
+    if arguments.cases:
+        names = [
+            str(cases.write_folder(name, expected, data, scratch / name)) for name in cases.CASES["folders"]
+        ]
+        arguments.texts = ["random pieces"]
+    texts = {
+        source: text for source, text in all_texts(data) if any(part in source for part in arguments.texts)
+    }
     if arguments.record:
-        record(arguments.data)
+        record(data, expected, names, texts, scratch)
         return 0
-    paths = arguments.only or [arguments.data / "tokenizers" / name for name in TOKENIZERS]
-    made = [("every character", every_character()), ("random pieces", "a".join(random_texts()))]
-    texts = [entry for entry in [*real_texts(arguments.data), *made] if arguments.texts in entry[0]]
-    return 0 if compare(arguments.m3d, paths, texts) else 1
+    results = [
+        compare(arguments.m3d.resolve(), name, texts, Path(tempfile.mkdtemp(dir=scratch))) for name in names
+    ]
+    print(f"{sum(results)} of {len(results)} tokenizers agree")
+    return 0 if all(results) else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    with tempfile.TemporaryDirectory() as temporary:
+        sys.exit(main(Path(temporary)))

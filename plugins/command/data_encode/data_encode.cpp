@@ -56,7 +56,8 @@ class Input {
 
 class Encode {
  public:
-  explicit Encode(const Context& context) : tokenizer_(tokenizer::choose(context, context["tokenizer"])) {}
+  explicit Encode(const Context& context)
+      : context_(context), tokenizer_(tokenizer::choose(context, context["tokenizer"])) {}
 
   void run() {
     Input input;
@@ -70,12 +71,17 @@ class Encode {
     }
     print(text);
     io::write_output("\n");
+    if (unknown_bytes_ > 0) {
+      context_.note(concat("warning: the vocabulary cannot spell ", unknown_bytes_, " of the input's ",
+                           bytes_, " bytes; they were dropped or became the unknown token"));
+    }
   }
 
  private:
   void print(std::string_view text) {
     std::vector<int32_t> ids;
-    tokenizer_.encode(text, ids);
+    unknown_bytes_ += tokenizer_.encode(text, ids);
+    bytes_ += text.size();
     std::string line;
     for (const int32_t id : ids) {
       if (std::exchange(started_, true)) line += ' ';
@@ -84,7 +90,10 @@ class Encode {
     std::fwrite(line.data(), 1, line.size(), stdout);
   }
 
+  Context context_;
   Tokenizer tokenizer_;
+  uint64_t bytes_ = 0;
+  uint64_t unknown_bytes_ = 0;
   bool started_ = false;
 };
 

@@ -2,8 +2,10 @@
 
 #include "common/fetch/fetch.hpp"
 #include "common/fetch/names.hpp"
-#include "common/text/utf8.hpp"
+#include "common/text/decoder.hpp"
 #include "common/tokenizer/load.hpp"
+#include "common/tokenizer/scores.hpp"
+#include "common/tokenizer/spelling.hpp"
 
 namespace m3d::weights {
 namespace {
@@ -12,104 +14,134 @@ namespace fs = std::filesystem;
 using tokenizer::Description;
 using tokenizer::Files;
 
-/// Byte-level BPE with no merges. It spells a byte as itself where that is visible, else from U+0100 up.
+/// Byte-level BPE with no merges.
 Description bytes_description() {
-  Description description;
-  char32_t spare = 256;
-  for (int32_t byte = 0; byte < 256; ++byte) {
-    const bool visible = (byte > ' ' && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
-    description.tokens.push_back({"", byte});
-    text::append_utf8(description.tokens.back().text, visible ? static_cast<char32_t>(byte) : spare++);
-  }
-  return description;
+  Json ids;
+  for (int byte = 0; byte < 256; ++byte)
+    ids[tokenizer::spell_bytes(std::string(1, static_cast<char>(byte)))] = byte;
+  return tokenizer::parse_vocabulary_and_merges({"bytes", ids.dump()}, {});
 }
 
-/// Null if no token has the id.
-Json token_of(const Description& from, int32_t id) {
+std::string token_of(const Description& from, int32_t id) {
   const auto added = std::ranges::find(from.added, id, &tokenizer::AddedToken::id);
   if (added != from.added.end()) return added->text;
   const auto token = std::ranges::find(from.tokens, id, &tokenizer::Token::id);
-  return token != from.tokens.end() ? Json(token->text) : Json();
+  return token != from.tokens.end() ? token->text : "";
 }
 
-/// -1 if there is none. Transformers saves a special token as its text, or as an object with `content`.
-int32_t id_of(const Description& from, const Json& special) {
-  const Json text = special.is_object() ? special.value("content", Json()) : special;
-  if (!text.is_string()) return -1;
-  const auto added = std::ranges::find(from.added, text.get<std::string>(), &tokenizer::AddedToken::text);
-  if (added != from.added.end()) return added->id;
-  const auto token = std::ranges::find(from.tokens, text.get<std::string>(), &tokenizer::Token::text);
-  return token != from.tokens.end() ? token->id : -1;
-}
-
-void describe_bpe(const Description& from, Json& file) {
-  const bool prefix_space = !from.splits.empty() && from.splits[0].kind == tokenizer::Split::prefix_space;
-  file["pre_tokenizer"] = {
-      {"type", "ByteLevel"}, {"add_prefix_space", prefix_space}, {"trim_offsets", true}, {"use_regex", true}};
-  file["decoder"] = file["pre_tokenizer"];
-  file["model"]["type"] = "BPE";
-  Json& merges = file["model"]["merges"] = Json::array();
-  for (const tokenizer::Merge& merge : from.merges) merges.push_back(concat(merge.left, " ", merge.right));
-}
-
-void describe_wordpiece(const Description& from, const Vocabulary& vocabulary, Json& file) {
-  const auto does = [&](tokenizer::Rewrite step) { return std::ranges::count(from.rewrites, step) > 0; };
-  file["normalizer"] = {{"type", "BertNormalizer"},
-                        {"clean_text", does(tokenizer::Rewrite::clean)},
-                        {"handle_chinese_chars", does(tokenizer::Rewrite::pad_ideographs)},
-                        {"strip_accents", does(tokenizer::Rewrite::strip_accents)},
-                        {"lowercase", does(tokenizer::Rewrite::lowercase)}};
-  file["pre_tokenizer"]["type"] = "BertPreTokenizer";
-  file["decoder"] = {{"type", "WordPiece"}, {"prefix", from.continuation}, {"cleanup", from.tidy_decoding}};
-  file["model"].update({{"type", "WordPiece"},
-                        {"unk_token", from.unknown.value_or("[UNK]")},
-                        {"continuing_subword_prefix", from.continuation},
-                        {"max_input_chars_per_word", from.max_word_characters}});
-  if (vocabulary.classification < 0 || vocabulary.separator < 0) return;
-  const auto pair = [&](int32_t id) { return Json::array({token_of(from, id), id}); };
-  file["post_processor"] = {{"type", "BertProcessing"},
-                            {"cls", pair(vocabulary.classification)},
-                            {"sep", pair(vocabulary.separator)}};
-}
-
-/// For the older formats, which leave to a class of Transformers what tokenizer.json spells out.
-std::string tokenizer_json(const Description& from, const Vocabulary& vocabulary) {
-  Json file{{"version", "1.0"}, {"added_tokens", Json::array()}};
-  for (const tokenizer::AddedToken& token : from.added) {
-    file["added_tokens"].push_back({{"id", token.id},
-                                    {"content", token.text},
-                                    {"single_word", token.single_word},
-                                    {"lstrip", token.strip_left},
-                                    {"rstrip", token.strip_right},
-                                    {"normalized", token.normalized},
-                                    {"special", !token.normalized}});
+/// The model's members that hold the vocabulary and the merges. They are written as text, for the scores'
+/// sake.
+std::string bulk_json(const Description& from) {
+  const bool has_scores = from.model == Description::unigram;
+  std::string text = has_scores ? "\"vocab\":[" : "\"vocab\":{";
+  for (const tokenizer::Token& token : from.tokens) {
+    const std::string name = Json(token.text).dump();
+    text += has_scores ? concat("[", name, ",", tokenizer::write_score(from.scores[token.id]), "],")
+                       : concat(name, ":", token.id, ",");
   }
-  Json& ids = file["model"]["vocab"];
-  for (const tokenizer::Token& token : from.tokens) ids[token.text] = token.id;
-  if (from.model == Description::bpe) {
-    describe_bpe(from, file);
-  } else {
-    describe_wordpiece(from, vocabulary, file);
+  text.back() = has_scores ? ']' : '}';
+  if (from.model != Description::bpe) return text;
+  // `tokenizers` reads pairs only since version 0.20.
+  const bool needs_pairs = std::ranges::any_of(from.merges, [](const tokenizer::Merge& merge) {
+    return (merge.left + merge.right).find(' ') != std::string::npos || merge.left.starts_with("#version");
+  });
+  Json merges = Json::array();
+  for (const tokenizer::Merge& merge : from.merges) {
+    merges.push_back(needs_pairs ? Json::array({merge.left, merge.right})
+                                 : Json(merge.left + " " + merge.right));
   }
-  return file.dump();
+  return text + ",\"merges\":" + merges.dump();
 }
 
-void name_special_tokens(const Description& from, const Vocabulary& vocabulary, Json& settings) {
-  const int32_t end = from.model == Description::bpe ? vocabulary.end_of_document : -1;
-  for (const auto& [key, id] :
-       {std::pair{"eos_token", end}, std::pair{"pad_token", vocabulary.padding},
-        std::pair{"cls_token", vocabulary.classification}, std::pair{"sep_token", vocabulary.separator},
-        std::pair{"mask_token", vocabulary.mask}}) {
-    if (id >= 0 && !settings.contains(key)) settings[key] = token_of(from, id);
+/// It spells out all that a class of Transformers and its settings did to the tokenizer.
+std::string tokenizer_json(const Description& from) {
+  Json file = Json::parse(from.stages);
+  file["version"] = "1.0";
+  std::vector<tokenizer::AddedToken> added = from.added;
+  std::ranges::sort(added, {}, &tokenizer::AddedToken::id);
+  Json& list = file["added_tokens"] = Json::array();
+  for (const tokenizer::AddedToken& token : added) {
+    list.push_back({{"id", token.id},
+                    {"content", token.text},
+                    {"single_word", token.single_word},
+                    {"lstrip", token.strip_left},
+                    {"rstrip", token.strip_right},
+                    {"normalized", token.normalized},
+                    {"special", token.special}});
   }
-  if (from.unknown && !settings.contains("unk_token")) settings["unk_token"] = *from.unknown;
+  Json model = file["model"];
+  for (const char* key : {"vocab", "merges"}) model.erase(key);
+  file.erase("model");
+  std::string text = file.dump();
+  text.back() = ',';
+  text += "\"model\":" + model.dump();
+  text.back() = ',';
+  return text + bulk_json(from) + "}}";
+}
+
+/// The special tokens that the files name, and those that training used in a role that they leave open.
+std::map<std::string, std::string> special_tokens(const Description& from, const Vocabulary& vocabulary,
+                                                  bool is_bert) {
+  std::map<std::string, std::string> named = from.named;
+  const auto fill = [&](const char* key, int32_t id) {
+    if (id >= 0) named[key] = token_of(from, id);
+  };
+  fill("pad_token", vocabulary.padding);
+  if (!is_bert) fill("eos_token", vocabulary.end_of_document);
+  if (is_bert || from.model == Description::wordpiece) {
+    fill("cls_token", vocabulary.classification);
+    fill("sep_token", vocabulary.separator);
+    fill("mask_token", vocabulary.mask);
+  }
+  if (from.unknown) named.emplace("unk_token", *from.unknown);
+  std::erase_if(named,
+                [&](const auto& entry) { return entry.second.empty() || from.id_of(entry.second) < 0; });
+  return named;
+}
+
+/// Transformers finds every named token in the text. If training did not, it is told to find no special one,
+/// and those that training did find lose that mark.
+void keep_named_tokens_ordinary(const std::map<std::string, std::string>& named, Description& description) {
+  const auto is_added = [&](const auto& entry) {
+    return std::ranges::count(description.added, entry.second, &tokenizer::AddedToken::text) > 0;
+  };
+  if (description.split_special || std::ranges::all_of(named, is_added)) return;
+  description.split_special = true;
+  for (tokenizer::AddedToken& token : description.added) token.special = false;
+}
+
+/// Brings the source's tokenizer_config.json in line with the exported tokenizer.json.
+void update_config(const Description& from, const std::map<std::string, std::string>& named, bool is_bert,
+                   Json& config) {
+  for (const std::string& key : Object(config, "", "").keys()) {
+    if (key.ends_with("_token") || key.ends_with("_special_tokens") || key.ends_with("_file"))
+      config.erase(key);
+  }
+  for (const char* key :
+       {"auto_map", "added_tokens_decoder", "name_or_path", "fix_mistral_regex", "fast_tokenizer_files"}) {
+    config.erase(key);
+  }
+  for (const auto& [key, text] : named)
+    (key.ends_with("_token") ? config : config["extra_special_tokens"])[key] = text;
+  if (!from.extra_special.empty() && !config.contains("extra_special_tokens"))
+    config["additional_special_tokens"] = from.extra_special;
+  if (from.split_special) config["split_special_tokens"] = true;
+  // Transformers goes by the post-processor, and other programs by this.
+  if (named.contains("bos_token"))
+    config["add_bos_token"] = from.start == std::vector{from.id_of(named.at("bos_token"))};
+  // This class takes the files as they are, whichever family the model belongs to.
+  config["tokenizer_class"] = "PreTrainedTokenizerFast";
+  config.emplace("clean_up_tokenization_spaces", false);
+  Json& inputs = config["model_input_names"] = Json::array({"input_ids", "attention_mask"});
+  if (is_bert) inputs.push_back("token_type_ids");
 }
 
 /// Where the files are; empty for the bytes tokenizer.
 fs::path locate(const Context& context, Object& section) {
   const std::string type = section.text("type");
   if (type == "hub") return fetch::hub_folder(context, section.text("name"), fetch::HubFiles::tokenizer);
-  if (type != "auto" && type != "bytes" && type != "bpe" && type != "wordpiece" && type != "sentencepiece") {
+  if (type != "auto" && type != "bytes" && type != "bpe" && type != "wordpiece" && type != "sentencepiece" &&
+      type != "huggingface") {
     throw section.unsupported("type", "it has no Hugging Face form");
   }
   fs::path path = section.text("path", "");
@@ -122,18 +154,17 @@ fs::path locate(const Context& context, Object& section) {
 }
 
 /// Loads it as the run did, to see that it is the same.
-Vocabulary checked_vocabulary(const Context& context, Object& section, const fs::path& path) {
+Vocabulary checked_vocabulary(const Context& context, Object& section, const fs::path& path, bool settings) {
   const std::string local = path.string();
   const std::string merges = section.text("merges", "");
-  const auto create = [&](const char* type, Attributes arguments) {
-    return Tokenizer(context.create_named(M3D_TOKENIZER_KIND, type, arguments)).vocabulary();
-  };
+  std::vector<Attribute> arguments;
+  if (!path.empty()) arguments = {{"path", local}, {"settings", settings}};
+  if (!merges.empty()) arguments.emplace_back("merges", merges);
+  if (section.has("lowercase")) arguments.emplace_back("lowercase", section.flag("lowercase", false));
+  const char* type = path.empty() ? "bytes" : section.text("type") == "huggingface" ? "huggingface" : "auto";
   const Vocabulary vocabulary =
-      path.empty()      ? create("bytes", {})
-      : !merges.empty() ? create("auto", {{"path", local}, {"merges", merges}})
-      : section.has("lowercase")
-          ? create("auto", {{"path", local}, {"lowercase", section.flag("lowercase", false)}})
-          : create("auto", {{"path", local}});
+      Tokenizer(context.create_named(M3D_TOKENIZER_KIND, type, {arguments.data(), arguments.size()}))
+          .vocabulary();
   const std::string saved = section.text("fingerprint");
   uint64_t fingerprint = 0;
   std::from_chars(saved.data(), saved.data() + saved.size(), fingerprint, 16);
@@ -143,34 +174,41 @@ Vocabulary checked_vocabulary(const Context& context, Object& section, const fs:
   return vocabulary;
 }
 
-/// Fills in `result` and `settings` from a tokenizer's own files.
-void carry_over(const Files& files, std::optional<bool> lowercase, TokenizerFiles& result, Json& settings) {
-  const auto beside = [&](const char* name) {
-    std::error_code ignored;
-    return !files.settings.empty() && exists(files.settings / name, ignored);
-  };
-  const auto copy = [&](const char* name) {
-    if (beside(name)) result.contents[name] = tokenizer::read_tokenizer_text(files.settings / name);
-  };
-  if (beside("special_tokens_map.json")) settings = read_json(files.settings / "special_tokens_map.json");
-  if (beside("tokenizer_config.json")) settings.update(read_json(files.settings / "tokenizer_config.json"));
-  copy("chat_template.jinja");
-  if (files.format == Files::sentencepiece) {
-    // Only the class that came with the model knows how it was meant to be used.
-    const bool keeps_name =
-        settings.contains("tokenizer_class") && files.vocabulary.filename() == "spiece.model";
-    result.contents[keeps_name ? "spiece.model" : "tokenizer.model"] =
-        io::MappedFile(files.vocabulary).bytes();
-    return copy("tokenizer.json");
+/// Files of templates come before those in `config`. Several go into `config`, which takes them by name.
+void carry_chat_templates(const fs::path& folder, TokenizerFiles& result, Json& config) {
+  std::map<std::string, std::string> templates;
+  std::error_code ignored;
+  if (exists(folder / "chat_template.jinja", ignored)) {
+    templates["default"] = text::read_text_file(folder / "chat_template.jinja");
   }
-  const Description description = tokenizer::parse(files, lowercase);
-  result.contents["tokenizer.json"] = files.format == Files::tokenizer_json
-                                          ? tokenizer::read_tokenizer_text(files.vocabulary)
-                                          : tokenizer_json(description, result.vocabulary);
-  for (const char* key : {"tokenizer_class", "auto_map", "tokenizer_file", "special_tokens_map_file"})
-    settings.erase(key);
-  name_special_tokens(description, result.vocabulary, settings);
-  result.beginning = id_of(description, settings.value("bos_token", Json()));
+  for (const fs::directory_entry& entry :
+       fs::directory_iterator(folder / "additional_chat_templates", ignored)) {
+    if (entry.path().extension() == ".jinja")
+      templates[entry.path().stem()] = text::read_text_file(entry.path());
+  }
+  if (templates.size() == 1 && templates.contains("default")) {
+    result.contents["chat_template.jinja"] = templates["default"];
+    config.erase("chat_template");
+  } else if (!templates.empty()) {
+    Json& list = config["chat_template"] = Json::array();
+    for (const auto& [name, text] : templates) list.push_back({{"name", name}, {"template", text}});
+  } else if (!config.contains("chat_template") && exists(folder / "chat_template.json", ignored)) {
+    config["chat_template"] = read_json(folder / "chat_template.json").value("chat_template", Json());
+  }
+}
+
+/// Takes what lies beside a tokenizer's own file, and returns its tokenizer_config.json.
+Json carry_over(const fs::path& folder, TokenizerFiles& result) {
+  Json config = Json::object();
+  if (folder.empty()) return config;
+  std::error_code ignored;
+  if (exists(folder / "tokenizer_config.json", ignored)) config = read_json(folder / "tokenizer_config.json");
+  carry_chat_templates(folder, result, config);
+  // Converters to other formats want it. Transformers reads tokenizer.json first.
+  for (const char* name : {"tokenizer.model", "spiece.model"}) {
+    if (exists(folder / name, ignored)) result.contents[name] = io::MappedFile(folder / name).bytes();
+  }
+  return config;
 }
 
 }  // namespace
@@ -179,21 +217,24 @@ TokenizerFiles tokenizer_files(const Context& context, const Json& section, cons
                                bool has_token_types) {
   Object options(section, source, "tokenizer");
   const fs::path path = locate(context, options);
-  TokenizerFiles result{{}, checked_vocabulary(context, options, path)};
-  Json settings = Json::object();
-  if (path.empty()) {
-    result.contents["tokenizer.json"] = tokenizer_json(bytes_description(), result.vocabulary);
-  } else {
-    carry_over(tokenizer::find_files(path, options.text("merges", "")),
-               options.has("lowercase") ? std::optional(options.flag("lowercase", false)) : std::nullopt,
-               result, settings);
-  }
-  // This class takes the files as they are, whichever family the model belongs to.
-  settings.emplace("tokenizer_class", "PreTrainedTokenizerFast");
-  settings.emplace("clean_up_tokenization_spaces", false);
-  Json& inputs = settings["model_input_names"] = Json::array({"input_ids", "attention_mask"});
-  if (has_token_types) inputs.push_back("token_type_ids");
-  result.contents["tokenizer_config.json"] = settings.dump(2) + "\n";
+  // Release 1.0 had no such key, and neither has the type `sentencepiece`.
+  const bool settings = options.flag("settings", false);
+  TokenizerFiles result{{}, checked_vocabulary(context, options, path, settings)};
+  const Files files =
+      path.empty() ? Files() : tokenizer::find_files(path, options.text("merges", ""), !settings);
+  const auto lowercase =
+      options.has("lowercase") ? std::optional(options.flag("lowercase", false)) : std::nullopt;
+  Description description = path.empty() ? bytes_description() : tokenizer::parse(files, settings, lowercase);
+  if (!description.named.contains("pad_token") && files.format != Files::word_list)
+    result.vocabulary.padding = -1;
+
+  const auto named = special_tokens(description, result.vocabulary, has_token_types);
+  if (named.contains("bos_token")) result.beginning = description.id_of(named.at("bos_token"));
+  keep_named_tokens_ordinary(named, description);
+  Json config = carry_over(files.settings, result);
+  update_config(description, named, has_token_types, config);
+  result.contents["tokenizer.json"] = tokenizer_json(description);
+  result.contents["tokenizer_config.json"] = config.dump(2) + "\n";
   return result;
 }
 

@@ -1,6 +1,5 @@
 #include "common/tokenizer/added_tokens.hpp"
 
-#include "common/text/utf8.hpp"
 #include "common/tokenizer/characters.hpp"
 
 namespace m3d::tokenizer {
@@ -8,13 +7,6 @@ namespace {
 
 std::size_t pair_index(char first, char second) {
   return static_cast<unsigned char>(first) * 256U + static_cast<unsigned char>(second);
-}
-
-uint32_t edge_key(uint32_t node, char byte) { return node * 256 + static_cast<unsigned char>(byte); }
-
-char32_t character_at(std::string_view text, std::size_t position) {
-  position = text::character_start(text, position);
-  return text::next_code_point(text, position);
 }
 
 bool is_space_at(std::string_view text, std::size_t position) {
@@ -29,15 +21,10 @@ bool is_word_at(std::string_view text, std::size_t position) {
 
 void AddedTokens::add(std::string_view text, const AddedToken& token) {
   if (text.empty()) return;
-  uint32_t node = 0;
-  for (const char byte : text) {
-    const auto edge = edges_.try_emplace(edge_key(node, byte), token_at_node_.size());
-    if (edge.second) token_at_node_.push_back(-1);
-    node = edge.first->second;
-  }
-  token_at_node_[node] = static_cast<int32_t>(tokens_.size());
+  trie_.add(text, static_cast<int32_t>(tokens_.size()));
   tokens_.push_back(token);
 
+  for (const char byte : {text.front(), text.back()}) ends_[static_cast<unsigned char>(byte)] = true;
   strips_ = strips_ || token.strip_left || token.strip_right;
   for (std::size_t i = 1; i < text.size(); ++i) bridges_[pair_index(text[i - 1], text[i])] = true;
   for (int value = 0; value < 256; ++value) {
@@ -50,16 +37,10 @@ void AddedTokens::add(std::string_view text, const AddedToken& token) {
 
 const AddedToken* AddedTokens::longest_at(std::string_view text, std::size_t begin, std::size_t& end) const {
   const AddedToken* longest = nullptr;
-  uint32_t node = 0;
-  for (std::size_t at = begin; at < text.size(); ++at) {
-    const auto edge = edges_.find(edge_key(node, text[at]));
-    if (edge == edges_.end()) break;
-    node = edge->second;
-    if (token_at_node_[node] >= 0) {
-      longest = &tokens_[token_at_node_[node]];
-      end = at + 1;
-    }
-  }
+  trie_.for_each_prefix(text.substr(begin), [&](std::size_t length, int32_t position) {
+    longest = &tokens_[position];
+    end = begin + length;
+  });
   return longest;
 }
 
@@ -70,7 +51,8 @@ bool AddedTokens::find(std::string_view text, std::size_t done, Match& match) co
     std::size_t end = 0;
     const AddedToken* token = longest_at(text, begin, end);
     if (token == nullptr) continue;
-    if (token->single_word && ((begin > 0 && is_word_at(text, begin - 1)) || is_word_at(text, end))) {
+    if ((skip_special_ && token->special) ||
+        (token->single_word && ((begin > 0 && is_word_at(text, begin - 1)) || is_word_at(text, end)))) {
       begin = end - 1;
       continue;
     }
@@ -88,6 +70,15 @@ bool AddedTokens::find(std::string_view text, std::size_t done, Match& match) co
 bool AddedTokens::may_bridge(std::string_view before, std::string_view after) const {
   return bridges_[pair_index(before.back(), after.front())] ||
          (strips_ && is_space_at(before, before.size() - 1));
+}
+
+bool AddedTokens::may_touch(std::string_view text) const {
+  bool bridged = true;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    if (ends_[static_cast<unsigned char>(text[at])]) return true;
+    bridged = bridged && (at == 0 || bridges_[pair_index(text[at - 1], text[at])]);
+  }
+  return bridged;
 }
 
 }  // namespace m3d::tokenizer

@@ -2,15 +2,18 @@
 #pragma once
 
 #include <bitset>
-#include <unordered_map>
 
 #include "common/tokenizer/description.hpp"
+#include "common/tokenizer/trie.hpp"
 
 namespace m3d::tokenizer {
 
 /// The leftmost match wins, and of those the longest.
 class AddedTokens {
  public:
+  /// With `skip_special`, a special token stays ordinary text.
+  explicit AddedTokens(bool skip_special) : skip_special_(skip_special) {}
+
   /// Looks for `token` under the spelling `text`.
   void add(std::string_view text, const AddedToken& token);
 
@@ -27,6 +30,8 @@ class AddedTokens {
 
   /// True if a cut between these two neighbouring texts could change what is found.
   bool may_bridge(std::string_view before, std::string_view after) const;
+  /// True if a token could start or end in this text, or run through it.
+  bool may_touch(std::string_view text) const;
 
  private:
   struct Match {
@@ -41,13 +46,13 @@ class AddedTokens {
   const AddedToken* longest_at(std::string_view text, std::size_t begin, std::size_t& end) const;
 
   std::vector<AddedToken> tokens_;
-  /// A trie. The key is a node times 256 plus a byte; the root is node 0.
-  std::unordered_map<uint32_t, uint32_t> edges_;
-  std::vector<int32_t> token_at_node_{-1};
+  Trie trie_;  ///< Of positions in `tokens_`.
   /// By two bytes: a token may start with them, and a cut between them may matter.
   std::bitset<65536> openings_;
   std::bitset<65536> bridges_;
+  std::bitset<256> ends_;  ///< The first and last bytes of the tokens.
   bool strips_ = false;
+  bool skip_special_;
 };
 
 }  // namespace m3d::tokenizer

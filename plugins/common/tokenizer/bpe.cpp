@@ -1,132 +1,191 @@
-#include "common/tokenizer/bpe.hpp"
+// Byte-pair encoding (Sennrich et al., 2016), over characters or over bytes (Radford et al., 2019).
+#include <unordered_map>
+#include <unordered_set>
 
 #include "common/text/utf8.hpp"
+#include "common/tokenizer/characters.hpp"
+#include "common/tokenizer/merges.hpp"
+#include "common/tokenizer/model.hpp"
+#include "common/tokenizer/spelling.hpp"
 
 namespace m3d::tokenizer {
 namespace {
 
-/// The files spell a byte as a visible character: as itself where Latin-1 has one, else from U+0100 up.
-/// This gives each character's byte, or -1.
-constexpr auto byte_of_character = [] {
-  std::array<int, 324> bytes{};
-  std::size_t next = 256;
-  for (int byte = 0; byte < 256; ++byte) {
-    const bool visible = (byte > ' ' && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
-    bytes[byte] = visible ? byte : -1;
-    if (!visible) bytes[next++] = byte;
+/// What the two sorts share. They differ in the symbols that a word starts as.
+class Bpe : public Model {
+ public:
+  std::size_t encode(std::string_view word, std::vector<int32_t>& ids) const final {
+    if (ignore_merges_) {
+      if (const auto found = words_.find(std::string(word)); found != words_.end()) {
+        ids.push_back(found->second);
+        return 0;
+      }
+    }
+    const std::size_t first = ids.size();
+    const std::size_t unknown_bytes = append_symbols(word, ids);
+    ids.resize(first + merges_.apply(std::span(ids).subspan(first)));
+    return unknown_bytes;
   }
-  return bytes;
-}();
 
-/// The bytes that a token spells, or nothing if it has a character that stands for no byte.
-std::optional<std::string> spelled_bytes(std::string_view token) {
-  std::string bytes;
-  for (std::size_t at = 0; at < token.size();) {
-    const char32_t code = text::next_code_point(token, at);
-    if (code >= byte_of_character.size() || byte_of_character[code] < 0) return std::nullopt;
-    bytes += static_cast<char>(byte_of_character[code]);
+ protected:
+  explicit Bpe(const Description& description)
+      : fuse_unknown_(description.fuse_unknown),
+        ignore_merges_(description.ignore_merges),
+        merges_(description.merges.size()) {
+    std::unordered_map<std::string_view, int32_t> ids(description.tokens.size());
+    for (const Token& token : description.tokens) {
+      if (!ids.emplace(token.text, token.id).second) {
+        throw bad_input(description.source, ": the token ", quote(token.text), " comes twice");
+      }
+    }
+    const auto id_of = [&](const std::string& token, const auto&... place) {
+      const auto found = ids.find(token);
+      if (found == ids.end()) throw bad_input(place..., ": ", quote(token), " is not in the vocabulary");
+      return found->second;
+    };
+    if (description.unknown) unknown_ = id_of(*description.unknown, description.source, ": model.unk_token");
+    for (const Merge& merge : description.merges) {
+      const int32_t left = id_of(merge.left, description.merge_source, merge.place);
+      const int32_t right = id_of(merge.right, description.merge_source, merge.place);
+      const std::size_t prefix = text::character_start(merge.right, description.inner_prefix.size());
+      merges_.add(left, right,
+                  id_of(merge.left + merge.right.substr(prefix), description.merge_source, merge.place));
+    }
   }
-  return bytes;
-}
+
+  /// Returns how many bytes have no symbol.
+  virtual std::size_t append_symbols(std::string_view word, std::vector<int32_t>& ids) const = 0;
+
+  std::unordered_map<std::string, int32_t> words_;  ///< Tokens by the text that they stand for.
+  int32_t unknown_ = -1;
+  bool fuse_unknown_;
+
+ private:
+  bool ignore_merges_;
+  Merges merges_;
+};
+
+class ByteBpe final : public Bpe {
+ public:
+  explicit ByteBpe(const Description& description) : Bpe(description) {
+    byte_ids_.fill(-1);
+    for (const Token& token : description.tokens) {
+      if (token.text.size() > 2 && !description.ignore_merges) continue;
+      const std::optional<std::string> bytes = spelled_bytes(token.text);
+      if (bytes && bytes->size() == 1) byte_ids_[static_cast<unsigned char>(bytes->front())] = token.id;
+      if (bytes && description.ignore_merges) words_[*bytes] = token.id;
+    }
+    if (byte_ids_[' '] < 0 && !description.unknown) {
+      throw bad_input(description.source,
+                      ": this is not a byte-level vocabulary: it has no \"Ġ\" for a space");
+    }
+  }
+
+  bool takes_bytes() const override { return true; }
+
+ private:
+  std::size_t append_symbols(std::string_view word, std::vector<int32_t>& ids) const override {
+    std::size_t unknown_bytes = 0;
+    bool after_unknown = false;
+    for (const char byte : word) {
+      const int32_t id = byte_ids_[static_cast<unsigned char>(byte)];
+      if (id >= 0) {
+        ids.push_back(id);
+      } else {
+        ++unknown_bytes;
+        if (unknown_ >= 0 && !(fuse_unknown_ && after_unknown)) ids.push_back(unknown_);
+      }
+      after_unknown = id < 0;
+    }
+    return unknown_bytes;
+  }
+
+  std::array<int32_t, 256> byte_ids_{};  ///< -1 where the vocabulary lacks the byte.
+};
+
+/// Splits before the sign for a space, unless a merge could join it to the character before.
+class SignSplitter final : public Splitter {
+ public:
+  explicit SignSplitter(std::unordered_set<char32_t> joining) : joining_(std::move(joining)) {}
+
+  Range next_word(std::string_view text, std::size_t begin) const override {
+    std::size_t end = begin;
+    do {
+      end = text.find(space_sign, end + 1);
+    } while (end != std::string_view::npos && joining_.contains(character_at(text, end - 1)));
+    return {begin, std::min(end, text.size())};
+  }
+
+ private:
+  std::unordered_set<char32_t> joining_;
+};
+
+class CharacterBpe final : public Bpe {
+ public:
+  explicit CharacterBpe(const Description& description)
+      : Bpe(description),
+        inner_prefix_(description.inner_prefix),
+        last_suffix_(description.last_suffix),
+        fallback_(description) {
+    words_.reserve(description.tokens.size());
+    for (const Token& token : description.tokens) words_[token.text] = token.id;
+    // A character that is dropped would bring two others together.
+    splits_at_signs_ = !description.ignore_merges && inner_prefix_.empty() && last_suffix_.empty() &&
+                       words_.contains(std::string(space_sign)) && (unknown_ >= 0 || fallback_.is_complete());
+    for (const Merge& merge : description.merges) {
+      if (!merge.right.starts_with(space_sign) || merge.left.empty()) continue;
+      joining_.insert(character_at(merge.left, merge.left.size() - 1));
+      // Such a token stands for characters other than its last.
+      const bool ends_in_byte =
+          merge.left.size() >= 6 && fallback_byte(merge.left.substr(merge.left.size() - 6)) >= 0;
+      if (ends_in_byte || (description.unknown && merge.left.ends_with(*description.unknown)))
+        splits_at_signs_ = false;
+    }
+  }
+
+  std::unique_ptr<Splitter> make_splitter() const override {
+    return splits_at_signs_ ? std::make_unique<SignSplitter>(joining_) : nullptr;
+  }
+
+ private:
+  std::size_t append_symbols(std::string_view word, std::vector<int32_t>& ids) const override {
+    std::size_t unknown_bytes = 0;
+    bool owes_unknown = false;  // As in Hugging Face, fallback bytes overtake it.
+    std::string symbol;
+    for (std::size_t begin = 0, end = 0; begin < word.size(); begin = end) {
+      text::next_code_point(word, end);
+      symbol.assign(inner_prefix_, 0, begin > 0 ? inner_prefix_.size() : 0).append(word, begin, end - begin);
+      if (end == word.size()) symbol += last_suffix_;
+      const auto found = words_.find(symbol);
+      const bool is_known = found != words_.end();
+      if (!is_known && fallback_.append(symbol, ids)) continue;
+      if (owes_unknown && (is_known || !fuse_unknown_)) ids.push_back(unknown_);
+      owes_unknown = !is_known && unknown_ >= 0;
+      if (is_known) {
+        ids.push_back(found->second);
+      } else {
+        unknown_bytes += end - begin;
+      }
+    }
+    if (owes_unknown) ids.push_back(unknown_);
+    return unknown_bytes;
+  }
+
+  std::string inner_prefix_;
+  std::string last_suffix_;
+  ByteFallback fallback_;
+  std::unordered_set<char32_t> joining_;
+  bool splits_at_signs_ = false;
+};
 
 }  // namespace
 
-Bpe::Bpe(const Description& description)
-    : Pipeline(description),
-      bytes_(vocabulary().count),
-      merges_(description.merges.size()),
-      fuse_unknown_(description.fuse_unknown) {
-  for (const Split& step : description.splits) {
-    splitters_.push_back(step.kind == Split::prefix_space ? nullptr
-                                                          : make_splitter(step, description.source));
+std::unique_ptr<Model> make_bpe(const Description& description) {
+  if (description.ends_with(Split::spell_bytes) && !description.byte_fallback &&
+      description.inner_prefix.empty() && description.last_suffix.empty()) {
+    return std::make_unique<ByteBpe>(description);
   }
-
-  std::unordered_map<std::string_view, int32_t> ids(description.tokens.size());
-  byte_ids_.fill(-1);
-  for (const Token& token : description.tokens) {
-    if (!ids.emplace(token.text, token.id).second) {
-      throw bad_input(description.source, ": the token ", quote(token.text), " comes twice");
-    }
-    const std::optional<std::string> bytes = spelled_bytes(token.text);
-    bytes_[token.id] = bytes.value_or(token.text);
-    if (bytes && bytes->size() == 1) byte_ids_[static_cast<unsigned char>(bytes->front())] = token.id;
-    if (bytes && description.ignore_merges) whole_words_[*bytes] = token.id;
-  }
-  for (const AddedToken& token : description.added) {
-    if (bytes_[token.id].empty()) bytes_[token.id] = token.text;
-  }
-  if (byte_ids_[' '] < 0 && !description.unknown) {
-    throw bad_input(description.source, ": this is not a byte-level vocabulary: it has no \"Ġ\" for a space");
-  }
-
-  const auto id_of = [&](const std::string& token, const auto&... place) {
-    const auto found = ids.find(token);
-    if (found == ids.end()) throw bad_input(place..., ": ", quote(token), " is not in the vocabulary");
-    return found->second;
-  };
-  if (description.unknown) unknown_ = id_of(*description.unknown, description.source, ": model.unk_token");
-  for (const Merge& merge : description.merges) {
-    const int32_t left = id_of(merge.left, description.merge_source, merge.place);
-    const int32_t right = id_of(merge.right, description.merge_source, merge.place);
-    merges_.add(left, right, id_of(merge.left + merge.right, description.merge_source, merge.place));
-  }
-}
-
-void Bpe::encode_word(std::string_view word, std::vector<int32_t>& ids) const {
-  if (!whole_words_.empty()) {
-    const auto found = whole_words_.find(std::string(word));
-    if (found != whole_words_.end()) return ids.push_back(found->second);
-  }
-  const std::size_t first = ids.size();
-  bool after_unknown = false;
-  for (const char byte : word) {
-    const int32_t id = byte_ids_[static_cast<unsigned char>(byte)];
-    if (id >= 0) {
-      ids.push_back(id);
-    } else if (unknown_ >= 0 && !(fuse_unknown_ && after_unknown)) {
-      ids.push_back(unknown_);
-    }
-    after_unknown = id < 0;
-  }
-  ids.resize(first + merges_.apply(std::span(ids).subspan(first)));
-}
-
-void Bpe::split(std::size_t step, std::string_view text, WordCache& cache, std::vector<int32_t>& ids) const {
-  if (step == splitters_.size()) return cache.append(text, ids, [&] { encode_word(text, ids); });
-  const Splitter* splitter = splitters_[step].get();
-  if (splitter == nullptr) return split(step + 1, concat(text.front() == ' ' ? "" : " ", text), cache, ids);
-  for (std::size_t begin = 0, end = 0; begin < text.size(); begin = end) {
-    end = splitter->word_end(text, begin);
-    const std::string_view word(text.data() + begin, end - begin);
-    if (step + 1 == splitters_.size()) {
-      cache.append(word, ids, [&] { encode_word(word, ids); });
-    } else {
-      split(step + 1, word, cache, ids);
-    }
-  }
-}
-
-void Bpe::encode_words(std::string_view text, WordCache& cache, std::vector<int32_t>& ids) const {
-  split(0, text, cache, ids);
-}
-
-bool Bpe::always_splits(char32_t before, char32_t after) const {
-  for (const std::unique_ptr<Splitter>& splitter : splitters_) {
-    if (splitter == nullptr) {
-      if (after != ' ') return false;  // The second part would gain a space.
-      continue;
-    }
-    const Splitter::Cut cut = splitter->cut(before, after);
-    if (cut != Splitter::Cut::harmless) return cut == Splitter::Cut::certain;
-  }
-  return false;
-}
-
-void Bpe::decode(std::span<const int32_t> ids, std::string& text) const {
-  for (const int32_t id : ids) {
-    require_id(id, bytes_.size());
-    text += bytes_[id];
-  }
+  return std::make_unique<CharacterBpe>(description);
 }
 
 }  // namespace m3d::tokenizer

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/text/utf8.hpp"
+
 namespace m3d::tokenizer {
 namespace {
 
@@ -51,6 +53,28 @@ char32_t to_lowercase(char32_t code) {
     return code;
   }
   return static_cast<char32_t>(static_cast<int32_t>(code) + run->shift);
+}
+
+char32_t character_at(std::string_view text, std::size_t position) {
+  position = text::character_start(text, position);
+  return text::next_code_point(text, position);
+}
+
+bool is_one_character(std::string_view text) {
+  return !text.empty() && text::character_start(text, text.size() - 1) == 0;
+}
+
+std::string_view trim_start(std::string_view text) {
+  std::size_t begin = 0;
+  while (begin < text.size() && characters().has(character_at(text, begin), property::space)) ++begin;
+  return text.substr(begin);
+}
+
+std::string_view trim_end(std::string_view text) {
+  while (!text.empty() && characters().has(character_at(text, text.size() - 1), property::space)) {
+    text = text.substr(0, text::character_start(text, text.size() - 1));
+  }
+  return text;
 }
 
 }  // namespace m3d::tokenizer

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <string_view>
 
 namespace m3d::tokenizer {
 
@@ -43,5 +44,15 @@ const Characters& characters();
 
 /// The first character of the lowercase form. Only U+0130 has a second.
 char32_t to_lowercase(char32_t code);
+
+// The text is UTF-8.
+
+/// The character that holds byte `position`.
+char32_t character_at(std::string_view text, std::size_t position);
+bool is_one_character(std::string_view text);
+/// @{ Without the spaces at one end, of any script.
+std::string_view trim_start(std::string_view text);
+std::string_view trim_end(std::string_view text);
+/// @}
 
 }  // namespace m3d::tokenizer

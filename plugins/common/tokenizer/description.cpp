@@ -2,6 +2,9 @@
 
 #include <xxhash.h>
 
+#include <algorithm>
+#include <bit>
+
 #include "common/text/utf8.hpp"
 
 namespace m3d::tokenizer {
@@ -22,25 +25,50 @@ class Fingerprint {
   uint64_t value_ = algorithm_version;
 };
 
+// Checkpoints store fingerprints. So a feature adds to the hash only where a tokenizer uses it.
+
+void add_steps(const Description& from, std::size_t splits, Fingerprint& hash) {
+  for (const Rewrite& rewrite : from.rewrites) {
+    hash.add({rewrite.kind});
+    if (rewrite.kind < Rewrite::precompiled) continue;
+    hash.add(rewrite.content);
+    hash.add(rewrite.pattern.text);
+    hash.add({rewrite.pattern.is_regex});
+  }
+  for (const Split& split : std::span(from.splits).first(splits)) {
+    hash.add({split.kind});
+    hash.add(split.expression);
+    if (split.behavior != Split::isolated || split.prepend != Split::always) {
+      hash.add({split.behavior, split.invert, split.prepend});
+    }
+  }
+}
+
 uint64_t fingerprint(const Description& from, const std::vector<const std::string*>& texts) {
+  const bool usual_end = (from.model == Description::bpe && from.ends_with(Split::spell_bytes)) ||
+                         (from.model == Description::wordpiece && from.ends_with(Split::bert));
+  const std::size_t splits = from.splits.size() - (usual_end ? 1 : 0);
   Fingerprint hash;
-  hash.add({from.model, texts.size(), from.added.size(), from.rewrites.size(), from.splits.size(),
-            from.ignore_merges, from.fuse_unknown, from.max_word_characters, from.unknown.has_value()});
+  hash.add({from.model, texts.size(), from.added.size(), from.rewrites.size(), splits, from.ignore_merges,
+            from.fuse_unknown, from.max_word_characters, from.unknown.has_value()});
   hash.add(from.continuation);
   hash.add(from.unknown.value_or(""));
   for (const std::string* text : texts) hash.add(text != nullptr ? std::string_view(*text) : "");
   for (const AddedToken& token : from.added) {
     hash.add({static_cast<uint64_t>(token.id), token.single_word, token.strip_left, token.strip_right,
               token.normalized});
+    if (from.split_special && token.special) hash.add("ordinary text");
   }
-  for (const Rewrite rewrite : from.rewrites) hash.add({static_cast<uint64_t>(rewrite)});
-  for (const Split& split : from.splits) {
-    hash.add({split.kind});
-    hash.add(split.expression);
-  }
+  add_steps(from, splits, hash);
   for (const Merge& merge : from.merges) {
     hash.add(merge.left);
     hash.add(merge.right);
+  }
+  if (!usual_end || from.byte_fallback || !from.inner_prefix.empty() || !from.last_suffix.empty()) {
+    hash.add({usual_end, from.byte_fallback, static_cast<uint64_t>(from.unknown_id)});
+    hash.add(from.inner_prefix);
+    hash.add(from.last_suffix);
+    for (const double score : from.scores) hash.add({std::bit_cast<uint64_t>(score)});
   }
   return hash.value();
 }
@@ -67,46 +95,52 @@ std::vector<const std::string*> texts_by_id(const Description& from) {
 }
 
 /// The id of the token that the files name, else of the first usual one that exists, else -1.
-int32_t id_of_role(const std::vector<const std::string*>& texts, const std::string& named,
+int32_t id_of_role(const Description& from, const std::string& key,
                    std::initializer_list<std::string_view> usual) {
-  const auto find = [&](std::string_view wanted) {
-    for (std::size_t id = texts.size(); id-- > 0;) {
-      if (texts[id] != nullptr && *texts[id] == wanted) return static_cast<int32_t>(id);
-    }
-    return -1;
-  };
-  int32_t id = named.empty() ? -1 : find(named);
-  for (const std::string_view text : usual) id = id >= 0 ? id : find(text);
+  int32_t id = -1;
+  if (const auto named = from.named.find(key); named != from.named.end()) {
+    if (named->second.empty()) return -1;
+    id = from.id_of(named->second);
+  }
+  for (const std::string_view text : usual) id = id >= 0 ? id : from.id_of(text);
   return id;
 }
 
 }  // namespace
 
-std::vector<Rewrite> bert_rewrites(bool clean, bool pad_ideographs, bool strip_accents, bool lowercase) {
-  std::vector<Rewrite> steps;
-  if (clean) steps.push_back(Rewrite::clean);
-  if (pad_ideographs) steps.push_back(Rewrite::pad_ideographs);
-  if (strip_accents) {
-    steps.push_back(Rewrite::nfd);
-    steps.push_back(Rewrite::strip_accents);
-  }
-  if (lowercase) steps.push_back(Rewrite::lowercase);
-  return steps;
+int32_t Description::id_of(std::string_view text) const {
+  const auto extra = std::ranges::find(added, text, &AddedToken::text);
+  if (extra != added.end()) return extra->id;
+  const auto token = std::ranges::find(tokens.rbegin(), tokens.rend(), text, &Token::text);
+  return token != tokens.rend() ? token->id : -1;
 }
 
 Vocabulary summarize(const Description& description) {
   if (description.tokens.empty()) throw bad_input(description.source, ": the vocabulary is empty");
   const std::vector<const std::string*> texts = texts_by_id(description);
-  const Roles& roles = description.roles;
   Vocabulary result;
   result.count = static_cast<int32_t>(texts.size());
   result.fingerprint = fingerprint(description, texts);
   result.end_of_document =
-      id_of_role(texts, roles.end_of_document, {"<|endoftext|>", "<|end_of_text|>", "</s>", "[SEP]"});
-  result.padding = id_of_role(texts, roles.padding, {"[PAD]", "<pad>", "<|padding|>"});
-  result.classification = id_of_role(texts, roles.classification, {"[CLS]", "<s>"});
-  result.separator = id_of_role(texts, roles.separator, {"[SEP]", "</s>"});
-  result.mask = id_of_role(texts, roles.mask, {"[MASK]", "<mask>"});
+      id_of_role(description, "eos_token", {"<|endoftext|>", "<|end_of_text|>", "</s>", "[SEP]"});
+  if (result.end_of_document < 0) result.end_of_document = id_of_role(description, "sep_token", {});
+  result.padding = description.guess_padding
+                       ? id_of_role(description, "pad_token", {"[PAD]", "<pad>", "<|padding|>"})
+                       : id_of_role(description, "pad_token", {});
+  result.classification = id_of_role(description, "cls_token", {"[CLS]", "<cls>", "<s>"});
+  result.separator = id_of_role(description, "sep_token", {"[SEP]", "<sep>", "</s>"});
+  result.mask = id_of_role(description, "mask_token", {"[MASK]", "<mask>"});
+  if (description.start.size() > std::size(result.start)) {
+    throw bad_input(description.source, ": the post_processor puts ", description.start.size(),
+                    " tokens before a text; the limit is ", std::size(result.start));
+  }
+  for (const int32_t id : description.start) {
+    if (id >= result.count) {
+      throw bad_input(description.source, ": the start token ", id, " is not among the ", result.count,
+                      " ids");
+    }
+    result.start[result.start_count++] = id;
+  }
   return result;
 }
 

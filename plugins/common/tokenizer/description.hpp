@@ -1,8 +1,9 @@
-// A BPE or WordPiece tokenizer as plain data, whichever files it came from.
+// A tokenizer as plain data, whichever files it came from.
 #pragma once
 
 #include <cstdint>
 #include <m3d/tokenizer.hpp>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -36,61 +37,132 @@ struct AddedToken {
   bool strip_left = false;   ///< It swallows the spaces before it.
   bool strip_right = false;
   bool normalized = false;  ///< It is looked for after normalization.
+  bool special = false;
 };
+
+/// SentencePiece's sign for a space.
+inline constexpr std::string_view space_sign = "▁";
+
+/// What to look for in text.
+struct Pattern {
+  std::string text;
+  bool is_regex = false;
+};
+
+// Fingerprints hold the numbers of the enumerators below, so new ones go last.
 
 /// One step of normalization.
-enum class Rewrite : uint8_t {
-  clean,
-  pad_ideographs,
-  strip_accents,
-  strip_marks,
-  lowercase,
-  nfc,
-  nfd,
-  nfkc,
-  nfkd
+struct Rewrite {
+  enum Kind : uint8_t {
+    clean,
+    pad_ideographs,
+    strip_accents,
+    strip_marks,
+    lowercase,
+    nfc,
+    nfd,
+    nfkc,
+    nfkd,
+    // From here on, a step looks at more than a character and its marks.
+    precompiled,
+    replace,
+    prepend,
+    strip_left,
+    strip_right
+  } kind = clean;
+  std::string content;  ///< The character map, the replacement or the prefix.
+  Pattern pattern;
 };
 
-/// One step of splitting text into words, for BPE.
+/// One step of pre-tokenization.
 struct Split {
-  enum Kind : uint8_t { pattern, each_digit, digit_runs, prefix_space } kind = pattern;
+  enum Kind : uint8_t {
+    regex,
+    each_digit,
+    digit_runs,
+    prefix_space,
+    spell_bytes,  ///< Writes each byte as a visible character.
+    bert,
+    literal,
+    punctuation,
+    whitespace,
+    word_runs,  ///< Runs of word characters, and runs of symbols.
+    metaspace   ///< Writes each space as `expression`.
+  } kind = regex;
   std::string expression;
+  /// What becomes of the matches of `regex`, `literal` and `punctuation`.
+  enum Behavior : uint8_t {
+    isolated,
+    removed,
+    merged_with_previous,
+    merged_with_next,
+    contiguous
+  } behavior = isolated;
+  bool invert = false;
+  /// Which words `metaspace` puts its sign before.
+  enum Prepend : uint8_t { always, first, never } prepend = always;
 };
 
-/// The texts of the tokens that have a role. Empty where the files do not say.
-struct Roles {
-  std::string end_of_document;
-  std::string padding;
-  std::string classification;
-  std::string separator;
-  std::string mask;
+/// One step from tokens back to text.
+struct Decoding {
+  enum Kind : uint8_t {
+    byte_level,
+    wordpiece,
+    metaspace,
+    suffix,
+    replace,
+    byte_fallback,
+    fuse,
+    strip
+  } kind = fuse;
+  Pattern pattern;      ///< The prefix, sign, suffix or text that it acts on.
+  std::string content;  ///< For `replace`.
+  bool tidy = false;    ///< No space before a full stop and the like, or for `metaspace` at the start.
+  int32_t left = 0;     ///< How many characters `strip` takes.
+  int32_t right = 0;
 };
 
 struct Description {
-  enum Model : uint8_t { bpe, wordpiece } model = bpe;
+  enum Model : uint8_t { bpe, wordpiece, unigram, word_level } model = bpe;
   std::string source;        ///< The vocabulary's file, for messages.
   std::string merge_source;  ///< What a message puts before Merge::place.
-
   std::vector<Token> tokens;
   std::vector<AddedToken> added;
+  bool split_special = false;  ///< A special token in the text is ordinary text.
   std::vector<Rewrite> rewrites;
+  std::vector<Split> splits;
+  std::vector<Decoding> decodings;
   std::optional<std::string> unknown;
-  Roles roles;
+  bool byte_fallback = false;  ///< A character with no token becomes tokens such as <0x0A>.
+  std::vector<int32_t> start;  ///< What goes before a text.
+  /// All of this as a tokenizer.json, less the vocabulary, the merges and the added tokens.
+  std::string stages;
+
+  /// The special tokens by keys such as "eos_token". The text is empty where the files say that there is
+  /// none.
+  std::map<std::string, std::string> named;
+  std::vector<std::string> extra_special;
+  bool guess_padding = true;  ///< If none is named, a token such as <pad> pads.
 
   // BPE
-  std::vector<Split> splits;
   std::vector<Merge> merges;
   bool ignore_merges = false;  ///< A word that is a token is not built from merges.
   bool fuse_unknown = false;
+  std::string inner_prefix;  ///< Before each character of a word but the first.
+  std::string last_suffix;   ///< After its last character.
 
   // WordPiece
   std::string continuation = "##";
   std::size_t max_word_characters = 100;
-  bool tidy_decoding = true;  ///< No space before a full stop and the like.
-};
 
-/// The steps of BERT's normalizer.
-std::vector<Rewrite> bert_rewrites(bool clean, bool pad_ideographs, bool strip_accents, bool lowercase);
+  // Unigram
+  std::vector<double> scores;  ///< By id.
+  int32_t unknown_id = -1;
+
+  bool ends_with(Split::Kind kind) const { return !splits.empty() && splits.back().kind == kind; }
+  /// The id of a token of either sort, or -1. It takes linear time.
+  int32_t id_of(std::string_view text) const;
+};
 
 /// The size, the special ids and the fingerprint. It throws if a limit is passed or two tokens share an id.
 Vocabulary summarize(const Description& description);

@@ -33,6 +33,13 @@ bool has_key(std::string_view json, std::string_view key) {
 
 bool is_wordpiece(std::string_view json) { return has_key(json, "max_input_chars_per_word"); }
 
+bool has_usual_name(const fs::path& file) {
+  constexpr std::array<std::string_view, 7> names{"tokenizer.json",         "vocab.json",   "vocab.txt",
+                                                  "tokenizer.model",        "spiece.model", "spm.model",
+                                                  "sentencepiece.bpe.model"};
+  return std::ranges::count(names, file.filename().string()) > 0;
+}
+
 /// The format of one file, from its name.
 Files classify(const fs::path& file) {
   const std::string name = file.string();
@@ -66,13 +73,13 @@ fs::path only_file(const fs::path& folder, std::initializer_list<std::string_vie
   return found.empty() ? fs::path() : found[0];
 }
 
-fs::path main_file(const fs::path& folder) {
+fs::path main_file(const fs::path& folder, bool prefer_sentencepiece) {
   fs::path model;
   for (const char* name : {"spiece.model", "tokenizer.model"}) {
     if (is_file(folder / name)) model = folder / name;
   }
   if (fs::path json = folder / "tokenizer.json"; is_file(json)) {
-    if (model.empty()) return json;
+    if (model.empty() || !prefer_sentencepiece) return json;
     // Beside a SentencePiece model, tokenizer.json is usually a conversion of it.
     const std::string text = read_tokenizer_text(json);
     return is_wordpiece(text) || text.find("\"ByteLevel\"") != std::string::npos ? json : model;
@@ -92,30 +99,25 @@ fs::path main_file(const fs::path& folder) {
 
 }  // namespace
 
-Files find_files(const fs::path& path, const fs::path& merges) {
+Files find_files(const fs::path& path, const fs::path& merges, bool prefer_sentencepiece) {
   std::error_code ignored;
   const bool is_folder = fs::is_directory(path, ignored);
-  const fs::path file = is_folder ? main_file(path) : path;
+  fs::path file = is_folder ? main_file(path, prefer_sentencepiece) : path;
   require_tokenizer_file(file);
+  if (const fs::path json = fs::path(file).replace_filename("tokenizer.json");
+      !prefer_sentencepiece && file.extension() == ".model" && has_usual_name(file) && is_file(json)) {
+    file = json;
+  }
   Files files = merges.empty() ? classify(file) : Files{Files::vocabulary_and_merges, file, merges};
   if (files.format == Files::vocabulary_and_merges && merges.empty() && !is_file(files.merges)) {
     throw bad_input(file.string(), ": a BPE vocabulary needs its merges, but ", files.merges.string(),
                     " does not exist");
   }
   // A file with a name of its own may share its folder with other tokenizers.
-  const fs::path name = files.vocabulary.filename();
-  if (is_folder || name == "tokenizer.json" || name == "vocab.json" || name == "vocab.txt") {
+  if (is_folder || has_usual_name(files.vocabulary)) {
     files.settings = file.has_parent_path() ? file.parent_path() : ".";
   }
   return files;
-}
-
-const char* type_of(const Files& files) {
-  if (files.format == Files::sentencepiece) return "sentencepiece";
-  if (files.format == Files::tokenizer_json) {
-    return is_wordpiece(read_tokenizer_text(files.vocabulary)) ? "wordpiece" : "bpe";
-  }
-  return files.format == Files::word_list ? "wordpiece" : "bpe";
 }
 
 void require_tokenizer_file(const fs::path& path) {

@@ -17,11 +17,10 @@ struct Files {
   std::filesystem::path settings;
 };
 
-/// The tokenizer in a folder, or the one that a file belongs to. `merges` may be empty.
-Files find_files(const std::filesystem::path& path, const std::filesystem::path& merges = {});
-
-/// The tokenizer type that reads them: "bpe", "wordpiece" or "sentencepiece".
-const char* type_of(const Files& files);
+/// The tokenizer in a folder, or the one that a file belongs to. `merges` may be empty. A tokenizer.json
+/// comes before a SentencePiece model beside it, unless `prefer_sentencepiece`.
+Files find_files(const std::filesystem::path& path, const std::filesystem::path& merges,
+                 bool prefer_sentencepiece);
 
 /// Throws unless `path` is a regular file within the limit on size, and not a stand-in for one.
 void require_tokenizer_file(const std::filesystem::path& path);

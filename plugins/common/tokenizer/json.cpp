@@ -1,31 +1,36 @@
 #include "common/tokenizer/json.hpp"
 
 #include "common/tokenizer/load.hpp"
+#include "common/tokenizer/scores.hpp"
 
 namespace m3d::tokenizer {
 namespace {
 
-/// Of values outside the vocabulary and the merges. A Unigram vocabulary has three for each token.
+/// Of values outside the vocabulary and the merges.
 constexpr std::size_t max_values = 4 << 20;
 
 /// Builds the tree from nlohmann's parsing events, and diverts the vocabulary and the merges.
 class Builder {
  public:
-  Builder(const std::string& file, Bulk bulk, Description& description)
-      : file_(file), bulk_(bulk), description_(description) {}
+  Builder(const std::string& file, Bulk bulk, Description& description, std::vector<double>* exact_scores)
+      : file_(file), bulk_(bulk), description_(description), exact_scores_(exact_scores) {}
 
   Json take() { return std::move(root_); }
 
   bool null() { return add(nullptr); }
   bool boolean(bool value) { return add(value); }
-  bool number_integer(int64_t value) { return add(value); }
-  bool number_float(double value, const std::string& /*written*/) { return add(value); }
+  bool number_integer(int64_t value) {
+    return inside_ == Inside::scored ? add_score(static_cast<double>(value), std::to_string(value))
+                                     : add(value);
+  }
+  bool number_float(double value, const std::string& written) {
+    return inside_ == Inside::scored ? add_score(value, written) : add(value);
+  }
   bool binary(Json::binary_t& /*value*/) { return false; }
   bool number_unsigned(uint64_t value) {
+    if (inside_ == Inside::scored) return add_score(static_cast<double>(value), std::to_string(value));
     if (inside_ != Inside::vocabulary || value >= max_tokens) return add(value);
-    if (description_.tokens.size() >= max_tokens)
-      throw bad_input(file_, ": the limit is ", max_tokens, " tokens");
-    description_.tokens.push_back({std::move(key_), static_cast<int32_t>(value)});
+    add_token(std::move(key_), value);
     return true;
   }
   bool string(std::string& value) {
@@ -34,6 +39,8 @@ class Builder {
     } else if (inside_ == Inside::pair) {
       pair_.push_back(value);
       if (pair_.size() > 2) throw bad_merge();
+    } else if (inside_ == Inside::scored && !lacks_score()) {
+      add_token(value, description_.tokens.size());
     } else {
       add(value);
     }
@@ -57,9 +64,14 @@ class Builder {
       pair_.clear();
       return true;
     }
+    if (inside_ == Inside::scores) {
+      inside_ = Inside::scored;
+      return true;
+    }
     const bool merges = in_model() && key_ == "merges";
+    const bool scores = in_model() && key_ == "vocab";
     open(Json::array());
-    if (merges) inside_ = Inside::merges;
+    if (merges || scores) inside_ = merges ? Inside::merges : Inside::scores;
     return true;
   }
   bool end_object() { return end_array(); }
@@ -68,6 +80,10 @@ class Builder {
       if (pair_.size() != 2) throw bad_merge();
       add_merge({std::move(pair_[0]), std::move(pair_[1]), description_.merges.size()}, description_);
       inside_ = Inside::merges;
+    } else if (inside_ == Inside::scored) {
+      if (lacks_score() || description_.scores.size() != entries_ + 1) throw bad_entry();
+      ++entries_;
+      inside_ = Inside::scores;
     } else {
       open_.pop_back();
       inside_ = Inside::tree;
@@ -83,7 +99,7 @@ class Builder {
   }
 
  private:
-  enum class Inside { tree, vocabulary, merges, pair };
+  enum class Inside { tree, vocabulary, merges, pair, scores, scored };
 
   bool in_model() const {
     return bulk_ == Bulk::in_model && open_.size() == 2 && open_[1]->is_object() && top_key_ == "model";
@@ -92,10 +108,28 @@ class Builder {
     return bad_input(description_.merge_source, description_.merges.size(), ": a merge must be two tokens");
   }
 
+  Error bad_entry() const {
+    return bad_input(file_, ": model.vocab, entry ", entries_, ": it must be a token and its score");
+  }
+
+  bool lacks_score() const { return description_.tokens.size() != description_.scores.size(); }
+  void add_token(std::string text, uint64_t id) {
+    if (description_.tokens.size() >= max_tokens)
+      throw bad_input(file_, ": the limit is ", max_tokens, " tokens");
+    description_.tokens.push_back({std::move(text), static_cast<int32_t>(id)});
+  }
+  bool add_score(double value, const std::string& written) {
+    if (!lacks_score()) throw bad_entry();
+    description_.scores.push_back(read_score(written, value));
+    if (exact_scores_ != nullptr) exact_scores_->push_back(value);
+    return true;
+  }
+
   Json& place(Json value) {
     if (inside_ == Inside::vocabulary) {
       throw bad_input(file_, ": the id of ", quote(key_), " must be a whole number below ", max_tokens);
     }
+    if (inside_ == Inside::scores || inside_ == Inside::scored) throw bad_entry();
     if (inside_ != Inside::tree) throw bad_merge();
     if (++values_ > max_values) throw bad_input(file_, ": the limit is ", max_values, " JSON values");
     if (open_.empty()) return root_ = std::move(value);
@@ -117,6 +151,7 @@ class Builder {
   const std::string& file_;
   Bulk bulk_;
   Description& description_;
+  std::vector<double>* exact_scores_;
   Json root_;
   std::vector<Json*> open_;
   std::string key_;
@@ -124,12 +159,14 @@ class Builder {
   std::vector<std::string> pair_;
   Inside inside_ = Inside::tree;
   std::size_t values_ = 0;
+  std::size_t entries_ = 0;  ///< Of a vocabulary with scores.
 };
 
 }  // namespace
 
-Json parse_json(std::string_view text, const std::string& file, Bulk bulk, Description& description) {
-  Builder builder(file, bulk, description);
+Json parse_json(std::string_view text, const std::string& file, Bulk bulk, Description& description,
+                std::vector<double>* exact_scores) {
+  Builder builder(file, bulk, description, exact_scores);
   Json::sax_parse(text.data(), text.data() + text.size(), &builder);
   Json root = builder.take();
   if (!root.is_object()) throw bad_input(file, ": the file must hold a JSON object");

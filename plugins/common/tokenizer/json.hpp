@@ -13,8 +13,10 @@ using Json = nlohmann::json;
 /// Where a file keeps its vocabulary and merges.
 enum class Bulk { nowhere, at_root, in_model };
 
-/// Parses an object. The vocabulary and the merges go to `description`, and are empty in the result.
-Json parse_json(std::string_view text, const std::string& file, Bulk bulk, Description& description);
+/// Parses an object. The vocabulary and the merges go to `description`, and are empty in the result. A
+/// Unigram vocabulary's scores are those that `tokenizers` reads, and go correctly rounded to `exact_scores`.
+Json parse_json(std::string_view text, const std::string& file, Bulk bulk, Description& description,
+                std::vector<double>* exact_scores = nullptr);
 
 /// A JSON object that knows its place for messages, and which of its keys have been read.
 /// A key whose value is null counts as absent.

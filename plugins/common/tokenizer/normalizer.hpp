@@ -1,10 +1,9 @@
-// Rewrites text before it is split: Unicode's normal forms, case, accents and BERT's cleaning.
+// Rewrites text before it is split.
 #pragma once
 
-#include <array>
-
-#include "common/tokenizer/characters.hpp"
-#include "common/tokenizer/description.hpp"
+#include "common/tokenizer/character_normalizer.hpp"
+#include "common/tokenizer/charsmap.hpp"
+#include "common/tokenizer/finder.hpp"
 
 namespace m3d::tokenizer {
 
@@ -12,27 +11,38 @@ class Normalizer {
  public:
   /// Memory that calls reuse.
   struct Buffers {
-    std::string text;
-    std::vector<char32_t> codes;
-    std::vector<char32_t> spare;
+    std::array<std::string, 2> texts;
+    CharacterNormalizer::Buffers characters;
   };
 
-  explicit Normalizer(std::vector<Rewrite> steps);
+  explicit Normalizer(const Description& description);
 
-  /// The rewritten text, which is `text` itself or lies in `buffers`.
-  std::string_view apply(std::string_view text, Buffers& buffers) const;
+  /// The rewritten text, which lies in `text` or in `buffers`. `origin` counts the leading bytes that stem
+  /// from the document's first character, before and after: Metaspace's scheme "first" asks for them.
+  std::string_view apply(std::string_view text, std::size_t& origin, Buffers& buffers) const;
+  std::string apply(std::string_view text) const;
 
-  /// True if the character is kept, and its rewriting neither affects nor depends on its neighbours,
-  /// as long as the next character is of this sort too.
-  bool is_isolated(char32_t code) const;
+  /// True if no step looks at more than a character and its marks.
+  bool is_by_character() const { return stages_.empty() || (stages_.size() == 1 && stages_[0].characters); }
+  /// For such a normalizer: see CharacterNormalizer::is_isolated.
+  bool is_isolated(char32_t code) const { return stages_.empty() || CharacterNormalizer::is_isolated(code); }
+  /// True if the character stays one visible character, and no step looks past it.
+  bool is_anchor(std::string character) const;
 
  private:
-  /// Rewrites buffers.codes.
-  void rewrite(Buffers& buffers) const;
+  /// One step, or several that look at one character at a time.
+  struct Stage {
+    Rewrite::Kind kind;
+    std::string content;
+    std::optional<CharacterNormalizer> characters;
+    std::optional<Charsmap> charsmap;
+    std::unique_ptr<Finder> finder;
 
-  std::vector<Rewrite> steps_;
-  /// What an isolated ASCII character becomes. 0 sends a byte the long way.
-  std::array<char, 256> ascii_{};
+    void apply(std::string_view text, std::size_t& origin, CharacterNormalizer::Buffers& buffers,
+               std::string& out) const;
+  };
+
+  std::vector<Stage> stages_;
 };
 
 }  // namespace m3d::tokenizer

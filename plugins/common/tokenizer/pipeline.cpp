@@ -12,19 +12,25 @@ std::string_view pop_character(std::string_view& text) {
   return last;
 }
 
-char32_t first_code(std::string_view text) {
-  std::size_t position = 0;
-  return text::next_code_point(text, position);
+std::unique_ptr<Model> make_model(const Description& description) {
+  if (description.model == Description::bpe) return make_bpe(description);
+  return description.model == Description::unigram ? make_unigram(description) : make_wordpiece(description);
 }
 
 }  // namespace
 
 Pipeline::Pipeline(const Description& description)
-    : vocabulary_(summarize(description)), normalizer_(description.rewrites) {
-  Normalizer::Buffers buffers;
+    : vocabulary_(summarize(description)),
+      normalizer_(description),
+      model_(make_model(description)),
+      pre_tokenizer_(description, *model_),
+      detokenizer_(description, vocabulary_.count),
+      raw_tokens_(description.split_special),
+      normalized_tokens_(description.split_special),
+      cuts_at_spaces_(normalizer_.is_anchor("x") && keeps_words("x", " x")) {
   std::size_t total = 0;
   for (const AddedToken& token : description.added) {
-    const std::string_view text = token.normalized ? normalizer_.apply(token.text, buffers) : token.text;
+    const std::string text = token.normalized ? normalizer_.apply(token.text) : token.text;
     total += text.size();
     if (total > max_added_bytes) {
       throw bad_input(description.source, ": the added tokens pass the limit of ", max_added_bytes, " bytes");
@@ -44,38 +50,79 @@ std::unique_ptr<Pipeline::Scratch> Pipeline::borrow() const {
   return scratch;
 }
 
-void Pipeline::encode(std::string_view text, std::vector<int32_t>& ids) const {
+std::size_t Pipeline::origin_of(std::string_view text) const {
+  std::size_t end = 0;
+  if (pre_tokenizer_.needs_origin() && !text.empty()) text::next_code_point(text, end);
+  return end;
+}
+
+uint64_t Pipeline::encode(std::string_view text, std::vector<int32_t>& ids) const {
   std::unique_ptr<Scratch> scratch = borrow();
   if (ids.empty()) ids.reserve(text.size() / 3);
+  uint64_t unknown_bytes = 0;
+  WordCache& cache = scratch->cache;
+  const auto encode_word = [&](std::string_view word) {
+    unknown_bytes += cache.append(word, ids, [&] { return model_->encode(word, ids); });
+  };
   raw_tokens_.split(text, ids, [&](std::string_view raw) {
-    normalized_tokens_.split(normalizer_.apply(raw, scratch->buffers), ids,
-                             [&](std::string_view words) { encode_words(words, scratch->cache, ids); });
+    std::size_t origin = raw.data() == text.data() ? origin_of(raw) : 0;
+    const std::string_view normalized = normalizer_.apply(raw, origin, scratch->buffers);
+    normalized_tokens_.split(normalized, ids, [&](std::string_view words) {
+      const auto offset = static_cast<std::size_t>(words.data() - normalized.data());
+      pre_tokenizer_.split(words, origin - std::min(origin, offset), encode_word);
+    });
   });
   const std::lock_guard lock(mutex_);
   idle_.push_back(std::move(scratch));
+  return unknown_bytes;
 }
 
 bool Pipeline::can_cut(std::string_view before, std::string_view after, std::string_view next) const {
+  if (!normalizer_.is_by_character() || pre_tokenizer_.needs_origin()) return false;
   for (const std::string_view character : {before, after, next}) {
-    if (!normalizer_.is_isolated(first_code(character))) return false;
+    if (!normalizer_.is_isolated(character_at(character, 0))) return false;
   }
-  Normalizer::Buffers left_buffers;
-  Normalizer::Buffers right_buffers;
-  std::string_view left = normalizer_.apply(before, left_buffers);
-  const std::string_view right = normalizer_.apply(after, right_buffers);
+  const std::string left = normalizer_.apply(before);
+  const std::string right = normalizer_.apply(after);
   if (left.empty() || right.empty()) return false;
   return !raw_tokens_.may_bridge(before, after) && !normalized_tokens_.may_bridge(left, right) &&
-         always_splits(first_code(pop_character(left)), first_code(right));
+         pre_tokenizer_.always_splits(character_at(left, left.size() - 1), character_at(right, 0));
+}
+
+bool Pipeline::keeps_words(std::string_view left, std::string_view right) const {
+  Normalizer::Buffers buffers;
+  const auto append_words = [&](std::string_view text, std::vector<std::string>& words) {
+    std::size_t origin = origin_of(text);
+    const std::string_view normalized = normalizer_.apply(text, origin, buffers);
+    return pre_tokenizer_.append_local_words(normalized, origin, words);
+  };
+  std::vector<std::string> whole;
+  std::vector<std::string> parts;
+  return append_words(std::string(left).append(right), whole) && append_words(left, parts) &&
+         append_words(right, parts) && whole == parts;
+}
+
+bool Pipeline::can_cut_at_space(std::string_view before, std::string_view after,
+                                std::string_view next) const {
+  if (!cuts_at_spaces_ || (after != " " && after != "\n")) return false;
+  const std::string right = std::string(after).append(next);
+  const std::string all = std::string(before).append(right);
+  if (!normalizer_.is_anchor(std::string(before)) || !normalizer_.is_anchor(std::string(next)) ||
+      raw_tokens_.may_touch(all) || normalized_tokens_.may_touch(normalizer_.apply(all))) {
+    return false;
+  }
+  return keeps_words(before, right);
 }
 
 std::size_t Pipeline::last_cut(std::string_view text) const {
+  if (!cuts_at_spaces_ && !normalizer_.is_by_character()) return 0;
   std::string_view next = pop_character(text);
   if (!text::is_utf8(next)) next = pop_character(text);  // The rest of it is still to come.
   std::string_view after = pop_character(text);
   while (!text.empty()) {
     const std::size_t cut = text.size();
     const std::string_view before = pop_character(text);
-    if (can_cut(before, after, next)) return cut;
+    if (can_cut(before, after, next) || can_cut_at_space(before, after, next)) return cut;
     next = after;
     after = before;
   }

@@ -1,22 +1,10 @@
 // The older formats: vocab.json with merges.txt, and vocab.txt.
 #include "common/text/ascii.hpp"
-#include "common/text/utf8.hpp"
 #include "common/tokenizer/characters.hpp"
-#include "common/tokenizer/settings.hpp"
-#include "common/tokenizer/splitter.hpp"
+#include "common/tokenizer/classes.hpp"
 
 namespace m3d::tokenizer {
 namespace {
-
-std::string_view trim_end(std::string_view line) {
-  while (!line.empty()) {
-    const std::size_t last = text::character_start(line, line.size() - 1);
-    std::size_t position = last;
-    if (!characters().has(text::next_code_point(line, position), property::space)) break;
-    line = line.substr(0, last);
-  }
-  return line;
-}
 
 bool is_blank(std::string_view line) { return line.find_first_not_of(" \t") == std::string_view::npos; }
 
@@ -36,7 +24,7 @@ bool has_capitals(const std::vector<Token>& tokens) {
 }
 
 /// Many tokenizers share these file names and split text in ways of their own.
-void require_class(Object& config, std::initializer_list<std::string_view> families) {
+void require_class(Object config, std::initializer_list<std::string_view> families) {
   const std::string name = config.text("tokenizer_class", "");
   const auto fits = [&](std::string_view family) { return name.starts_with(concat(family, "Tokenizer")); };
   if (!name.empty() && std::none_of(families.begin(), families.end(), fits)) {
@@ -64,7 +52,8 @@ void add_merge(std::string_view line, std::size_t place, Description& descriptio
 
 Description parse_vocabulary_and_merges(const Source& vocabulary, const Source& merges,
                                         const Settings& settings) {
-  Description result{Description::bpe, vocabulary.name, merges.name + ":"};
+  Draft draft{{Description::bpe, vocabulary.name, merges.name + ":"}, Files::vocabulary_and_merges};
+  Description& result = draft.description;
   parse_json(vocabulary.text, vocabulary.name, Bulk::at_root, result);
   result.merges.reserve(result.tokens.size());
   for_each_line(merges.text, [&](std::string_view line, std::size_t number) {
@@ -74,19 +63,21 @@ Description parse_vocabulary_and_merges(const Source& vocabulary, const Source& 
   });
 
   const ParsedSettings parsed(settings);
-  Object config = parsed.config();
-  require_class(config,
-                {"GPT2", "GPTNeoX", "Roberta", "Bart", "Longformer", "CodeGen", "Deberta", "Whisper"});
-  if (config.flag("add_prefix_space", false)) result.splits.push_back({Split::prefix_space});
-  result.splits.push_back({Split::pattern, std::string(gpt2_pattern)});
-  result.roles = parsed.roles();
+  if (!settings.apply) {
+    require_class(parsed.config(),
+                  {"GPT2", "GPTNeoX", "Roberta", "Bart", "Longformer", "CodeGen", "Deberta", "Whisper"});
+  }
+  describe_gpt2(parsed.config(), draft);
   AddedTokenList added(result);
   parsed.add_tokens(added);
-  return result;
+  if (settings.apply) added.add_special("<|endoftext|>");
+  const TokenizerClass* chosen = choose_class(draft, parsed);
+  return finish(std::move(draft), parsed, chosen);
 }
 
 Description parse_word_list(const Source& file, const Settings& settings, std::optional<bool> lowercase) {
-  Description result{Description::wordpiece, file.name};
+  Draft draft{{Description::wordpiece, file.name}, Files::word_list};
+  Description& result = draft.description;
   for_each_line(file.text, [&](std::string_view line, std::size_t number) {
     if (is_blank(line)) {
       throw bad_input(file.name, ":", number,
@@ -97,22 +88,28 @@ Description parse_word_list(const Source& file, const Settings& settings, std::o
     result.tokens.push_back({std::string(trim_end(line)), static_cast<int32_t>(number - 1)});
   });
 
-  const ParsedSettings parsed(settings);
+  ParsedSettings parsed(settings);
   Object config = parsed.config();
-  require_class(config, {"Bert", "DistilBert", "Electra", "MobileBert", "MPNet", "ConvBert", "SqueezeBert"});
-  if (!config.flag("do_basic_tokenize", true)) throw config.unsupported("do_basic_tokenize");
-  if (config.has("never_split") && !config.find("never_split")->empty())
-    throw config.unsupported("never_split");
-  const bool lower = lowercase ? *lowercase : config.flag("do_lower_case", !has_capitals(result.tokens));
-  result.rewrites = bert_rewrites(true, config.flag("tokenize_chinese_chars", true),
-                                  config.flag("strip_accents", lower), lower);
-  result.roles = parsed.roles();
-  if (const std::string unknown = parsed.special_token("unk_token"); !unknown.empty())
-    result.unknown = unknown;
+  if (!settings.apply) {
+    require_class(config,
+                  {"Bert", "DistilBert", "Electra", "MobileBert", "MPNet", "ConvBert", "SqueezeBert"});
+    if (!config.flag("do_basic_tokenize", true)) throw config.unsupported("do_basic_tokenize");
+    if (config.has("never_split") && !config.find("never_split")->empty())
+      throw config.unsupported("never_split");
+  }
+  const TokenizerClass* chosen = choose_class(draft, parsed);
+  if (lowercase || (chosen == nullptr && !config.has("do_lower_case"))) {
+    parsed.config_json["do_lower_case"] = lowercase.value_or(!has_capitals(result.tokens));
+  }
+  const std::string unknown = parsed.special_token("unk_token");
+  result.named["unk_token"] = unknown.empty() ? "[UNK]" : unknown;
+  describe_bert(config, draft);
   AddedTokenList added(result);
   parsed.add_tokens(added);
   for (const char* token : {"[UNK]", "[SEP]", "[CLS]", "[PAD]", "[MASK]"}) added.add_special(token);
-  return result;
+  Description finished = finish(std::move(draft), parsed, chosen);
+  if (unknown.empty()) finished.unknown.reset();  // A fingerprint holds it only if the settings name it.
+  return finished;
 }
 
 }  // namespace m3d::tokenizer

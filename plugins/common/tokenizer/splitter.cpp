@@ -9,9 +9,6 @@ namespace {
 constexpr std::string_view llama3_pattern =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|)"
     R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
-constexpr std::string_view qwen2_pattern =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|)"
-    R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
 
 bool is_line_break(char32_t code) { return code == '\n' || code == '\r'; }
 
@@ -49,6 +46,12 @@ class Scanner : public Splitter {
     return any_case && text.starts_with("'ſ") ? 3 : 0;  // Case folding takes the long s for an s.
   }
 
+ private:
+  const Characters& table_ = characters();
+  Properties mask_;
+};
+
+class PatternScanner : public Scanner {
  public:
   /// In the known patterns only spaces look ahead, and only a symbol joins what follows it.
   Cut cut(char32_t before, char32_t after) const override {
@@ -57,15 +60,16 @@ class Scanner : public Splitter {
     const bool joins = left == other && (right == property::letter || is_line_break(after));
     return left == right || left == property::space || joins ? Cut::unknown : Cut::certain;
   }
-
- private:
-  const Characters& table_ = characters();
-  Properties mask_;
 };
 
-class Gpt2Splitter final : public Scanner {
+class Gpt2Splitter final : public PatternScanner {
  public:
-  std::size_t word_end(std::string_view text, std::size_t begin) const override {
+  Range next_word(std::string_view text, std::size_t begin) const override {
+    return {begin, word_end(text, begin)};
+  }
+
+ private:
+  std::size_t word_end(std::string_view text, std::size_t begin) const {
     if (text[begin] == '\'') {
       if (const std::size_t length = contraction(text.substr(begin), false)) return begin + length;
     }
@@ -76,11 +80,16 @@ class Gpt2Splitter final : public Scanner {
   }
 };
 
-class Llama3Splitter final : public Scanner {
+class Llama3Splitter final : public PatternScanner {
  public:
   explicit Llama3Splitter(int max_digits) : max_digits_(max_digits) {}
 
-  std::size_t word_end(std::string_view text, std::size_t begin) const override {
+  Range next_word(std::string_view text, std::size_t begin) const override {
+    return {begin, word_end(text, begin)};
+  }
+
+ private:
+  std::size_t word_end(std::string_view text, std::size_t begin) const {
     if (text[begin] == '\'') {
       if (const std::size_t length = contraction(text.substr(begin), true)) return begin + length;
     }
@@ -102,7 +111,6 @@ class Llama3Splitter final : public Scanner {
     return last_break != std::string_view::npos ? begin + last_break + 1 : spaces_end(text, begin, end);
   }
 
- private:
   std::size_t digits_end(std::string_view text, std::size_t after_first) const {
     std::size_t end = after_first;
     std::size_t next = end;
@@ -114,19 +122,93 @@ class Llama3Splitter final : public Scanner {
   int max_digits_;
 };
 
-class DigitSplitter final : public Scanner {
+/// Runs of one kind. Each character of the kind `single` is a word of its own, and spaces are dropped.
+class RunSplitter final : public Scanner {
  public:
-  explicit DigitSplitter(bool each) : Scanner(property::digit), each_(each) {}
+  RunSplitter(Properties mask, Properties single) : Scanner(mask), single_(single) {}
 
-  std::size_t word_end(std::string_view text, std::size_t begin) const override {
-    const Properties kind = take(text, begin);
-    return kind == property::digit && each_ ? begin : skip(text, begin, kind);
+  Range next_word(std::string_view text, std::size_t begin) const override {
+    for (std::size_t end = begin; end < text.size(); begin = end) {
+      const Properties kind = take(text, end);
+      if ((kind & property::space) == 0) return {begin, (kind & single_) != 0 ? end : skip(text, end, kind)};
+    }
+    return {begin, begin};
   }
-  Cut cut(char32_t /*before*/, char32_t /*after*/) const override { return Cut::harmless; }
+  Cut cut(char32_t before, char32_t after) const override {
+    const Properties left = kind_of(before);
+    return left != kind_of(after) || (left & (single_ | property::space)) != 0 ? Cut::certain : Cut::harmless;
+  }
 
  private:
-  bool each_;
+  Properties single_;
 };
+
+class PunctuationFinder final : public Finder {
+ public:
+  Range find(std::string_view text, std::size_t from) const override {
+    for (std::size_t end = from; end < text.size(); from = end) {
+      if (table_.has(text::next_code_point(text, end), property::punctuation)) return {from, end};
+    }
+    return {from, from};
+  }
+
+ private:
+  const Characters& table_ = characters();
+};
+
+/// Splits at the matches of a pattern, as Split::behavior says.
+class DelimiterSplitter final : public Splitter {
+ public:
+  DelimiterSplitter(std::unique_ptr<Finder> finder, const Split& split, bool is_local)
+      : finder_(std::move(finder)), behavior_(split.behavior), invert_(split.invert), is_local_(is_local) {}
+
+  Range next_word(std::string_view text, std::size_t begin) const override {
+    Piece piece = piece_at(text, begin);
+    while (behavior_ == Split::removed && piece.is_delimiter) {
+      begin = piece.end;
+      if (begin == text.size()) return {begin, begin};
+      piece = piece_at(text, begin);
+    }
+    const bool is_run = behavior_ == Split::contiguous;
+    const bool takes_other =
+        behavior_ == (piece.is_delimiter ? Split::merged_with_next : Split::merged_with_previous);
+    while ((is_run || takes_other) && piece.end < text.size()) {
+      const Piece next = piece_at(text, piece.end);
+      if ((next.is_delimiter == piece.is_delimiter) != is_run) break;
+      piece.end = next.end;
+      if (takes_other) break;
+    }
+    return {begin, piece.end};
+  }
+  bool is_local() const override { return is_local_; }
+
+ private:
+  /// A match, or all the text up to the next.
+  struct Piece {
+    std::size_t end;
+    bool is_delimiter;
+  };
+  Piece piece_at(std::string_view text, std::size_t begin) const {
+    const Range match = finder_->find(text, begin);
+    return match.begin > begin ? Piece{match.begin, invert_} : Piece{match.end, !invert_};
+  }
+
+  std::unique_ptr<Finder> finder_;
+  Split::Behavior behavior_;
+  bool invert_;
+  bool is_local_;
+};
+
+std::unique_ptr<Splitter> make_pattern_splitter(const Split& split, const std::string& source) {
+  const bool is_regex = split.kind == Split::regex;
+  if (is_regex && split.behavior == Split::isolated) {
+    if (split.expression == gpt2_pattern) return std::make_unique<Gpt2Splitter>();
+    if (split.expression == llama3_pattern) return std::make_unique<Llama3Splitter>(3);
+    if (split.expression == qwen2_pattern) return std::make_unique<Llama3Splitter>(1);
+  }
+  return std::make_unique<DelimiterSplitter>(make_finder({split.expression, is_regex}, source), split,
+                                             !is_regex && is_one_character(split.expression));
+}
 
 }  // namespace
 
@@ -135,11 +217,28 @@ bool is_known_pattern(std::string_view expression) {
 }
 
 std::unique_ptr<Splitter> make_splitter(const Split& split, const std::string& source) {
-  if (split.kind != Split::pattern) return std::make_unique<DigitSplitter>(split.kind == Split::each_digit);
-  if (split.expression == gpt2_pattern) return std::make_unique<Gpt2Splitter>();
-  if (split.expression == llama3_pattern) return std::make_unique<Llama3Splitter>(3);
-  if (split.expression == qwen2_pattern) return std::make_unique<Llama3Splitter>(1);
-  return make_regex_splitter(split.expression, source);
+  const auto runs = [](Properties mask, Properties single) {
+    return std::make_unique<RunSplitter>(mask, single);
+  };
+  switch (split.kind) {
+    case Split::regex:
+    case Split::literal:
+      return make_pattern_splitter(split, source);
+    case Split::punctuation:
+      return std::make_unique<DelimiterSplitter>(std::make_unique<PunctuationFinder>(), split, true);
+    case Split::each_digit:
+      return runs(property::digit, property::digit);
+    case Split::digit_runs:
+      return runs(property::digit, 0);
+    case Split::bert:
+      return runs(property::space | property::punctuation, property::punctuation);
+    case Split::whitespace:
+      return runs(property::space, 0);
+    case Split::word_runs:
+      return runs(property::space | property::word, 0);
+    default:
+      return nullptr;
+  }
 }
 
 }  // namespace m3d::tokenizer

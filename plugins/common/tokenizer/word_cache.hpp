@@ -13,9 +13,10 @@ namespace m3d::tokenizer {
 /// A cache of fixed size for one thread at a time. It never changes a result.
 class WordCache {
  public:
-  /// Appends the ids of a word that is not empty. On a miss, `encode()` appends them.
+  /// Appends the ids of a word that is not empty. On a miss, `encode()` appends them. Both return the
+  /// number of bytes that the vocabulary cannot spell.
   template <class Encode>
-  void append(std::string_view word, std::vector<int32_t>& ids, const Encode& encode) {
+  std::size_t append(std::string_view word, std::vector<int32_t>& ids, const Encode& encode) {
     if (word.size() > max_word_bytes) return encode();
     const Key key = pack(word);
     const uint64_t hash = (key.low ^ std::rotl(key.high * golden, 32)) * golden;
@@ -26,14 +27,15 @@ class WordCache {
         if (id < 0) break;
         ids.push_back(id);
       }
-      return;
+      return 0;
     }
     const std::size_t before = ids.size();
-    encode();
+    const std::size_t unknown_bytes = encode();
     Entry fresh{key, {-1, -1, -1, -1}};
-    if (ids.size() - before > fresh.ids.size()) return;
+    if (unknown_bytes > 0 || ids.size() - before > fresh.ids.size()) return unknown_bytes;
     for (std::size_t i = before; i < ids.size(); ++i) fresh.ids[i - before] = ids[i];
     set.entries = {fresh, set.entries[0]};
+    return 0;
   }
 
  private:

@@ -1,11 +1,10 @@
-#include "common/tokenizer/bpe.hpp"
-
 #include "common/tokenizer/load.hpp"
+#include "common/tokenizer/pipeline.hpp"
 
 namespace m3d::tokenizer {
 
-struct BpeFromFiles final : Bpe {
-  explicit BpeFromFiles(const Context& context) : Bpe(load(context, Description::bpe)) {}
+struct BpeFromFiles final : Pipeline {
+  explicit BpeFromFiles(const Context& context) : Pipeline(load(context, Description::bpe)) {}
 };
 
 M3D_TOKENIZER("bpe", BpeFromFiles);

@@ -20,7 +20,9 @@ std::string fetch_folder(const Context& context) {
 
 struct Hub : Tokenizer {
   explicit Hub(const Context& context)
-      : Tokenizer(context.create_named(M3D_TOKENIZER_KIND, "auto", {{"path", fetch_folder(context)}})) {}
+      : Tokenizer(context.create_named(
+            M3D_TOKENIZER_KIND, "auto",
+            {{"path", fetch_folder(context)}, {"settings", context["settings"].boolean()}})) {}
 };
 
 }  // namespace

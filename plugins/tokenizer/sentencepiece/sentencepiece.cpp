@@ -14,7 +14,7 @@ class SentencePiece {
  public:
   explicit SentencePiece(const Context& context) {
     std::filesystem::path path = context["path"].text();
-    if (std::error_code ignored; is_directory(path, ignored)) path = find_files(path).vocabulary;
+    if (std::error_code ignored; is_directory(path, ignored)) path = find_files(path, {}, true).vocabulary;
     require_tokenizer_file(path);
     const io::MappedFile file(path);
     const auto status = processor_.LoadFromSerializedProto(file.bytes());
@@ -33,13 +33,16 @@ class SentencePiece {
 
   Vocabulary vocabulary() const { return vocabulary_; }
 
-  void encode(std::string_view text, std::vector<int32_t>& ids) const {
+  uint64_t encode(std::string_view text, std::vector<int32_t>& ids) const {
+    uint64_t unknown_bytes = 0;
     while (!text.empty()) {
       const std::size_t end = block_end(text);
       const std::vector<int> block = encode_whole(text.substr(0, end));
       ids.insert(ids.end(), block.begin(), block.end());
+      unknown_bytes += count_unknown(text.substr(0, end), block);
       text.remove_prefix(end < text.size() && adds_space_ ? end + 1 : end);
     }
+    return unknown_bytes;
   }
 
   void decode(std::span<const int32_t> ids, std::string& text) const {
@@ -81,6 +84,17 @@ class SentencePiece {
     std::vector<int> ids;
     check(processor_.Encode(text, &ids));
     return ids;
+  }
+
+  /// As a piece, an unknown token is the text that it stands for.
+  uint64_t count_unknown(std::string_view text, const std::vector<int>& ids) const {
+    if (std::ranges::find(ids, processor_.unk_id()) == ids.end()) return 0;
+    std::vector<std::string> pieces;
+    check(processor_.Encode(text, &pieces));
+    uint64_t bytes = 0;
+    for (std::size_t i = 0; i < ids.size(); ++i)
+      bytes += processor_.IsUnknown(ids[i]) ? pieces.at(i).size() : 0;
+    return bytes;
   }
 
   static void check(const sentencepiece::util::Status& status) {

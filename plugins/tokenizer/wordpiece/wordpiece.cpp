@@ -1,11 +1,10 @@
-#include "common/tokenizer/wordpiece.hpp"
-
 #include "common/tokenizer/load.hpp"
+#include "common/tokenizer/pipeline.hpp"
 
 namespace m3d::tokenizer {
 
-struct WordPieceFromFiles final : WordPiece {
-  explicit WordPieceFromFiles(const Context& context) : WordPiece(load(context, Description::wordpiece)) {}
+struct WordPieceFromFiles final : Pipeline {
+  explicit WordPieceFromFiles(const Context& context) : Pipeline(load(context, Description::wordpiece)) {}
 };
 
 M3D_TOKENIZER("wordpiece", WordPieceFromFiles);

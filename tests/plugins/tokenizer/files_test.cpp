@@ -101,8 +101,8 @@ TEST_F(Files, SettingsAddTokensAndNameTheSpecialOnes) {
   folder_.write("tokenizer_config.json", "{}");
   folder_.write("added_tokens.json", R"({"bb": 8})");
   EXPECT_THAT(Loaded(folder_.path()).encode("abb"), ElementsAre(0, 8));
-  folder_.write("tokenizer_config.json", R"({"tokenizer_class": "CLIPTokenizer"})");
-  EXPECT_THAT(refusal(folder_.path()), HasSubstr("tokenizer_class = \"CLIPTokenizer\" is not supported"));
+  folder_.write("tokenizer_config.json", R"({"tokenizer_class": "CTRLTokenizer"})");
+  EXPECT_THAT(refusal(folder_.path()), HasSubstr("tokenizer_class = \"CTRLTokenizer\" is not supported"));
 }
 
 TEST_F(Files, AByteThatTheVocabularyLacksBecomesTheUnknownToken) {
@@ -122,23 +122,25 @@ TEST_F(Files, WhatIsNotSupportedIsRefusedByName) {
                   R"(, "behavior": ")", behavior, R"("}, {"type": "ByteLevel"}]}})");
   };
   const std::vector<std::array<std::string, 2>> cases{
-      {R"({"normalizer": {"type": "Precompiled"}})", R"(normalizer.type = "Precompiled" is not supported)"},
-      {R"({"normalizer": {"type": "Sequence", "normalizers": [{"type": "Strip"}]}})",
-       "normalizers[0].type = \"Strip\""},
+      {R"({"normalizer": {"type": "Nmt"}})", R"(normalizer.type = "Nmt" is not supported)"},
+      {R"({"normalizer": {"type": "Sequence", "normalizers": [{"type": "Novel"}]}})",
+       "normalizers[0].type = \"Novel\""},
       {R"({"normalizer": {"type": "NFC", "novel": 1}})", "normalizer.novel = 1 is not supported"},
-      {R"({"pre_tokenizer": {"type": "Metaspace"}})", "Metaspace"},
-      {R"({"pre_tokenizer": null})", "has no ByteLevel step"},
-      {split(R"({"String": "-"})"), "pattern.String"},
-      {split(R"({"Regex": "a"})", "MergedWithNext"), "MergedWithNext"},
+      {R"({"normalizer": {"type": "Precompiled", "precompiled_charsmap": "////"}})", "charsmap is damaged"},
+      {R"({"normalizer": {"type": "Precompiled", "precompiled_charsmap": "?"}})", "is not base64"},
+      {R"({"pre_tokenizer": {"type": "UnicodeScripts"}})", "UnicodeScripts"},
+      {R"({"pre_tokenizer": {"type": "Metaspace", "replacement": "ab"}})", "must be one character"},
+      {split(R"({"String": ""})"), "an empty pattern"},
+      {split(R"({"Regex": "a"})", "Novel"), "behavior = \"Novel\""},
       {split(R"({"Regex": "\\h+"})"), R"(uses "\h")"},
       {split(R"({"Regex": "a*"})"), "can match empty text"},
       {split(R"({"Regex": "(a"})"), "is not valid"},
-      {R"({"model": {"byte_fallback": true}})", "model.byte_fallback = true"},
       {R"({"model": {"dropout": 0.1}})", "model.dropout = 0.1"},
-      {R"({"model": {"end_of_word_suffix": "</w>"}})", "end_of_word_suffix"},
-      {R"({"model": {"continuing_subword_prefix": "##"}})", "continuing_subword_prefix"},
-      {R"({"model": {"type": "Unigram", "vocab": [["a", -1.5]]}})", "Unigram"},
-      {R"({"model": {"type": "WordLevel"}})", "WordLevel"},
+      {R"({"model": {"type": "Unigram"}})", "must be a list of tokens with their scores"},
+      {R"({"model": {"type": "Unigram", "vocab": [["a", -1.5], ["b"]]}})",
+       "entry 1: it must be a token and its score"},
+      {R"({"model": {"type": "Novel"}})", "model.type = \"Novel\""},
+      {R"({"post_processor": {"type": "BertProcessing", "cls": ["a", 9999]}})", "start token 9999"},
       {R"({"decoder": {"type": "CTC"}})", "CTC"},
       {R"({"post_processor": {"type": "Novel"}})", "Novel"},
       {R"({"version": "2.0"})", "version"},
@@ -148,8 +150,6 @@ TEST_F(Files, WhatIsNotSupportedIsRefusedByName) {
     EXPECT_THAT(refusal_of_json(variant_json("llama3", each[0])),
                 AllOf(HasSubstr("t.json: "), HasSubstr(each[1])));
   }
-  EXPECT_THAT(refusal_of_json(variant_json("bert_cased", R"({"pre_tokenizer": {"type": "Whitespace"}})")),
-              HasSubstr("Whitespace"));
 }
 
 TEST_F(Files, TruncationAndPaddingChangeNoIds) {
@@ -217,9 +217,10 @@ TEST_F(Files, ARandomlyDamagedFileIsRefusedOrGivesIdsInRange) {
   std::minstd_rand random(7);
   int refused = 0;
   const int rounds = exhaustive() ? 2000 : 100;
-  const std::array<std::string, 2> clean{variant_json("added_tokens"), variant_json("bert_cased")};
+  const std::array clean{variant_json("added_tokens"), variant_json("bert_cased"), variant_json("llama2"),
+                         variant_json("unigram")};
   for (int round = 0; round < rounds; ++round) {
-    std::string text = clean[round % 2];
+    std::string text = clean[round % clean.size()];
     const std::size_t from = random() % text.size();
     text.replace(random() % text.size(), random() % 3, text.substr(from, random() % 3));
     if (refusal_of_json(text) != "accepted") {

@@ -37,6 +37,12 @@ Json added_tokens(const Json& variant, const Json& ids) {
   return tokens;
 }
 
+std::vector<std::string> names_in(const char* group) {
+  std::vector<std::string> names;
+  for (const auto& entry : cases()[group].items()) names.push_back(entry.key());
+  return names;
+}
+
 std::string utf8(uint32_t code) {
   if (code < 0x80) return {static_cast<char>(code)};
   std::string bytes;
@@ -81,36 +87,56 @@ Digest digest_of(const Ids& ids) {
 
 Digest expected_digest(const std::string& key) { return expected().at(key).get<Digest>(); }
 
-std::vector<std::string> variant_names() {
-  std::vector<std::string> names;
-  for (const auto& entry : cases()["variants"].items()) names.push_back(entry.key());
-  return names;
-}
+std::vector<std::string> variant_names() { return names_in("variants"); }
+std::vector<std::string> folder_names() { return names_in("folders"); }
+
+bool variant_has_cuts(const std::string& name) { return cases()["variants"].at(name).value("cuts", true); }
 
 std::string variant_json(const std::string& name, const std::string& patch, bool merges_as_pairs) {
   const Json& variant = cases()["variants"].at(name);
-  const bool is_bert = variant["pre_tokenizer"]["type"] == "BertPreTokenizer";
-  Json model{{"type", is_bert ? "WordPiece" : "BPE"}};
-  int id = 0;
-  for (const Json& token : expected()[is_bert ? "wordpiece_tokens" : "bpe_tokens"]) {
-    model["vocab"][token.get<std::string>()] = id++;
+  Json model = expected().at("model " + variant.value("model", "bytes"));
+  model.update(variant.value("options", Json::object()));
+  Json ids;
+  for (const Json& entry : model["vocab"]) {
+    const std::size_t id = ids.size();
+    ids[(entry.is_array() ? entry[0] : entry).get<std::string>()] = id;
   }
-  if (is_bert) {
-    model.update({{"unk_token", "[UNK]"}, {"max_input_chars_per_word", 100}});
-  } else {
-    model.update(
-        {{"merges", expected()["merges"]}, {"ignore_merges", variant.value("ignore_merges", false)}});
-  }
-  for (std::size_t i = 0; merges_as_pairs && !is_bert && i < model["merges"].size(); ++i) {
+  if (model["type"] != "Unigram") model["vocab"] = ids;
+  for (std::size_t i = 0; merges_as_pairs && model["type"] == "BPE" && i < model["merges"].size(); ++i) {
     const std::string line = model["merges"][i];
     model["merges"][i] = Json::array({line.substr(0, line.find(' ')), line.substr(line.find(' ') + 1)});
   }
   Json file{{"model", model},
             {"normalizer", variant.value("normalizer", Json())},
             {"pre_tokenizer", variant["pre_tokenizer"]},
-            {"added_tokens", added_tokens(variant, model["vocab"])}};
+            {"added_tokens", added_tokens(variant, ids)}};
   file.merge_patch(Json::parse(patch));
   return file.dump();
+}
+
+FolderFacts write_folder(const std::string& name, TempDir& folder) {
+  const Json& files = cases()["folders"].at(name);
+  if (files.contains("variant")) {
+    folder.write("source/tokenizer.json", variant_json(files["variant"]));
+  } else {
+    const std::filesystem::path model = data_file("tokenizers/" + files["file"].get<std::string>());
+    folder.write("source/" + files.value("as", model.filename().string()), read_file(model));
+  }
+  for (const auto& entry : files.items()) {
+    if (entry.key().ends_with(".json")) folder.write("source/" + entry.key(), entry.value().dump());
+  }
+  const Json& facts = expected().at("folder " + name);
+  const auto id = [&](const char* key) { return facts[key].is_null() ? -1 : facts[key].get<int32_t>(); };
+  return {facts["ids"].get<Digest>(), facts["start"].get<Ids>(), id("count"), id("eos"), id("pad")};
+}
+
+Ids encode_all(const Loaded& tokenizer, const std::vector<std::string>& texts) {
+  Ids ids;
+  for (const std::string& text : texts) {
+    tokenizer->encode(text, ids);
+    ids.push_back(-1);
+  }
+  return ids;
 }
 
 std::vector<std::string> random_texts() {

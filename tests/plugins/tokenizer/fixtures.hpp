@@ -1,4 +1,4 @@
-// Small tokenizers and awkward texts from cases.json, and what Hugging Face `tokenizers` makes of
+// Small tokenizers and awkward texts from cases.json, and what Transformers and `tokenizers` make of
 // them, from expected.json. tools/tokenizers/compare.py writes that file.
 #pragma once
 
@@ -41,6 +41,22 @@ std::vector<std::string> variant_names();
 std::string variant_json(const std::string& name, const std::string& patch = "{}",
                          bool merges_as_pairs = false);
 
+bool variant_has_cuts(const std::string& name);
+
+/// What Transformers makes of a folder. An id is -1 where it has no such token.
+struct FolderFacts {
+  Digest ids;  ///< Of the random texts.
+  Ids start;
+  int32_t count;
+  int32_t end;
+  int32_t padding;
+};
+std::vector<std::string> folder_names();
+/// Writes a tokenizer with its settings into `folder`/source. Those named "model_..." need the test data.
+FolderFacts write_folder(const std::string& name, TempDir& folder);
+
+/// The ids of each text, and -1 after it.
+Ids encode_all(const Loaded& tokenizer, const std::vector<std::string>& texts);
 std::vector<std::string> random_texts();
 std::string every_character();
 

@@ -1,4 +1,4 @@
-// The ids, against those of Hugging Face `tokenizers`, SentencePiece and the public vectors.
+// The ids, against those of Transformers, `tokenizers`, SentencePiece and the public vectors.
 #include <bzlib.h>
 #include <gmock/gmock.h>
 
@@ -40,13 +40,14 @@ Ids encode_in_pieces(const Loaded& tokenizer, std::string_view text, std::size_t
   return ids;
 }
 
-Ids encode_all(const Loaded& tokenizer, const std::vector<std::string>& texts) {
-  Ids ids;
-  for (const std::string& text : texts) {
-    tokenizer->encode(text, ids);
-    ids.push_back(-1);
-  }
-  return ids;
+constexpr const char* library = "type = 'sentencepiece'";
+
+/// Returns the number of cuts.
+int expect_reference_ids(const std::string& name, const std::string& source, std::string_view text) {
+  int cuts = 0;
+  const Ids ids = encode_in_pieces(Loaded(data_file("tokenizers/" + name)), text, 5000, cuts);
+  EXPECT_EQ(digest_of(ids), expected_digest(concat(name, " ", source))) << name << " on " << source;
+  return cuts;
 }
 
 TEST(RealTokenizers, GiveTheReferenceIdsOnWikipediaInPieces) {
@@ -56,13 +57,28 @@ TEST(RealTokenizers, GiveTheReferenceIdsOnWikipediaInPieces) {
         "wikipedia/jawiki-2006.xml.bz2", "wikipedia/simplewiki.xml.bz2", "wikiextractor/doc/AA/wiki_00",
         "wikiextractor/json/AA/wiki_00", "text/wiki.test.raw", "text/wiki.valid.raw", "every character"}) {
     const std::string text = source == "every character" ? every_character() : read_text(source);
-    for (const std::string name : {"gpt2", "gpt-neox", "bert-uncased", "bert-cased", "t5"}) {
-      if (name == "t5" && text.size() > 1100000 && !exhaustive()) continue;
-      int cuts = 0;
-      const Ids ids = encode_in_pieces(Loaded(data_file("tokenizers/" + name)), text, 5000, cuts);
-      EXPECT_EQ(digest_of(ids), expected_digest(concat(name, " ", source))) << name << " on " << source;
-      EXPECT_TRUE(name == "t5" || cuts >= static_cast<int>(text.size() / 5500)) << name << " on " << source;
+    for (const std::string name : {"gpt2", "gpt-neox", "bert-uncased", "bert-cased"}) {
+      EXPECT_GE(expect_reference_ids(name, source, text), static_cast<int>(text.size() / 5500))
+          << name << " on " << source;
     }
+    if (text.size() > 1100000 && !exhaustive()) continue;
+    EXPECT_EQ(digest_of(Loaded(data_file("tokenizers/t5"), library).encode(text)),
+              expected_digest("library t5 " + source))
+        << source;
+  }
+}
+
+TEST(RealTokenizers, OfSentencePiecesDesignGiveTransformersIdsInPieces) {
+  M3D_NEEDS_TEST_DATA();
+  for (const std::string source :
+       {"wikipedia/enwiki-table-markup.xml.bz2", "wikipedia/jawiki-2006.xml.bz2", "text/wiki.test.raw"}) {
+    const std::string text = read_text(source);
+    for (const std::string name : {"t5", "small-sentencepiece"}) {
+      EXPECT_GE(expect_reference_ids(name, source, text), static_cast<int>(text.size() / 7000))
+          << name << " on " << source;
+    }
+    // Its normalizer would put a space before the second part.
+    EXPECT_EQ(expect_reference_ids("llama2", source, text), 0);
   }
 }
 
@@ -95,7 +111,7 @@ TEST(RealTokenizers, KnowTheirSizesAndSpecialTokens) {
     return Ids{v.count, v.end_of_document, v.padding, v.classification, v.separator, v.mask};
   };
   EXPECT_THAT(facts("gpt2"), ElementsAre(50257, 50256, -1, -1, -1, -1));
-  EXPECT_THAT(facts("gpt-neox"), ElementsAre(50277, 0, 1, -1, -1, -1));
+  EXPECT_THAT(facts("gpt-neox"), ElementsAre(50277, 0, -1, -1, -1, -1));
   EXPECT_THAT(facts("bert-uncased"), ElementsAre(30522, 102, 0, 101, 102, 103));
   EXPECT_THAT(facts("bert-cased/vocab.txt"), ElementsAre(28996, 102, 0, 101, 102, 103));
   EXPECT_THAT(facts("t5"), ElementsAre(32000, 1, 0, -1, 1, -1));
@@ -104,7 +120,7 @@ TEST(RealTokenizers, KnowTheirSizesAndSpecialTokens) {
 TEST(RealTokenizers, DecodeAndTellWhereWordsGoOn) {
   M3D_NEEDS_TEST_DATA();
   const std::string text = "Hello, untokenizable world.";
-  for (const std::string name : {"gpt2", "gpt-neox", "bert-cased", "t5"}) {
+  for (const std::string name : {"gpt2", "gpt-neox", "bert-cased", "t5", "llama2", "small-sentencepiece"}) {
     const Loaded tokenizer(data_file("tokenizers/" + name));
     EXPECT_EQ(tokenizer.decode(tokenizer.encode(text)), text) << name;
     EXPECT_THROW(tokenizer.decode({tokenizer->vocabulary().count}), Error);
@@ -118,7 +134,7 @@ TEST(RealTokenizers, DecodeAndTellWhereWordsGoOn) {
 
 TEST(RealTokenizers, SentencePieceLosesNothingBetweenBlocks) {
   M3D_NEEDS_TEST_DATA();
-  const Loaded tokenizer(data_file("tokenizers/t5"));
+  const Loaded tokenizer(data_file("tokenizers/t5"), library);
   const std::string phrase = "understanding international responsibilities";
   const std::string text = std::string((8 << 20) - 5, ' ') + phrase;
   EXPECT_EQ(tokenizer.encode(text), tokenizer.encode(phrase));
@@ -126,7 +142,7 @@ TEST(RealTokenizers, SentencePieceLosesNothingBetweenBlocks) {
 
 TEST(RealTokenizers, SentencePieceOffersACutOnlyBetweenBlocks) {
   M3D_NEEDS_TEST_DATA();
-  const Loaded tokenizer(data_file("tokenizers/t5"));
+  const Loaded tokenizer(data_file("tokenizers/t5"), library);
   const std::string block = std::string((8 << 20) - 5, ' ') + "understanding ";
   EXPECT_EQ(tokenizer->last_cut("some short text"), 0);
   EXPECT_EQ(tokenizer->last_cut(block), 0);
@@ -155,7 +171,7 @@ TEST_P(Variant, IsUnchangedByACutWhateverFollows) {
   for (const std::string& text : texts_) {
     ASSERT_EQ(encode_in_pieces(tokenizer_, text, 1, cuts), tokenizer_.encode(text)) << text;
   }
-  EXPECT_EQ(cuts > 300, !GetParam().ends_with("_pattern")) << cuts;
+  EXPECT_EQ(cuts > 300, variant_has_cuts(GetParam())) << cuts;
 }
 
 TEST_P(Variant, EncodesOnSeveralThreadsAtOnce) {
@@ -176,11 +192,14 @@ TEST(Tokenizers, TakeHugeWordsAndRunsOfMarks) {
   const Loaded bpe(folder.write("bpe.json", variant_json("llama3")));
   const Loaded composing(folder.write("nfc.json", variant_json("neox")));
   const Loaded bert(folder.write("bert.json", variant_json("bert_uncased")));
+  const Loaded fallback(folder.write("llama.json", variant_json("mistral")));
+  const Loaded unigram(folder.write("unigram.json", variant_json("unigram_fallback")));
   for (const std::string_view unit : {"a", "theing", " ", " \n", "1", "\u0323\u0345\u0338"}) {
     std::string text;
     while (text.size() < 600000) text += unit;
     EXPECT_TRUE(bpe.decode(bpe.encode(text)) == text) << unit;
     EXPECT_EQ(composing.decode(composing.encode(text)).size(), text.size());
+    EXPECT_FALSE(fallback.encode(text).empty() || unigram.encode(text).empty()) << unit;
     EXPECT_EQ(bert.encode(text), unit[0] >= '1' && unit[0] <= 'z' ? Ids{0} : Ids{});
   }
 }

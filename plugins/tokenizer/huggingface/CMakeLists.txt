@@ -1,0 +1,1 @@
+m3d_builtin_plugin(LIBRARIES common_tokenizer)
