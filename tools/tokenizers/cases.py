@@ -53,7 +53,7 @@ def train_bpe(pre_tokenizer: Any, more_tokens: list[str], **options: Any) -> Jso
 
 
 def tiny_models() -> dict[str, Json]:
-    """Small models of the random texts, with tokens listed by id. They cross boundaries, so a wrong split shows."""
+    """Small models of the random texts. Their tokens cross boundaries, so that a wrong split shows."""
     byte_level = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     metaspace = pre_tokenizers.Metaspace(split=False)
     fallback = [f"<0x{byte:02X}>" for byte in range(256)]
@@ -93,7 +93,7 @@ def variant_json(name: str, expected: Json) -> str:
     added = []
     for text, *flags in variant.get("added", []):
         token = {flag: flag in flags for flag in ("single_word", "lstrip", "rstrip", "normalized", "special")}
-        added.append({"id": ids.setdefault(text, len(ids)), "content": text, **token})
+        added.append({"id": ids.setdefault(text, max(ids.values()) + 1), "content": text, **token})
     stages = {key: variant.get(key) for key in ("normalizer", "pre_tokenizer")}
     return json.dumps({**stages, "model": model, "added_tokens": added})
 

@@ -62,7 +62,7 @@ def reference(name: str) -> Any:
     if (path / "vocab.txt").exists():
         return transformers.BertTokenizer.from_pretrained(path, do_lower_case="uncased" in path.name)
     if (path / "spiece.model").exists():
-        return transformers.T5Tokenizer.from_pretrained(path, extra_ids=0)
+        return transformers.PreTrainedTokenizerFast.from_pretrained(path / "spiece.model")
     return transformers.GPT2Tokenizer.from_pretrained(path)
 
 
@@ -98,6 +98,8 @@ def record_cases(data: Path, expected: cases.Json, scratch: Path) -> None:
     for name in cases.CASES["variants"]:
         plain = tokenizers.Tokenizer.from_str(cases.variant_json(name, expected))
         expected[f"variant {name}"] = digest_of_random_texts([each.ids for each in plain.encode_batch(texts)])
+        if name == "categories":
+            expected[f"{name} every character"] = digest(plain.encode(cases.every_character()).ids)
     for name in cases.CASES["folders"]:
         tokenizer = reference(str(cases.write_folder(name, expected, data, scratch / name)))
         expected[f"folder {name}"] = {

@@ -99,13 +99,17 @@ std::map<std::string, std::string> special_tokens(const Description& from, const
   return named;
 }
 
-/// Transformers finds every named token in the text. If training did not, it is told to find no special one,
-/// and those that training did find lose that mark.
-void keep_named_tokens_ordinary(const std::map<std::string, std::string>& named, Description& description) {
-  const auto is_added = [&](const auto& entry) {
-    return std::ranges::count(description.added, entry.second, &tokenizer::AddedToken::text) > 0;
+/// Transformers finds either every named token in the text, or no special one. Those that training spelled
+/// out lose their names if it found another. Otherwise, the tokens that it found lose their mark as special.
+void keep_training_ids(std::map<std::string, std::string>& named, Description& description) {
+  const auto is_spelled = [&](const auto& entry) {
+    return std::ranges::count(description.added, entry.second, &tokenizer::AddedToken::text) == 0;
   };
-  if (description.split_special || std::ranges::all_of(named, is_added)) return;
+  if (description.split_special) return;
+  if (!std::ranges::all_of(named, is_spelled) || named.size() == named.count("unk_token")) {
+    std::erase_if(named, is_spelled);
+    return;
+  }
   description.split_special = true;
   for (tokenizer::AddedToken& token : description.added) token.special = false;
 }
@@ -228,9 +232,9 @@ TokenizerFiles tokenizer_files(const Context& context, const Json& section, cons
   if (!description.named.contains("pad_token") && files.format != Files::word_list)
     result.vocabulary.padding = -1;
 
-  const auto named = special_tokens(description, result.vocabulary, has_token_types);
+  auto named = special_tokens(description, result.vocabulary, has_token_types);
   if (named.contains("bos_token")) result.beginning = description.id_of(named.at("bos_token"));
-  keep_named_tokens_ordinary(named, description);
+  keep_training_ids(named, description);
   Json config = carry_over(files.settings, result);
   update_config(description, named, has_token_types, config);
   result.contents["tokenizer.json"] = tokenizer_json(description);

@@ -120,9 +120,15 @@ void describe_xlm_roberta(Object config, Draft& draft) {
   for (Token& token : result.tokens) token.id = id++;
 }
 
+/// The first piece with the unknown token's text, or -1.
+int32_t find_unknown(Description& description) {
+  const auto found = std::ranges::find(description.tokens, description.named["unk_token"], &Token::text);
+  return found != description.tokens.end() ? found->id : -1;
+}
+
 void describe_camembert(Object config, Draft& draft) {
-  const int32_t unknown = draft.description.id_of(draft.description.named["unk_token"]);
-  describe_unigram(draft, std::max(unknown, 0), config.flag("add_prefix_space", true));
+  describe_unigram(draft, std::max(find_unknown(draft.description), 0),
+                   config.flag("add_prefix_space", true));
   if (!draft.extra_special.empty()) return;
   for (const char* text : {"<s>NOTUSED", "</s>NOTUSED", "<unk>NOTUSED"}) {
     draft.extra_special.push_back({.text = text, .id = -1, .special = true});
@@ -149,9 +155,8 @@ void describe_deberta_v2(Object config, Draft& draft) {
   std::vector<Json> splits;
   if (config.flag("split_by_punct", false)) splits.push_back(typed("Punctuation"));
   splits.push_back(metaspace);
-  int32_t unknown = draft.description.id_of(draft.description.named["unk_token"]);
-  const std::vector<double>& scores = draft.description.scores;
-  if (unknown < 0 || std::cmp_greater_equal(unknown, scores.size()) || scores[unknown] != 0) {
+  int32_t unknown = find_unknown(draft.description);
+  if (unknown < 0 || draft.description.scores[unknown] != 0) {
     unknown = config.has("unk_id") ? config.count("unk_id", max_tokens) : 1;
   }
   set_stages(draft, make_sequence("normalizers", std::move(rewrites)),

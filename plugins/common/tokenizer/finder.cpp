@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <sstream>
 #include <utility>
 
 #include "common/text/utf8.hpp"
@@ -41,6 +42,30 @@ std::string_view foreign_construct(std::string_view rest, bool in_class) {
   return starts({"^", "}+", "}?", "{,", "(*", "[]", "[^]"});
 }
 
+/// Characters of one general category that Hugging Face knows and PCRE2 10.40 does not.
+struct NewCharacters {
+  char32_t first;
+  char32_t last;
+  std::string_view category;
+};
+#include "common/tokenizer/new_characters.inc"
+
+/// Takes \p{name}, or \P{name} if `negated`.
+std::string translate_property(std::string_view name, bool negated, bool in_class) {
+  constexpr std::array<std::string_view, 9> scripts{"Han",   "Hiragana", "Katakana", "Hangul", "Latin",
+                                                    "Greek", "Cyrillic", "Arabic",   "Thai"};
+  // Without "sc:", PCRE2 adds the characters that a script shares with others.
+  const std::string property = concat("{", std::ranges::count(scripts, name) > 0 ? "sc:" : "", name, "}");
+  std::ostringstream more;
+  for (const NewCharacters& run : new_characters) {
+    if (name.empty() || !run.category.starts_with(name)) continue;
+    more << std::hex << "\\x{" << uint32_t{run.first} << "}-\\x{" << uint32_t{run.last} << "}";
+  }
+  if (more.view().empty() || (negated && in_class)) return concat(negated ? "\\P" : "\\p", property);
+  const std::string members = concat(more.view(), "\\p", property);
+  return in_class ? members : concat(negated ? "[^" : "[", members, "]");
+}
+
 std::string translate(std::string_view expression, const std::string& place) {
   std::string result;
   int depth = 0;  // Of character classes. One inside another adds its members to it.
@@ -56,6 +81,10 @@ std::string translate(std::string_view expression, const std::string& place) {
     if (item == "[" && ++depth > 1) continue;
     if (item == "]" && depth > 0 && --depth > 0) {
       if (expression.starts_with('-')) result += '\\';
+    } else if (item == "\\d" || item == "\\D") {
+      result += translate_property("Nd", item[1] == 'D', depth > 0);
+    } else if ((item.starts_with("\\p{") || item.starts_with("\\P{")) && item.ends_with('}')) {
+      result += translate_property(item.substr(3, item.size() - 4), item[1] == 'P', depth > 0);
     } else if (item == "$" && depth == 0) {
       result += "(?=\\n|\\z)";
     } else {

@@ -149,6 +149,10 @@ class Application {
       add_special(token);
       result_.extra_special.push_back(token.text);
     }
+    for (const auto& entry : named_) {
+      const auto token = std::ranges::find(result_.added, entry.second.text, &AddedToken::text);
+      if (token != result_.added.end()) token->special = true;
+    }
     // The order changes no id, but the fingerprint depends on it.
     std::unordered_map<int32_t, std::size_t> places;
     for (const AddedToken& token : own) places.emplace(token.id, places.size());
@@ -234,7 +238,8 @@ class Application {
 
 Description finish(Draft draft, const ParsedSettings& settings, const TokenizerClass* chosen) {
   Description& result = draft.description;
-  if (!settings.files.apply) settings.name_tokens(result);
+  const bool is_bare = draft.format == Files::word_list || draft.format == Files::vocabulary_and_merges;
+  if (!settings.files.apply || (is_bare && chosen == nullptr)) settings.name_tokens(result);
   if (draft.format == Files::word_list && chosen == nullptr) {
     const auto named = [&](const char* key, const char* usual) {
       const std::string text = settings.special_token(key);

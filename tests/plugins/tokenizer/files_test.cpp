@@ -169,7 +169,7 @@ TEST_F(Files, DamageIsReportedWithItsPlace) {
   EXPECT_THAT(refusal(pair(R"({"a": 0, "b": 0})")), HasSubstr("both have the id 0"));
   EXPECT_THAT(refusal(pair(R"({"Ġ": 0, "a": 1, "a": 2})")), HasSubstr("\"a\" comes twice"));
   EXPECT_THAT(refusal(pair(R"({"a": -1})")), HasSubstr("the id of \"a\" must be a whole number"));
-  EXPECT_THAT(refusal(pair(R"({"a": 0})")), HasSubstr("not a byte-level vocabulary"));
+  EXPECT_THAT(refusal(pair(R"({"a": 0})", "#version: 0.2")), HasSubstr("not a byte-level vocabulary"));
   EXPECT_THAT(refusal(folder_.write("a.txt", "[UNK]\n\nword\n")), HasSubstr("a.txt:2: the line is blank"));
   EXPECT_THAT(refusal(folder_.write("a.txt", "word\n")), HasSubstr("needs the token \"[UNK]\""));
   EXPECT_THAT(refusal(folder_.write("a.txt", "")), HasSubstr("a.txt: the file is empty"));

@@ -24,9 +24,8 @@ const Json& expected() {
   return json;
 }
 
-Json added_tokens(const Json& variant, const Json& ids) {
+Json added_tokens(const Json& variant, const Json& ids, std::size_t next_id) {
   Json tokens = Json::array();
-  std::size_t next_id = ids.size();
   for (const Json& entry : variant.value("added", Json::array())) {
     const std::string text = entry[0];
     Json token{{"content", text}, {"normalized", false}};
@@ -97,9 +96,9 @@ std::string variant_json(const std::string& name, const std::string& patch, bool
   Json model = expected().at("model " + variant.value("model", "bytes"));
   model.update(variant.value("options", Json::object()));
   Json ids;
+  std::size_t count = 0;
   for (const Json& entry : model["vocab"]) {
-    const std::size_t id = ids.size();
-    ids[(entry.is_array() ? entry[0] : entry).get<std::string>()] = id;
+    ids[(entry.is_array() ? entry[0] : entry).get<std::string>()] = count++;
   }
   if (model["type"] != "Unigram") model["vocab"] = ids;
   for (std::size_t i = 0; merges_as_pairs && model["type"] == "BPE" && i < model["merges"].size(); ++i) {
@@ -109,7 +108,7 @@ std::string variant_json(const std::string& name, const std::string& patch, bool
   Json file{{"model", model},
             {"normalizer", variant.value("normalizer", Json())},
             {"pre_tokenizer", variant["pre_tokenizer"]},
-            {"added_tokens", added_tokens(variant, ids)}};
+            {"added_tokens", added_tokens(variant, ids, count)}};
   file.merge_patch(Json::parse(patch));
   return file.dump();
 }

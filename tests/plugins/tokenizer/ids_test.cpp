@@ -186,6 +186,12 @@ TEST_P(Variant, EncodesOnSeveralThreadsAtOnce) {
 INSTANTIATE_TEST_SUITE_P(Tokenizers, Variant, ::testing::ValuesIn(variant_names()),
                          [](const auto& each) { return each.param; });
 
+TEST(Tokenizers, PatternsKnowTheCharactersThatHuggingFaceKnows) {
+  const TempDir folder;
+  const Loaded tokenizer(folder.write("a.json", variant_json("categories")));
+  EXPECT_EQ(digest_of(tokenizer.encode(every_character())), expected_digest("categories every character"));
+}
+
 // In quadratic time, each of these would run into the test's time limit.
 TEST(Tokenizers, TakeHugeWordsAndRunsOfMarks) {
   const TempDir folder;

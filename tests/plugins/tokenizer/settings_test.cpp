@@ -15,9 +15,11 @@ using ::testing::HasSubstr;
 constexpr const char* as_they_are = "settings = false";
 
 Ids start_of(const Loaded& tokenizer) {
-  const Vocabulary vocabulary = tokenizer->vocabulary();
-  return {vocabulary.start_ids().begin(), vocabulary.start_ids().end()};
+  const Vocabulary known = tokenizer->vocabulary();
+  return {known.start_ids().begin(), known.start_ids().end()};
 }
+
+void expect_success(const Outcome& outcome) { EXPECT_EQ(outcome.status, 0) << outcome.err; }
 
 /// Trains for one step with the tokenizer at `path`, and exports to `folder`/out.
 void train_and_export(TempDir& folder, const std::filesystem::path& path, const std::string& option = "") {
@@ -28,8 +30,8 @@ void train_and_export(TempDir& folder, const std::filesystem::path& path, const 
                concat("model = { layers = 1, hidden = 8, heads = 1 }\n",
                       "data = { path = 'text.txt', seq_len = 4 }\ntrain = { steps = 1, batch = 1 }\n",
                       "run.threads = 1\n[tokenizer]\npath = '", path.string(), "'\n", option));
-  ASSERT_TRUE(ends(run_m3d({{"run", "train.toml"}, folder.path()}), 0));
-  ASSERT_TRUE(ends(run_m3d({{"export", "runs/train", "out"}, folder.path()}), 0));
+  expect_success(run_m3d({{"run", "train.toml"}, folder.path()}));
+  expect_success(run_m3d({{"export", "runs/train", "out"}, folder.path()}));
 }
 
 nlohmann::json exported_config(const TempDir& folder) {
@@ -156,7 +158,8 @@ TEST(Detokenizing, UndoesEachDesign) {
 }
 
 TEST(ExportedTokenizer, NeedsNoClassToGiveTransformersIds) {
-  for (const char* name : {"llama_legacy", "gpt2_drops_digits", "xlm_roberta", "generic", "mpnet"}) {
+  for (const char* name :
+       {"llama_legacy", "gpt2_drops_digits", "xlm_roberta", "generic", "mpnet", "mistral_takes_the_file"}) {
     SCOPED_TRACE(name);
     TempDir folder;
     const FolderFacts facts = write_folder(name, folder);
@@ -189,7 +192,7 @@ TEST(ExportedTokenizer, KeepsChatTemplatesAndInventsNoToken) {
     EXPECT_FALSE(exported_config(one).contains(key)) << key;
 
   one.write("source/additional_chat_templates/tools.jinja", "tools");
-  ASSERT_TRUE(ends(run_m3d({{"export", "runs/train", "out"}, one.path()}), 0));
+  expect_success(run_m3d({{"export", "runs/train", "out"}, one.path()}));
   EXPECT_EQ(exported_config(one)["chat_template"].dump(),
             R"([{"name":"default","template":"new"},{"name":"tools","template":"tools"}])");
 }
