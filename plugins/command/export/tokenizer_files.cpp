@@ -99,19 +99,17 @@ std::map<std::string, std::string> special_tokens(const Description& from, const
   return named;
 }
 
-/// Transformers finds either every named token in the text, or no special one. Those that training spelled
-/// out lose their names if it found another. Otherwise, the tokens that it found lose their mark as special.
+/// Transformers finds either every named token in the text, or no special one. So the tokens that training
+/// spelled out lose their names if it found others.
 void keep_training_ids(std::map<std::string, std::string>& named, Description& description) {
   const auto is_spelled = [&](const auto& entry) {
     return std::ranges::count(description.added, entry.second, &tokenizer::AddedToken::text) == 0;
   };
   if (description.split_special) return;
-  if (!std::ranges::all_of(named, is_spelled) || named.size() == named.count("unk_token")) {
-    std::erase_if(named, is_spelled);
-    return;
-  }
-  description.split_special = true;
-  for (tokenizer::AddedToken& token : description.added) token.special = false;
+  description.split_special = named.size() > named.count("unk_token") &&
+                              std::ranges::all_of(named, is_spelled) &&
+                              std::ranges::none_of(description.added, &tokenizer::AddedToken::special);
+  if (!description.split_special) std::erase_if(named, is_spelled);
 }
 
 /// Brings the source's tokenizer_config.json in line with the exported tokenizer.json.
