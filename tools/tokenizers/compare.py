@@ -177,7 +177,7 @@ def main(scratch: Path) -> int:
     for flag in ("--published", "--cases", "--record"):
         parser.add_argument(flag, action="store_true")
     arguments = parser.parse_args()
-    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    transformers.logging.set_verbosity_error()
 
     data = arguments.data.resolve()
     expected = json.loads((cases.TESTS / "expected.json").read_text())

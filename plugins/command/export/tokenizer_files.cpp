@@ -163,7 +163,9 @@ Vocabulary checked_vocabulary(const Context& context, Object& section, const fs:
   if (!path.empty()) arguments = {{"path", local}, {"settings", settings}};
   if (!merges.empty()) arguments.emplace_back("merges", merges);
   if (section.has("lowercase")) arguments.emplace_back("lowercase", section.flag("lowercase", false));
-  const char* type = path.empty() ? "bytes" : section.text("type") == "huggingface" ? "huggingface" : "auto";
+  const std::string own = section.text("type");
+  const bool converts = own == "huggingface" || own == "bpe" || own == "wordpiece";
+  const char* type = path.empty() ? "bytes" : converts ? "huggingface" : "auto";
   const Vocabulary vocabulary =
       Tokenizer(context.create_named(M3D_TOKENIZER_KIND, type, {arguments.data(), arguments.size()}))
           .vocabulary();
@@ -227,7 +229,7 @@ TokenizerFiles tokenizer_files(const Context& context, const Json& section, cons
   const auto lowercase =
       options.has("lowercase") ? std::optional(options.flag("lowercase", false)) : std::nullopt;
   Description description = path.empty() ? bytes_description() : tokenizer::parse(files, settings, lowercase);
-  if (!description.named.contains("pad_token") && files.format != Files::word_list)
+  if (!description.named.contains("pad_token") && description.model != Description::wordpiece)
     result.vocabulary.padding = -1;
 
   auto named = special_tokens(description, result.vocabulary, has_token_types);

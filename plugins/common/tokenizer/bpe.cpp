@@ -181,7 +181,7 @@ class CharacterBpe final : public Bpe {
 }  // namespace
 
 std::unique_ptr<Model> make_bpe(const Description& description) {
-  if (description.ends_with(Split::spell_bytes) && !description.byte_fallback &&
+  if (description.ends_with(Split::byte_level) && !description.byte_fallback &&
       description.inner_prefix.empty() && description.last_suffix.empty()) {
     return std::make_unique<ByteBpe>(description);
   }

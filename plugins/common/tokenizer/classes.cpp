@@ -37,12 +37,12 @@ Json with_unknown(Json model, Draft& draft) {
   return with(std::move(model), "unk_token", draft.description.named["unk_token"]);
 }
 
-void describe_neox(Object config, Draft& draft) {
-  describe_gpt2(std::move(config), draft);
+void describe_neox(Object& config, Draft& draft) {
+  describe_gpt2(config, draft);
   draft.file["normalizer"] = typed("NFC");
 }
 
-void describe_qwen2(Object config, Draft& draft) {
+void describe_qwen2(Object& config, Draft& draft) {
   const Json split = make_split({std::string(qwen2_pattern), true}, "Isolated");
   set_stages(
       draft, typed("NFC"),
@@ -50,7 +50,7 @@ void describe_qwen2(Object config, Draft& draft) {
       typed("BPE"), byte_level(true, true));
 }
 
-void describe_clip(Object /*config*/, Draft& draft) {
+void describe_clip(Object& /*config*/, Draft& draft) {
   const Pattern words{
       R"(<\|startoftext\|>|<\|endoftext\|>|'s|'t|'re|'ve|'m|'ll|'d|[\p{L}]+|[\p{N}]|[^\s\p{L}\p{N}]+)", true};
   set_stages(
@@ -63,14 +63,14 @@ void describe_clip(Object /*config*/, Draft& draft) {
 
 Json fallback_bpe() { return typed("BPE", R"("fuse_unk": true, "byte_fallback": true)"); }
 
-void describe_llama(Object config, Draft& draft) {
+void describe_llama(Object& config, Draft& draft) {
   const bool prefix = config.flag("add_prefix_space", true);
   const char* scheme = !prefix ? "never" : config.flag("legacy", false) ? "always" : "first";
   set_stages(draft, nullptr, make_metaspace(scheme, false), fallback_bpe(), make_sign_decoder(prefix));
 }
 
 /// The class also splits at spaces, of which its normalizer leaves none.
-void describe_gemma(Object /*config*/, Draft& draft) {
+void describe_gemma(Object& /*config*/, Draft& draft) {
   set_stages(draft, make_replace({" "}, space_sign), nullptr, with_unknown(fallback_bpe(), draft),
              make_sign_decoder(false));
 }
@@ -84,7 +84,7 @@ void describe_unigram(Draft& draft, int32_t unknown_id, bool prefix, std::vector
              with(typed("Unigram"), "unk_id", static_cast<uint32_t>(unknown_id)), metaspace);
 }
 
-void describe_t5(Object config, Draft& draft) {
+void describe_t5(Object& config, Draft& draft) {
   describe_unigram(draft, 2, true);
   const int32_t count = config.has("extra_ids") ? config.count("extra_ids", 1 << 16) : 100;
   const auto name = [](int32_t number) { return concat("<extra_id_", number, ">"); };
@@ -102,7 +102,7 @@ void describe_t5(Object config, Draft& draft) {
   }
 }
 
-void describe_xlm_roberta(Object config, Draft& draft) {
+void describe_xlm_roberta(Object& config, Draft& draft) {
   describe_unigram(draft, 3, config.flag("add_prefix_space", true));
   Description& result = draft.description;
   if (draft.format != Files::sentencepiece || result.tokens.size() < 3) return;
@@ -126,7 +126,7 @@ int32_t find_unknown(Description& description) {
   return found != description.tokens.end() ? found->id : -1;
 }
 
-void describe_camembert(Object config, Draft& draft) {
+void describe_camembert(Object& config, Draft& draft) {
   describe_unigram(draft, std::max(find_unknown(draft.description), 0),
                    config.flag("add_prefix_space", true));
   if (!draft.extra_special.empty()) return;
@@ -135,14 +135,14 @@ void describe_camembert(Object config, Draft& draft) {
   }
 }
 
-void describe_albert(Object config, Draft& draft) {
+void describe_albert(Object& config, Draft& draft) {
   std::vector<Json> steps{make_replace({"``"}, "\""), make_replace({"''"}, "\"")};
   if (!config.flag("keep_accents", false)) steps.insert(steps.end(), {typed("NFKD"), typed("StripAccents")});
   if (config.flag("do_lower_case", true)) steps.push_back(typed("Lowercase"));
   describe_unigram(draft, 1, config.flag("add_prefix_space", true), std::move(steps));
 }
 
-void describe_deberta_v2(Object config, Draft& draft) {
+void describe_deberta_v2(Object& config, Draft& draft) {
   std::vector<Json> rewrites;
   if (config.flag("do_lower_case", false)) rewrites.push_back(typed("Lowercase"));
   const Json strip = typed("Strip", R"("strip_left": false, "strip_right": true)");
@@ -238,12 +238,12 @@ const TokenizerClass* find_class(std::string_view name) {
   return found != classes.end() ? found : nullptr;
 }
 
-void describe_gpt2(Object config, Draft& draft) {
+void describe_gpt2(Object& config, Draft& draft) {
   set_stages(draft, nullptr, byte_level(config.flag("add_prefix_space", false), true), typed("BPE"),
              byte_level(true, true));
 }
 
-void describe_bert(Object config, Draft& draft) {
+void describe_bert(Object& config, Draft& draft) {
   Json normalizer = typed("BertNormalizer", R"("clean_text": true)");
   const bool lowercase = config.flag("do_lower_case", true);
   normalizer["handle_chinese_chars"] = config.flag("tokenize_chinese_chars", true);

@@ -25,7 +25,7 @@ struct TokenizerClass {
   Description::Model model;
   std::array<std::string_view, role_keys.size()> special_tokens;
   /// Replaces the stages. The special tokens are in Description::named by then.
-  void (*describe)(Object config, Draft& draft);
+  void (*describe)(Object& config, Draft& draft);
   Framing framing;
 };
 
@@ -41,8 +41,8 @@ const TokenizerClass* find_class(std::string_view name);
 
 // Parts of classes, which the parsers of files without stages use too.
 
-void describe_gpt2(Object config, Draft& draft);
-void describe_bert(Object config, Draft& draft);
+void describe_gpt2(Object& config, Draft& draft);
+void describe_bert(Object& config, Draft& draft);
 Json make_sequence(const char* list_key, std::vector<Json> steps);
 Json make_replace(const Pattern& pattern, std::string_view content);
 Json make_precompiled(const Draft& draft);

@@ -45,7 +45,7 @@ void add_steps(const Description& from, std::size_t splits, Fingerprint& hash) {
 }
 
 uint64_t fingerprint(const Description& from, const std::vector<const std::string*>& texts) {
-  const bool usual_end = (from.model == Description::bpe && from.ends_with(Split::spell_bytes)) ||
+  const bool usual_end = (from.model == Description::bpe && from.ends_with(Split::byte_level)) ||
                          (from.model == Description::wordpiece && from.ends_with(Split::bert));
   const std::size_t splits = from.splits.size() - (usual_end ? 1 : 0);
   Fingerprint hash;
@@ -123,12 +123,15 @@ Vocabulary summarize(const Description& description) {
   result.fingerprint = fingerprint(description, texts);
   result.end_of_document =
       id_of_role(description, "eos_token", {"<|endoftext|>", "<|end_of_text|>", "</s>", "[SEP]"});
-  if (result.end_of_document < 0) result.end_of_document = id_of_role(description, "sep_token", {});
+  if (const auto end = description.named.find("eos_token");
+      end != description.named.end() && end->second.empty()) {
+    result.end_of_document = id_of_role(description, "sep_token", {});
+  }
   result.padding = description.guess_padding
                        ? id_of_role(description, "pad_token", {"[PAD]", "<pad>", "<|padding|>"})
                        : id_of_role(description, "pad_token", {});
-  result.classification = id_of_role(description, "cls_token", {"[CLS]", "<cls>", "<s>"});
-  result.separator = id_of_role(description, "sep_token", {"[SEP]", "<sep>", "</s>"});
+  result.classification = id_of_role(description, "cls_token", {"[CLS]", "<s>", "<cls>"});
+  result.separator = id_of_role(description, "sep_token", {"[SEP]", "</s>", "<sep>"});
   result.mask = id_of_role(description, "mask_token", {"[MASK]", "<mask>"});
   if (description.start.size() > std::size(result.start)) {
     throw bad_input(description.source, ": the post_processor puts ", description.start.size(),

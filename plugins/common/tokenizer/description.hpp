@@ -81,7 +81,7 @@ struct Split {
     each_digit,
     digit_runs,
     prefix_space,
-    spell_bytes,  ///< Writes each byte as a visible character.
+    byte_level,  ///< Writes each byte as a visible character.
     bert,
     literal,
     punctuation,

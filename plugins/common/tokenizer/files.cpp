@@ -5,6 +5,7 @@
 #include <fstream>
 #include <vector>
 
+#include "common/text/ascii.hpp"
 #include "common/text/decoder.hpp"
 
 namespace m3d::tokenizer {
@@ -50,8 +51,9 @@ Files classify(const fs::path& file) {
       return {Files::vocabulary_and_merges, concat(stem, endings[0]), concat(stem, endings[1])};
     }
   }
-  if (file.extension() == ".model" || file.extension() == ".spm") return {Files::sentencepiece, file};
-  return {file.extension() == ".json" ? Files::tokenizer_json : Files::word_list, file};
+  const std::string extension = text::to_lower(file.extension().string());
+  if (extension == ".model" || extension == ".spm") return {Files::sentencepiece, file};
+  return {extension == ".json" ? Files::tokenizer_json : Files::word_list, file};
 }
 
 /// The one file whose name has one of the endings, or nothing.

@@ -45,11 +45,12 @@ class Application {
   void run() {
     read_named();
     const std::optional<std::vector<AddedToken>> listed_extra = read_extra();
-    if (class_ != nullptr) class_->describe(settings_.config(), draft_);
+    Object config = settings_.config();
+    if (class_ != nullptr) class_->describe(config, draft_);
     if (listed_extra) draft_.extra_special = *listed_extra;
     add_tokens();
     frame();
-    result_.split_special = settings_.config().flag("split_special_tokens", false);
+    result_.split_special = config.flag("split_special_tokens", false);
     result_.guess_padding = draft_.format == Files::word_list && class_ == nullptr;
   }
 

@@ -13,7 +13,7 @@ class Model {
 
   /// Appends the ids of a word that is not empty. Returns how many of its bytes have no token.
   virtual std::size_t encode(std::string_view word, std::vector<int32_t>& ids) const = 0;
-  /// True if it takes the bytes themselves in place of a last Split::spell_bytes.
+  /// True if it takes the bytes themselves in place of a last Split::byte_level.
   virtual bool takes_bytes() const { return false; }
   /// Splits words where no token can span the split, so that the parts can be cached. May be null.
   virtual std::unique_ptr<Splitter> make_splitter() const { return nullptr; }

@@ -67,7 +67,8 @@ Description parse_vocabulary_and_merges(const Source& vocabulary, const Source& 
     require_class(parsed.config(),
                   {"GPT2", "GPTNeoX", "Roberta", "Bart", "Longformer", "CodeGen", "Deberta", "Whisper"});
   }
-  describe_gpt2(parsed.config(), draft);
+  Object config = parsed.config();
+  describe_gpt2(config, draft);
   AddedTokenList added(result);
   parsed.add_tokens(added);
   if (settings.apply) added.add_special("<|endoftext|>");

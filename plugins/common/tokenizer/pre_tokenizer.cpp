@@ -16,7 +16,7 @@ PreTokenizer::PreTokenizer(const Description& description, const Model& model) {
 }
 
 std::string PreTokenizer::rewrite(const Split& split, std::string_view word, std::size_t& origin) {
-  if (split.kind == Split::spell_bytes) {
+  if (split.kind == Split::byte_level) {
     if (origin > 0) origin = spell_bytes(word.substr(0, origin)).size();
     return spell_bytes(word);
   }

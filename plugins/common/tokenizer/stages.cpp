@@ -118,7 +118,7 @@ void read_pre_tokenizer(Object& step, std::vector<Split>& steps) {
   } else if (type == "ByteLevel") {
     if (step.flag("add_prefix_space", true)) steps.push_back({Split::prefix_space});
     if (step.flag("use_regex", true)) steps.push_back({Split::regex, std::string(gpt2_pattern)});
-    steps.push_back({Split::spell_bytes});
+    steps.push_back({Split::byte_level});
     step.allow({"trim_offsets"});
   } else if (type == "Metaspace") {
     const Split metaspace = read_metaspace(step);
@@ -165,7 +165,7 @@ Decoding read_decoder(Object& step) {
 /// For a file with no decoder: the one that undoes its pre-tokenizer, else spaces between the words.
 Decoding usual_decoder(const Description& from) {
   for (const Split& split : from.splits) {
-    if (split.kind == Split::spell_bytes) return {Decoding::byte_level};
+    if (split.kind == Split::byte_level) return {Decoding::byte_level};
     if (split.kind == Split::metaspace)
       return {Decoding::metaspace, {split.expression}, "", split.prepend != Split::never};
   }

@@ -61,6 +61,10 @@ TEST_F(Files, AVocabularyAndItsMergesAreFoundFromEitherOrTheFolder) {
   EXPECT_THAT(Loaded(folder_.write("tokens.json", vocabulary), option).encode(" ab"), ElementsAre(2, 4));
 }
 
+TEST_F(Files, AnExtensionMayBeInCapitals) {
+  EXPECT_EQ(refusal(folder_.write("T.JSON", variant_json("unigram"))), "accepted");
+}
+
 TEST_F(Files, GiveTheSameTokenizerHoweverTheyWereSaved) {
   const uint64_t bpe = Loaded(pair())->vocabulary().fingerprint;
   for (const std::string& saved : as_people_save(vocabulary)) {
