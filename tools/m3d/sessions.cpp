@@ -209,7 +209,8 @@ const m3d_option* Sessions::read(const m3d_config_request& request) {
   return configs_.emplace_back(config.root).raw();
 }
 
-void Sessions::open(const m3d_config_request& request, bool with_weights, m3d_session_body* body, void* argument) {
+void Sessions::open(const m3d_config_request& request, bool with_weights, m3d_session_body* body,
+                    void* argument) {
   const auto complete = [&] {
     core::Setting config = written(request);
     if (config.find("train.batch") == nullptr)

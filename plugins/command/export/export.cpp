@@ -86,8 +86,7 @@ class Export {
     if (!merging) refuse_unplaced(unplaced, target, newest.string());
     TokenizerFiles files;
     if (!checkpoint.tokenizer().is_null()) {
-      files =
-          tokenizer_files(context_, checkpoint.tokenizer(), checkpoint.file(), model.at("type") == "bert");
+      files = tokenizer_files(context_, checkpoint, model.at("type") == "bert");
     }
 
     const Origin origin = checkpoint.origin();

@@ -217,11 +217,11 @@ Json carry_over(const fs::path& folder, TokenizerFiles& result) {
 
 }  // namespace
 
-TokenizerFiles tokenizer_files(const Context& context, const Json& section, const std::string& source,
-                               bool has_token_types) {
-  Object options(section, source, "tokenizer");
+TokenizerFiles tokenizer_files(const Context& context, const Checkpoint& checkpoint, bool is_bert) {
+  const Json section = checkpoint.tokenizer();
+  Object options(section, checkpoint.file(), "tokenizer");
   const fs::path path = locate(context, options);
-  // Release 1.0 had no such key, and neither has the type `sentencepiece`.
+  // The type `sentencepiece` has no such key.
   const bool settings = options.flag("settings", false);
   TokenizerFiles result{{}, checked_vocabulary(context, options, path, settings)};
   const Files files =
@@ -232,11 +232,18 @@ TokenizerFiles tokenizer_files(const Context& context, const Json& section, cons
   if (!description.named.contains("pad_token") && description.model != Description::wordpiece)
     result.vocabulary.padding = -1;
 
-  auto named = special_tokens(description, result.vocabulary, has_token_types);
+  if (!is_bert && !description.start.empty() && checkpoint.omits_start_tokens()) {
+    Json stages = Json::parse(description.stages);
+    stages["post_processor"] = nullptr;
+    description.stages = stages.dump();
+    description.start.clear();
+  }
+
+  auto named = special_tokens(description, result.vocabulary, is_bert);
   if (named.contains("bos_token")) result.beginning = description.id_of(named.at("bos_token"));
   keep_training_ids(named, description);
   Json config = carry_over(files.settings, result);
-  update_config(description, named, has_token_types, config);
+  update_config(description, named, is_bert, config);
   result.contents["tokenizer.json"] = tokenizer_json(description);
   result.contents["tokenizer_config.json"] = config.dump(2) + "\n";
   return result;

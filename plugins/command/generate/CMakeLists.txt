@@ -1,1 +1,1 @@
-m3d_builtin_plugin(LIBRARIES common_fetch common_text common_weights nlohmann_json::nlohmann_json)
+m3d_builtin_plugin(LIBRARIES common_text common_weights nlohmann_json::nlohmann_json)

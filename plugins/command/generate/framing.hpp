@@ -1,19 +1,16 @@
-// The tokens that a Hugging Face model expects around a text.
+// The tokens that a model expects around a text.
 #pragma once
 
 #include <m3d/context.hpp>
+#include <m3d/tokenizer.hpp>
 
 namespace m3d::generate {
-
-struct Framing {
-  std::vector<int32_t> start;  ///< What Transformers' tokenizer puts before a text.
-};
 
 /// The ids that end a text, by the config's [source]. They are the same for a run as for the model that it
 /// came from.
 std::vector<int32_t> stop_ids(const Option& config);
 
-/// For a model that has been loaded, and has `vocab` ids. A run has no framing, since training adds none.
-Framing read_framing(const Context& command, const Option& model, int32_t vocab);
+/// The ids that go before a text: the tokenizer's, unless `model` is a run that was trained without them.
+std::vector<int32_t> start_ids(const Option& model, const Vocabulary& vocabulary);
 
 }  // namespace m3d::generate

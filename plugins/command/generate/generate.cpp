@@ -89,17 +89,18 @@ class Generate {
     if (session.config()["parallel"]["data"].integer() > 1)
       throw bad_input("`m3d generate` runs on one rank; start it without a launcher");
     const Tokenizer tokenizer(session.tokenizer());
-    const Framing framing = read_framing(context_, context_["model"],
-                                         static_cast<int32_t>(session.config()["model"]["vocab"].integer()));
+    const std::vector<int32_t> start = start_ids(context_["model"], tokenizer.vocabulary());
     std::vector<int32_t> own;
-    tokenizer.encode(prompt_, own);
+    const uint64_t unknown_bytes = tokenizer.encode(prompt_, own);
     std::vector<int32_t> prompt = own;
-    if (std::ranges::mismatch(framing.start, own).in1 != framing.start.end())
-      prompt.insert(prompt.begin(), framing.start.begin(), framing.start.end());
+    if (std::ranges::mismatch(start, own).in1 != start.end())
+      prompt.insert(prompt.begin(), start.begin(), start.end());
     const int64_t loaded = window_;
     make_room_for(std::ssize(prompt));
     if (window_ > loaded) return;
     done_ = true;
+    if (unknown_bytes > 0)
+      context_.note(concat("the tokenizer cannot spell ", unknown_bytes, " of the prompt's bytes"));
 
     if (std::ssize(prompt) > context_length_) {
       context_.note(concat("the prompt has ", prompt.size(), " tokens, and the model sees only the last ",

@@ -121,8 +121,23 @@ Json Checkpoint::model() const {
 
 Json Checkpoint::tokenizer() const {
   Object config = root().object("config");
-  return config.has("tokenizer") && config.object("tokenizer").has("vocab") ? *config.find("tokenizer")
-                                                                            : Json();
+  if (!config.has("tokenizer") || !config.object("tokenizer").has("vocab")) return {};
+  Json section = *config.find("tokenizer");
+  // Release 1.0 took a tokenizer's files as they are, and had no such key.
+  const std::string type = config.object("tokenizer").text("type", "");
+  if (type == "auto" || type == "hub" || type == "bpe" || type == "wordpiece")
+    section.emplace("settings", false);
+  return section;
+}
+
+bool Checkpoint::omits_start_tokens() const {
+  const auto omits = [](Object data, const auto& recurse) -> bool {
+    const std::vector<Object> sources = data.objects("sources");
+    if (sources.empty()) return !data.flag("start_token", true);
+    return std::ranges::all_of(sources, [&](const Object& source) { return recurse(source, recurse); });
+  };
+  // Release 1.0, whose index lacks this key, never trained with them.
+  return !index_.contains("earlier_data") || omits(root().object("config").object("data"), omits);
 }
 
 Origin Checkpoint::origin(int generation) const {

@@ -21,6 +21,8 @@ class Checkpoint {
   Json model() const;
   /// The run's [tokenizer], or null if it used none.
   Json tokenizer() const;
+  /// True if the run's documents went without the start tokens that its tokenizer may add.
+  bool omits_start_tokens() const;
   /// That of the Hugging Face model which the run, or its first ancestor, started from. Else empty.
   Origin origin() const { return origin(0); }
   /// Throws unless the model gives the logits that were trained without the run's task. `command` cannot
