@@ -1,4 +1,6 @@
 // Which class Transformers' AutoTokenizer picks.
+#include <fnmatch.h>
+
 #include "common/tokenizer/classes.hpp"
 
 namespace m3d::tokenizer {
@@ -30,6 +32,13 @@ struct Choice {
   std::string key;
 };
 
+bool is_classless_repository(const ParsedSettings& settings) {
+  const std::string folder = std::filesystem::path(settings.files.model_config.name).parent_path().filename();
+  return std::ranges::any_of(classless_repositories, [&](const char* pattern) {
+    return fnmatch(pattern, folder.c_str(), FNM_CASEFOLD) == 0;
+  });
+}
+
 Choice choose_name(const Draft& draft, const ParsedSettings& settings) {
   Object model = settings.model_config();
   const auto* entry =
@@ -57,7 +66,7 @@ const TokenizerClass* choose_class(const Draft& draft, const ParsedSettings& set
     if (value != nullptr && *value != false) throw settings.config().unsupported(key, way_out);
   }
   const Choice choice = choose_name(draft, settings);
-  if (choice.name.empty()) return nullptr;
+  if (choice.name.empty() || is_classless_repository(settings)) return nullptr;
   const TokenizerClass* chosen = find_class(choice.name);
   if (chosen == nullptr) throw choice.file.unsupported(choice.key, way_out);
   if (chosen->model == draft.description.model) return chosen;

@@ -81,3 +81,16 @@ constexpr Registration registrations[] = {
     {"whisper","Whisper",0}, {"xclip","CLIP",0}, {"xglm","XGLM",0}, {"xlm","XLM",0},
     {"xlm-roberta","XLMRoberta",0}, {"xlm-roberta-xl","",0}, {"xlnet","XLNet",0}, {"xlstm","GPTNeoX",0},
     {"xmod","XLMRoberta",0}, {"yoso","Albert",0}, {"zaya","Gemma",0}};
+
+/// Repositories whose files are taken as they are, as patterns for their folders in the cache.
+constexpr const char* classless_repositories[] = {
+    "deepseek-ai--deepseek-r1-distill-llama-*@*",
+    "deepseek-ai--deepseek-coder-*@*",
+    "allenai--dolma2-tokenizer@*",
+    "google--umt5-small@*",
+    "naver-clova-ix--donut-*@*",
+    "salesforce--blip2-opt-*@*",
+    "salesforce--blip2-flan-t5-*@*",
+    "salesforce--instructblip-flan-t5-*@*",
+    "stepfun-ai--step-3.7-*@*",
+};

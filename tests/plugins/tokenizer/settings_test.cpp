@@ -72,6 +72,19 @@ TEST(TokenizerSettings, AClassThatCannotBeMatchedIsRefusedByName) {
   EXPECT_THAT(refusal(folder.path()), HasSubstr("LlamaTokenizer, which does not fit"));
 }
 
+// Transformers lists these repositories, whose settings name the wrong class.
+TEST(TokenizerSettings, TheClassOfSomeRepositoriesIsPassedOver) {
+  TempDir folder;
+  const auto refusal_in = [&](const std::string& name) {
+    folder.write(name + "/tokenizer.json", variant_json("unigram"));
+    folder.write(name + "/tokenizer_config.json", R"({"tokenizer_class": "LlamaTokenizer"})");
+    return refusal(folder.write(name + "/config.json", "{}").parent_path());
+  };
+  EXPECT_EQ(refusal_in("deepseek-ai--DeepSeek-Coder-1.3b-base@main"), "accepted");
+  EXPECT_THAT(refusal_in("another--deepseek-coder-1.3b-base@main"),
+              HasSubstr("LlamaTokenizer, which does not fit"));
+}
+
 TEST(TokenizerSettings, ASentencePieceFileIsRefusedIfItsIdsAreUnsureOrItIsCutShort) {
   M3D_NEEDS_TEST_DATA();
   TempDir folder;
