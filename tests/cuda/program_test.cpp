@@ -50,7 +50,7 @@ TEST_F(WithoutGpu, ARunOnTheCpuLoadsNoCudaLibrary) {
 }
 
 /// The other tests see only the emulated copies of what a GPU's owner gets.
-TEST_F(WithoutGpu, TheKernelsThatNvccBuiltAreFoundAndChosen) {
+TEST_F(WithoutGpu, TheKernelsThatNvccBuiltAreFoundAndChosen_Plain) {
   const std::filesystem::path built = build_dir() / "lib/m3d/plugins";
   for (const char* library :
        {"kernels/cuda/plugin.so", "activation/gelu/cuda.so", "optimizer/adamw/cuda.so"}) {

@@ -114,6 +114,18 @@ TEST_F(Eval, AFileThatWasHeldOutOnlyLaterStaysFlagged) {
             Json::array({"the run's data.path held " + (folder / "texts/b.txt").string()}));
 }
 
+TEST_F(Eval, AShareThatHasMovedOverTrainedTextIsFlagged) {
+  folder.write("held.txt", "Text that no run reads.");
+  train({"data.valid=held.txt", "run.dir=all"});
+  EXPECT_TRUE(score({"data.valid=held.txt", "run.dir=all", "data.split=[969, 30, 1]", "--split", "test"})
+                  .contains("maybe_trained_on"));
+
+  train();
+  EXPECT_FALSE(score().contains("maybe_trained_on"));
+  std::filesystem::resize_file(folder / "corpus.txt", 5000);
+  EXPECT_EQ(score()["maybe_trained_on"], Json::array({"the files of data.path have changed since the run"}));
+}
+
 TEST_F(Eval, AFileThatHasDriftedFromItsRunIsNotScoredSilently) {
   const Words trained{"model.activation=relu", "model.position={type='rope', base=50}",
                       "data.split=[3, 1, 1]"};

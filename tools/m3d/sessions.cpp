@@ -85,6 +85,8 @@ class Session {
     metrics_.clear();
     metrics_.add("samples", samples);
     metrics_.add("loss", losses.objective);
+    const char* fingerprint = setup_.config().at("data.fingerprint").text.c_str();
+    metrics_.all.push_back({"data_fingerprint", M3D_TEXT, 0, 0, 0, fingerprint});
     std::map<std::string, int64_t> counts;
     for (std::size_t i = 0; i < losses.each.size(); ++i) {
       metrics_.add("loss/" + setup_.plan->losses[i].name, losses.each[i]);

@@ -25,10 +25,8 @@ class Eval {
     try {
       const Option config = request_.read(context_);
       if (!own_.empty()) review_drift(config, own_);
-      const std::filesystem::path checkpoint = weights::find_checkpoint(config["model"]["from"].text());
-      if (!checkpoint.empty()) leaks_ = find_leaks(config["data"], context_["split"].text(), checkpoint);
-      for (const std::string& leak : leaks_)
-        context_.note(concat("warning: ", leak, ", so it may have trained on what is scored here"));
+      checkpoint_ = weights::find_checkpoint(config["model"]["from"].text());
+      if (!checkpoint_.empty()) follow_run(config);
       if (!config["data"]["seq_len"] && config["model"]["max_positions"])
         request_.set("data.seq_len", config["model"]["max_positions"].integer());
       request_.open(context_, [this](const Session& session) { score(session); });
@@ -44,6 +42,15 @@ class Eval {
     if (std::error_code ignored; own_.empty() || exists(own_, ignored)) return;
     throw failure(own_.native(),
                   ": the run removed it while it was loaded; try again, or raise checkpoint.keep");
+  }
+
+  /// Frames the text as the run did, and finds out whether the run trained on it.
+  void follow_run(const Option& config) {
+    const Option start = config["data"]["start_token"];
+    if (start && !start.given() && weights::Checkpoint(checkpoint_).omits_start_tokens())
+      request_.assignments.emplace_back("data.start_token=false");
+    leaks_ = find_leaks(config["data"], context_["split"].text(), checkpoint_);
+    trained_config_ = weights::read_json(checkpoint_ / "index.json").value("config", weights::Json::object());
   }
 
   /// Returns the run's own checkpoint, if that is the choice.
@@ -80,6 +87,11 @@ class Eval {
     if (session.rank() != 0) return;
 
     const Attributes metrics(scores.metrics, scores.metric_count);
+    if (!checkpoint_.empty() &&
+        files_have_changed(session.config(), split, metrics.text("data_fingerprint"), trained_config_))
+      leaks_.insert("the files of data.path have changed since the run");
+    for (const std::string& leak : leaks_)
+      context_.note(concat("warning: ", leak, ", so it may have trained on what is scored here"));
     const Subject subject{session.config()["model"]["from"].written(), split,
                           task["perplexity"] ? task["perplexity"].text() : "", leaks_};
     if (!std::isfinite(metrics.number("loss"))) {
@@ -94,7 +106,9 @@ class Eval {
 
   Context context_;
   ConfigRequest request_;
-  std::filesystem::path own_;  ///< The run's checkpoint, unless model.from is scored.
+  std::filesystem::path own_;         ///< The run's checkpoint, unless model.from is scored.
+  std::filesystem::path checkpoint_;  ///< What is scored, unless that is a Hugging Face model.
+  weights::Json trained_config_;      ///< Its config. A run in progress may remove the file.
   std::set<std::string> leaks_;
   std::atomic<bool> loaded_ = false;
 };

@@ -88,12 +88,37 @@ void compare_shares(const Source& trained, const Source& scored, std::set<std::s
     if (!trained.split.at(i).is_null() && trained.split.at(i) != scored.split.at(i))
       leaks.insert(had("split", trained.split.at(i)));
   }
-  // Files of a split's own turn its share over to training.
+  // Files of a split's own turn its share over to training. With the default weights, so does `valid` the
+  // test share.
+  if (!trained.valid.empty() && trained.test.empty() && trained.split[0] == Json::array({969, 30, 1}))
+    leaks.insert(had("valid", trained.valid));
   if (!trained.valid.empty() && scored.valid.empty()) leaks.insert(had("valid", trained.valid));
   if (!trained.test.empty() && scored.test.empty()) leaks.insert(had("test", trained.test));
 }
 
 }  // namespace
+
+bool files_have_changed(const Option& config, const std::string& split, std::string_view fingerprint,
+                        const weights::Json& trained) {
+  Json before = trained.value("data", Json::object());
+  Json now = value_of(config["data"]);
+  if (now.contains(split) || before.value("fingerprint", "") == fingerprint) return false;
+  // Each key that decides the fingerprint must be as it was, so that only the files can differ.
+  for (Json* data : {&before, &now}) {
+    data->erase("fingerprint");
+    *data = data->flatten();
+    for (Json& value : *data) {
+      std::error_code absent;
+      const auto real = std::filesystem::canonical(value.is_string() ? value.get<std::string>() : "", absent);
+      if (!absent) value = real.native();
+    }
+  }
+  const auto same = [&](const char* key) {
+    return trained.value(Json::json_pointer(key), Json()) ==
+           value_of(config).value(Json::json_pointer(key), Json());
+  };
+  return before == now && same("/eval/stride") && same("/run/seed");
+}
 
 std::set<std::string> find_leaks(const Option& data, const std::string& split,
                                  const std::filesystem::path& checkpoint) {

@@ -5,11 +5,18 @@
 #include <m3d/context.hpp>
 #include <set>
 
+#include "common/weights/checkpoint.hpp"
+
 namespace m3d::eval {
 
 /// Compares the `[data]` to be scored with each that the checkpoint's run has ever had, and gives a phrase
 /// for each way in which `split`, "valid" or "test", may have been trained on.
 std::set<std::string> find_leaks(const Option& data, const std::string& split,
                                  const std::filesystem::path& checkpoint);
+
+/// True if `split` is a share of files that the run with the config `trained` read under the same keys, and
+/// that now give other samples, which have this fingerprint. The shares have then moved.
+bool files_have_changed(const Option& config, const std::string& split, std::string_view fingerprint,
+                        const weights::Json& trained);
 
 }  // namespace m3d::eval

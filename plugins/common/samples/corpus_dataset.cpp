@@ -2,6 +2,7 @@
 
 #include "common/indexed/hash.hpp"
 #include "common/io/words.hpp"
+#include "common/samples/unframed.hpp"
 
 namespace m3d::samples {
 namespace {
@@ -100,7 +101,18 @@ uint64_t CorpusDataset::prepare(const m3d_data_request& request) {
         concat(" ", corpus_of(split).digest, " ", shares_.at(split).begin, " ", shares_.at(split).end);
   }
   report();
+  lacks_start_ = lacks_start_tokens();
   return indexed::hash(identity);
+}
+
+/// Indexed data may have been made with or without them, and only its tokens tell.
+bool CorpusDataset::lacks_start_tokens() const {
+  const indexed::Reader* tokens = corpora_[M3D_SPLIT_TRAIN].tokens.get();
+  if (!tokenizer_ || tokens == nullptr || settings_.masked_pairs) return false;
+  const Vocabulary vocabulary = tokenizer_.vocabulary();
+  std::vector<int32_t> first(std::min(std::ssize(vocabulary.start_ids()), tokens->index().tokens()));
+  tokens->read(0, first);
+  return !std::ranges::equal(first, vocabulary.start_ids());
 }
 
 /// Files that a dataset's folder brings replace a share, as the options `valid` and `test` do.
@@ -213,6 +225,7 @@ uint64_t CorpusDataset::key_of(const char* fact) const {
 void CorpusDataset::tell(int64_t index, Cursor cursor) const {
   cursor[key_of("tokens")] = index * settings_.seq_len;
   cursor[key_of("seq_len")] = settings_.seq_len;
+  if (lacks_start_) cursor[unframed_key] = 1;
   for (const Corpus& corpus : corpora_) {
     if (!corpus.tokens) continue;
     for (int64_t* count : content_counts(corpus, cursor)) *count = content_count(corpus);

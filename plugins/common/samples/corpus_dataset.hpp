@@ -53,6 +53,7 @@ class CorpusDataset {
   bool has_held_out_files() const { return context_["valid"] || context_["test"]; }
   void check_tokenizer() const;
   std::array<double, 3> weights() const;
+  bool lacks_start_tokens() const;
   void report() const;
   const Corpus& corpus_of(m3d_split split) const {
     return corpora_.at(corpora_.at(split).tokens ? split : 0);
@@ -68,6 +69,7 @@ class CorpusDataset {
   Tokenizer tokenizer_{m3d_instance{}};
   int64_t vocab_ = 0;
   uint64_t seed_ = 0;
+  bool lacks_start_ = false;
   // Each is indexed by m3d_split.
   std::array<Corpus, 3> corpora_;
   std::array<Share, 3> shares_;

@@ -18,7 +18,7 @@ constexpr const char* way_out = "tokenizer.settings = false uses the tokenizer's
 /// As in TokenizerClass::name.
 std::string short_name(std::string name) {
   for (const std::string_view ending : {"Fast", "Tokenizer"}) {
-    if (name.ends_with(ending)) name.resize(name.size() - ending.size());
+    if (name.ends_with(ending)) name.erase(name.size() - ending.size());
   }
   const bool generic =
       name == "PreTrained" || name == "TokenizersBackend" || name == "PythonBackend" || name == "Bloom";

@@ -2,6 +2,7 @@
 
 #include <xxhash.h>
 
+#include "common/samples/unframed.hpp"
 #include "common/weights/hub_weights.hpp"
 
 namespace m3d::weights {
@@ -131,13 +132,9 @@ Json Checkpoint::tokenizer() const {
 }
 
 bool Checkpoint::omits_start_tokens() const {
-  const auto omits = [](Object data, const auto& recurse) -> bool {
-    const std::vector<Object> sources = data.objects("sources");
-    if (sources.empty()) return !data.flag("start_token", true);
-    return std::ranges::all_of(sources, [&](const Object& source) { return recurse(source, recurse); });
-  };
-  // Release 1.0, whose index lacks this key, never trained with them.
-  return !index_.contains("earlier_data") || omits(root().object("config").object("data"), omits);
+  // Release 1.0, whose index lacks the first key, never trained with them.
+  return !index_.contains("earlier_data") || root().object("sources").has(samples::unframed_source) ||
+         !root().object("config").object("data").flag("start_token", true);
 }
 
 Origin Checkpoint::origin(int generation) const {

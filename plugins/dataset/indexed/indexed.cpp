@@ -23,6 +23,19 @@ bool lacks_separators(const indexed::Reader& corpus) {
   return varies(firsts) && varies(lasts);
 }
 
+/// Whether one of a blend's sources, at any depth, has this pair as its `valid` or `test`.
+bool blend_holds_out(const Option& sources, const std::string& prefix) {
+  return std::ranges::any_of(sources.list(), [&](const Option& source) {
+    const auto names_it = [&](const char* key) {
+      std::error_code absent;
+      return source["type"].text() == "indexed" && source[key] &&
+             std::filesystem::equivalent(indexed::prefix_of(source[key].text()) + ".bin", prefix + ".bin",
+                                         absent);
+    };
+    return names_it("valid") || names_it("test") || blend_holds_out(source["sources"], prefix);
+  });
+}
+
 /// Megatron's .bin and .idx, read in place.
 class Indexed : public samples::CorpusDataset {
  public:
@@ -39,10 +52,11 @@ class Indexed : public samples::CorpusDataset {
       if (const Option path = context()[samples::path_keys.at(split)]) corpora.at(split) = open_pair(path);
     }
     samples::Corpus& training = corpora[M3D_SPLIT_TRAIN];
-    for (const samples::Corpus& held_out : std::span(corpora).subspan(1)) {
-      if (!training.tokens || !held_out.tokens ||
-          training.tokens->content_hash() != held_out.tokens->content_hash())
-        continue;
+    const auto is_copy = [&](const samples::Corpus& held_out) {
+      return held_out.tokens && held_out.tokens->content_hash() == training.tokens->content_hash();
+    };
+    if (training.tokens && (std::ranges::any_of(std::span(corpora).subspan(1), is_copy) ||
+                            blend_holds_out(context()["sources"], training.tokens->prefix()))) {
       context().note(concat("left out ", training.name, ": held out, so not trained on"));
       training = {};
     }

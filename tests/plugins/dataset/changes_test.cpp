@@ -113,6 +113,17 @@ TEST_F(ChangedData, OneTokenOfALargeBinThatChangesBetweenResumesStopsTheRun) {
   EXPECT_THAT(m3d({"run", "train.toml", "--until", "2"}).err, HasSubstr("resuming after step 1"));
 }
 
+TEST_F(ChangedData, AHeldOutPairIsNeverTrainedOn) {
+  write("a", IndexedFiles({{Ids(40, 1)}}));
+  for (const char* name : {"b", "copy"}) write(name, IndexedFiles({{Ids(40, 2)}}));
+  const auto refused = HasSubstr("holds only validation and test files, which are never trained on");
+  EXPECT_THAT(refusal("type = 'indexed'\nseq_len = 4\npath = 'copy'\nvalid = 'b'"), refused);
+  EXPECT_THAT(
+      refusal("type = 'blend'\nseq_len = 4\nsources = [{ type = 'indexed', path = 'a', test = 'b.bin' },"
+              " { type = 'indexed', path = './b' }]"),
+      refused);
+}
+
 TEST_F(ChangedData, AChangedBinIsNoticedBesideAChangedKey) {
   write("a", IndexedFiles({{Ids(40, 1)}}));
   folder.write("train.toml",

@@ -85,6 +85,31 @@ TEST_F(Framing, TokenizeFramesDocumentsAsTrainingDoes) {
   EXPECT_EQ(first_document({}), "1 2\n");
 }
 
+TEST_F(Framing, AModelIsServedScoredAndExportedAsItWasTrained) {
+  write("bare", IndexedFiles({{{1, 2, 6}}, {{3, 5, 4, 6}}}));
+  write("framed", IndexedFiles({{{0, 1, 2, 6}}, {{0, 3, 5, 4, 6}}}));
+  const std::map<std::string, bool> starts{{"path = 'two.jsonl'", true},
+                                           {"path = 'two.jsonl', start_token = false", false},
+                                           {"type = 'indexed', path = 'framed'", true},
+                                           {"type = 'indexed', path = 'bare'", false}};
+  folder.write("score.toml", "model.from = 'runs/train'\ndata.valid = 'two.jsonl'");
+  for (const auto& [source, starts_text] : starts) {
+    SCOPED_TRACE(source);
+    for (const char* old : {"runs", "out"}) remove_all(folder / old);
+    folder.write("train.toml",
+                 concat("model = { layers = 1, hidden = 8, heads = 2 }\ntrain = { steps = 1, batch = 1 }\n"
+                        "tokenizer.path = 'both'\ndata = { seq_len = 4, split = [1], ",
+                        source, " }"));
+    ASSERT_EQ(m3d({"run", "train.toml"}).status, 0);
+    EXPECT_THAT(m3d({"eval", "score.toml"}).out,
+                HasSubstr(starts_text ? "8 tokens predicted" : "6 tokens predicted"));
+    EXPECT_THAT(m3d({"generate", "runs/train", "--prompt", "abcda", "--tokens", "1"}).err,
+                HasSubstr(starts_text ? "the prompt has 6 tokens" : "the prompt has 5 tokens"));
+    ASSERT_EQ(m3d({"export", "runs/train", "out"}).status, 0);
+    EXPECT_EQ(all_ids(keys("two.jsonl", "out")).front(), starts_text ? 0 : 1);
+  }
+}
+
 TEST_F(Framing, APassageAndAQuestionKeepTheStartTokenWhenTheyLoseTheirBeginning) {
   folder.write("passages.txt", "ab c\nabcd abcd d\n");
   const Data lambada =

@@ -9,6 +9,7 @@
 
 #include "fixtures.hpp"
 #include "tests/support/program.hpp"
+#include "tests/support/throws.hpp"
 
 namespace m3d::test {
 namespace {
@@ -123,8 +124,8 @@ TEST(RealTokenizers, DecodeAndTellWhereWordsGoOn) {
   for (const std::string name : {"gpt2", "gpt-neox", "bert-cased", "t5", "llama2", "small-sentencepiece"}) {
     const Loaded tokenizer(data_file("tokenizers/" + name));
     EXPECT_EQ(tokenizer.decode(tokenizer.encode(text)), text) << name;
-    EXPECT_THROW(tokenizer.decode({tokenizer->vocabulary().count}), Error);
-    EXPECT_THROW(tokenizer.decode({-1}), Error);
+    M3D_EXPECT_ERROR(tokenizer.decode({tokenizer->vocabulary().count}), Error, "is not among the tokenizer");
+    M3D_EXPECT_ERROR(tokenizer.decode({-1}), Error, "is not among the tokenizer");
     if (name.starts_with("gpt")) continue;
     const Ids word = tokenizer.encode("untokenizable");
     EXPECT_FALSE(tokenizer->continues_word(word.front())) << name;
@@ -230,7 +231,7 @@ TEST(Bytes, IsTheDefaultAndCutsBetweenCharacters) {
   EXPECT_THAT(bytes.encode("aé"), ElementsAre(97, 0xC3, 0xA9));
   EXPECT_EQ(bytes.decode({97, 0xC3, 0xA9}), "aé");
   EXPECT_EQ(bytes->last_cut("abé"), 2U);
-  EXPECT_THROW(bytes.decode({256}), Error);
+  M3D_EXPECT_ERROR(bytes.decode({256}), Error, "is not among the tokenizer");
 }
 
 TEST(DataEncode, PrintsOneLineAndKeepsLineEnds) {
