@@ -11,4 +11,4 @@
 
 /// Expects a statement to touch memory that it may not. A sanitizer's handler would turn that into an exit.
 #define M3D_EXPECT_SEGFAULT(statement) \
-  EXPECT_EXIT((std::signal(SIGSEGV, SIG_DFL), statement), ::testing::KilledBySignal(SIGSEGV), "")
+  EXPECT_EXIT((std::signal(SIGSEGV, SIG_DFL), [&] { statement; }()), ::testing::KilledBySignal(SIGSEGV), "")
