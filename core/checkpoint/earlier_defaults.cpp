@@ -8,21 +8,16 @@
 namespace m3d::core {
 namespace {
 
-/// Whoever loads the checkpoint reports what is wrong with it.
-std::optional<Setting> newest_config(const std::filesystem::path& run) {
-  const auto attempt = [](const auto& read) {
-    try {
-      return std::optional(read());
-    } catch (const Error&) {
-      return std::optional<decltype(read())>();
-    }
-  };
-  auto all = attempt([&] { return checkpoints_in(run / "checkpoints"); });
-  for (; all && !all->empty(); all->erase(std::prev(all->end()))) {
-    if (auto config = attempt([&] { return read_index(all->rbegin()->second / "index.json").config; }))
-      return config;
+/// Nothing if it cannot be read. Whoever loads the checkpoint reports what is wrong with it.
+template <class Read>
+auto try_reading(const std::filesystem::path& path, double timeout, int rank, const Read& read) {
+  std::optional<decltype(read())> result;
+  try {
+    watch_disk(timeout, rank, "read " + path.string(), [&] { result = read(); });
+  } catch (const Error&) {
+    result.reset();
   }
-  return std::nullopt;
+  return result;
 }
 
 void keep_from(Setting& now, const Setting& saved) {
@@ -51,10 +46,13 @@ void keep_from(Setting& now, const Setting& saved) {
 void keep_earlier_defaults(Setting& config, const std::filesystem::path& run, int rank) {
   const Setting* timeout = config.find("run.timeout");
   if (timeout == nullptr) return;  // Its error is known already.
-  std::optional<Setting> saved;
-  watch_disk(timeout->number, rank, "read " + (run / "checkpoints").string(),
-             [&] { saved = newest_config(run); });
-  if (saved) keep_from(config, *saved);
+  const std::filesystem::path folder = run / "checkpoints";
+  auto all = try_reading(folder, timeout->number, rank, [&] { return checkpoints_in(folder); });
+  for (; all && !all->empty(); all->erase(std::prev(all->end()))) {
+    const std::filesystem::path& newest = all->rbegin()->second;
+    const auto read = [&] { return read_index(newest / "index.json").config; };
+    if (const auto saved = try_reading(newest, timeout->number, rank, read)) return keep_from(config, *saved);
+  }
 }
 
 }  // namespace m3d::core

@@ -133,8 +133,11 @@ class Mutants : public Job {
     const std::string device = "run.device={type='deferred', ignore_wait=" + std::to_string(wait) +
                                ", seed=" + std::to_string(seed) + "}";
     try {
-      const double found = distance(train(2, {"train.batch=2", layout, device}), alone_);
-      return found < 1e-9 ? "right" : "other losses";
+      const auto same = [](const auto& one, const auto& other) {
+        return std::abs(one.at("loss") - other.at("loss")) < 1e-9;
+      };
+      return std::ranges::equal(train(2, common_ + Keys{layout, device}), alone_, same) ? "right"
+                                                                                        : "other losses";
     } catch (const core::Error& error) {
       if (std::string_view(error.what()).find("the run has diverged, with loss nan") ==
           std::string_view::npos)
@@ -156,7 +159,8 @@ class Mutants : public Job {
   }
 
  private:
-  Curve alone_ = train(1, {"train.batch=2"});
+  Keys common_{"train.batch=2", "eval.every=0"};
+  Curve alone_ = train(1, common_);
 };
 
 // The first two waits hold the step's first gathers for work that has ended already.

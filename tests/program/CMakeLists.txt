@@ -1,4 +1,5 @@
 m3d_test(LIBRARIES nlohmann_json::nlohmann_json)
+target_compile_options(test_program PRIVATE -O0)
 
 # One source in plain C gives a sound plugin and a plugin with each fault.
 foreach(variant SOUND NO_ENTRY UNDEFINED_SYMBOL NEWER_ABI SHORT_TABLE LONG_TABLE NO_FUNCTION NEGATIVE CRASHING FAILING)

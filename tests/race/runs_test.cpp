@@ -110,7 +110,10 @@ class Choices : public testing::Test {
 
 TEST_F(Choices, BertAnswersAlikeOnEveryLayout) { expect_same_on_every_layout({}); }
 
-TEST_F(Choices, ACausalModelAnswersAlikeOnEveryLayout) { expect_same_on_every_layout({"model.type=gpt"}); }
+TEST_F(Choices, ACausalModelAnswersAlikeOnEveryLayout) {
+  // The vocabulary lacks the words of the prompt.
+  expect_same_on_every_layout({"model.type=gpt", "data.max_unknown=1"});
+}
 
 TEST_F(Choices, PaddingAddsNothingToALayersLoss) {
   // This layer's loss counts every place, so all samples are made to fill their length.
@@ -191,9 +194,10 @@ TEST_F(Choices, ABlendKeepsEachQuestionsNameAndGroup) {
 
 TEST_F(Choices, TheScoresOfAnUntrainedHeadSaySo) {
   folder.write("text.txt", "Ant ran. Bee ran. Cat ran. Dog ran.\n");
-  ASSERT_EQ(
-      m3d({"run"}, {"run.dir=base", "data={path='text.txt', seq_len=40, split=[1]}", "eval.every=0"}).status,
-      0);
+  ASSERT_EQ(m3d({"run"}, {"run.dir=base", "data={path='text.txt', seq_len=40, split=[1], max_unknown=1}",
+                          "eval.every=0"})
+                .status,
+            0);
   EXPECT_THAT(m3d({"eval"}, {"model.from=base"}).out, HasSubstr("untrained   head.score.weight"));
   const Keys layout{"model.from=base", "parallel.pipeline=2"};
   EXPECT_THAT(m3d({"eval", "--json"}, layout, 2).out,

@@ -1,4 +1,5 @@
 m3d_test(LIBRARIES m3d_conformance nlohmann_json::nlohmann_json)
+target_compile_options(test_vendors PRIVATE -O0)
 
 # The example's own CMakeLists.txt needs an installed m3d.
 find_package(OpenMP QUIET COMPONENTS CXX)

@@ -153,8 +153,7 @@ TEST_F(Cudnn, PassesTheChecksThatARealGpuGets) {
 
 TEST_F(Cudnn, DrawsItsOwnMasksOnlyIfAskedAndTheSameInBothPasses) {
   const Case spec = forward(true, false, 0.5);
-  M3D_EXPECT_ERROR(run(bench.on_gpu("cudnn"), spec, {.dtype = M3D_FP16}), Error,
-                   "its dropout depends on the layout");
+  M3D_EXPECT_ERROR(run(bench.on_gpu("cudnn"), spec, {.dtype = M3D_FP16}), Error, "no kernel takes attention");
   const Target gpu = bench.on_gpu("cudnn", {{"dropout", true}});
   const Results results = run(gpu, spec, {.dtype = M3D_FP16});
   EXPECT_NE(run(gpu, forward(true, false, 0.5, 3), {.dtype = M3D_FP16})[0], results[0]);

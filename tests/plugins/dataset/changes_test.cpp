@@ -45,13 +45,14 @@ TEST_F(ChangedData, ALargeSourceIsPreparedAgainWhateverItsSizeAndTime) {
   const fs::path source = folder.write("a.jsonl", records("_one one."));
   const fs::file_time_type time = fs::last_write_time(source);
   const auto open = [&] { return data(concat("path = 'a.jsonl'\n", in_order)); };
-  EXPECT_EQ(open().read(0).at("targets")[0], 'o');
+  const auto first_target = [&] { return open().targets(M3D_SPLIT_TRAIN).at(0); };
+  EXPECT_EQ(first_target(), 'o');
 
   fs::last_write_time(folder.write("new", records("_two two.")), time);
   fs::rename(folder / "new", source);
-  EXPECT_EQ(open().read(0).at("targets")[0], 't');
+  EXPECT_EQ(first_target(), 't');
   overwrite(source, 11, 'T');
-  EXPECT_EQ(open().read(0).at("targets")[0], 'T');
+  EXPECT_EQ(first_target(), 'T');
 
   fs::last_write_time(source, time + std::chrono::hours(1));
   EXPECT_THAT(open().host.notes(), Not(HasSubstr("tokenizing into")));

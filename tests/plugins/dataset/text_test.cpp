@@ -48,9 +48,9 @@ class Text : public DataTest {
 TEST_F(Text, FilesFoldersGlobsAndListsGiveTheirDocumentsInOrder) {
   folder.write("my données/a.txt", "_ab");
   folder.write("my données/b.jsonl", "{\"text\": \"cd\"}\n{\"text\": \"\"}\n{\"text\": \"e\"}");
-  EXPECT_EQ(tokens("'my données'"), bytes_of("abcde"));
+  EXPECT_EQ(tokens("'my données'"), bytes_of("ab\n\ncd\n\ne"));
   EXPECT_EQ(tokens("'my données/*.txt'"), bytes_of("ab"));
-  EXPECT_EQ(tokens("['my données/b.jsonl', 'my données/a.txt']"), bytes_of("de_ab"));
+  EXPECT_EQ(tokens("['my données/b.jsonl', 'my données/a.txt']"), bytes_of("d\n\ne\n\n_ab"));
   EXPECT_EQ(std::distance(fs::directory_iterator(folder / "my données"), {}), 2);
 }
 
