@@ -44,7 +44,7 @@ class CheckPlugin : public testing::Test {
   TempDir folder;
 };
 
-TEST_F(CheckPlugin, PassesASoundPluginOfManyKindsAndLeavesNothingBehind) {
+TEST_F(CheckPlugin, PassesASoundPluginOfManyKindsAndLeavesNothingBehind_Plain) {
   EXPECT_TRUE(
       ends(check(build_dir() / "tests/planted", {"--set", "model.mlp.deviation=0.1"}), 0,
            {"ok      symbols", "ok      kernels", "ok      gradients", "ok      extremes", "ok      tensor 2",
@@ -54,7 +54,7 @@ TEST_F(CheckPlugin, PassesASoundPluginOfManyKindsAndLeavesNothingBehind) {
   EXPECT_EQ(std::distance(fs::directory_iterator(folder.path()), {}), 1);
 }
 
-TEST_F(CheckPlugin, RaisesNoFalseAlarmOnBuiltInPlugins) {
+TEST_F(CheckPlugin, RaisesNoFalseAlarmOnBuiltInPlugins_Plain) {
   for (const auto& [plugin, line] : {std::pair{"activation/relu", "ok      gradients"},
                                      {"activation/reglu", "ok      extremes"},
                                      {"normalizer/layernorm", "ok      extremes"},
@@ -91,7 +91,7 @@ TEST_F(CheckPlugin, FindsAGradientThatIsOffByAThousandth) {
   EXPECT_NEAR(number_after("the gradient is ") / number_after("finite differences give "), 1.001, 1e-5);
 }
 
-TEST_F(CheckPlugin, ChecksGradientsRoughlyWithoutFp64) {
+TEST_F(CheckPlugin, ChecksGradientsRoughlyWithoutFp64_Plain) {
   EXPECT_TRUE(ends(plant("swish", "no_fp64"), 0, {"warning gradients", "needs kernels for fp64"}));
   EXPECT_TRUE(ends(plant("swish", "no_fp64_and_wrong", {"--only", "gradients"}), 1, {"FAILED  gradients"}));
 }
@@ -145,7 +145,7 @@ TEST_F(CheckPlugin, FindsTheFaultsOfALayersOwnOp) {
       ends(only("gradients", "op_gradient"), 1, {"layer \"doubler\"", "FAILED  gradients: at input["}));
 }
 
-TEST_F(CheckPlugin, FindsTheFaultsOfAnOptimizer) {
+TEST_F(CheckPlugin, FindsTheFaultsOfAnOptimizer_Plain) {
   EXPECT_TRUE(ends(plant("heavy_ball", "unsaved_state"), 1,
                    {"FAILED  resume: after a resume from step 2, the loss of step 4", " 1 failed"}));
   EXPECT_TRUE(ends(plant("heavy_ball", "uphill", {"--only", "descent"}), 1, {"FAILED  descent"}));

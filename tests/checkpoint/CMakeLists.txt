@@ -8,4 +8,4 @@ add_dependencies(test_checkpoint poison deferred_device unaware)
 
 add_test(NAME Kills.LeaveTheRunAsIfUnbroken
          COMMAND python3 "${CMAKE_CURRENT_SOURCE_DIR}/kill_stress.py" $<TARGET_FILE:m3d> --kills 12 --seed 1)
-set_tests_properties(Kills.LeaveTheRunAsIfUnbroken PROPERTIES TIMEOUT 900)
+set_tests_properties(Kills.LeaveTheRunAsIfUnbroken PROPERTIES TIMEOUT 900 LABELS plain)

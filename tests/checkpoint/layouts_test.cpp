@@ -40,7 +40,7 @@ class Resharding : public Runs {
 
 class SavedOn : public Resharding, public testing::WithParamInterface<std::size_t> {};
 
-TEST_P(SavedOn, ContinuesOnEachOtherLayout) {
+TEST_P(SavedOn, ContinuesOnEachOtherLayout_Plain) {
   ASSERT_TRUE(ends(run(model + Words{"run.dir=whole"}), 0));
   ASSERT_TRUE(ends(run(model + layouts[GetParam()] + Words{"--until", "2"}), 0));
   for (std::size_t to = 0; to < layouts.size(); ++to) {

@@ -135,7 +135,7 @@ TEST_F(Signals, ToOneProcessStopAllRanks) {
   expect_saved_and_stopped(outcome.get());
 }
 
-TEST_F(Signals, AStoppedRankIsNamedAndEndsTheJob) {
+TEST_F(Signals, AStoppedRankIsNamedAndEndsTheJob_Plain) {
   M3D_NEEDS_COMMUNICATOR("mpi");
   std::future<Outcome> outcome =
       start(under_mpirun(3, endless({"--set", "run.timeout=8", "--set", "checkpoint.every=5"})));

@@ -13,7 +13,7 @@ namespace {
 /// NormFormer adds to GPT-2, in each of 12 blocks, a norm of each width and a scale for each head.
 constexpr int64_t normformer_additions = int64_t{12} * (2 * 768 + 2 * 3072 + 12);
 
-TEST(Recipes, PlanOfflineWithThePublishedParameterCounts) {
+TEST(Recipes, PlanOfflineWithThePublishedParameterCounts_Plain) {
   // As Transformers counts the published models. BERT's are with its pretraining heads.
   std::map<std::string, int64_t> published{
       {"gpt2-124m", 124'439'808},

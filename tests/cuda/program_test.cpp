@@ -119,13 +119,13 @@ TEST_F(WithGpu, GeneratesTheTextThatTheCpuDoes) {
   for (const char* device : {"cuda", "{type='cuda', graphs=true}"}) EXPECT_EQ(generate(device).out, expected);
 }
 
-TEST_F(WithGpu, CheckDevicePassesIt) {
+TEST_F(WithGpu, CheckDevicePassesIt_Plain) {
   EXPECT_TRUE(ends(run_m3d({{"check", "device", "cuda", "--quick"}, folder.path()}), 0,
                    {"ok      norm_grad: fp32, bf16", "ok      GPT in bf16", "ok      tensor 2", "MFU",
                     "norm (cuda)", "cuda passed every check"}));
 }
 
-TEST_F(WithGpu, CheckDeviceFailsKernelsThatLoseDigits) {
+TEST_F(WithGpu, CheckDeviceFailsKernelsThatLoseDigits_Plain) {
   const std::string coarse = "kernels.prefer=[{type='cublas', tf32=true}]";
   EXPECT_TRUE(ends(run_m3d({{"check", "device", "cuda", "--quick", "--set", coarse}, folder.path()}), 1,
                    {"FAILED  linear: in fp32", "ok      norm", "of the checks of cuda failed"}));

@@ -43,7 +43,7 @@ TEST_F(Eval, ScoresTheNewestCheckpointAsValidationDid) {
   EXPECT_TRUE(ends(m3d("eval"), 0, {"step-6", "perplexity", "tokens predicted"}));
 }
 
-TEST_F(Eval, EveryTokenCountsOnceAtAnyStride) {
+TEST_F(Eval, EveryTokenCountsOnceAtAnyStride_Plain) {
   train();
   // The first token is never a target.
   for (const int targets : {1, 11, 12, 13, 100}) {
@@ -58,7 +58,7 @@ TEST_F(Eval, EveryTokenCountsOnceAtAnyStride) {
   EXPECT_TRUE(ends(m3d("eval", {"eval.stride=13"}), 2, {"eval.stride (13) would skip tokens"}));
 }
 
-TEST_F(Eval, PerplexityIsTheSameOnEveryLayout) {
+TEST_F(Eval, PerplexityIsTheSameOnEveryLayout_Plain) {
   train();
   const Words common{"run.precision=fp64", "eval.stride=5"};
   const Json alone = score(common);
@@ -175,7 +175,7 @@ class Lambada : public Eval {
   }
 };
 
-TEST_F(Lambada, AWordIsRightOnlyIfAllItsTokensAreOnEveryLayout) {
+TEST_F(Lambada, AWordIsRightOnlyIfAllItsTokensAreOnEveryLayout_Plain) {
   const std::vector<std::pair<std::string, bool>> cases{
       {"red fox jumps red fox jumps red fox jumps red fox", true},  // It is longer than the context.
       {"red fox", true},

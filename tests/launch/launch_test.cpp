@@ -66,7 +66,7 @@ class Launch : public Project {
   std::string master_port = free_master_port();
 };
 
-TEST_F(Launch, EightMpiProcessesMatchOneRank) {
+TEST_F(Launch, EightMpiProcessesMatchOneRank_Plain) {
   M3D_NEEDS_COMMUNICATOR("mpi");
   ASSERT_TRUE(
       ends(run_m3d(under_mpirun(8, training("buffered", three_dimensions))), 0,
@@ -154,7 +154,7 @@ TEST_F(Launch, AnErrorOnOneRankEndsAllWithThatError) {
                    {"rank 2", "corpus.txt"}));
 }
 
-TEST_F(Launch, AStoppedRankEndsTheJob) {
+TEST_F(Launch, AStoppedRankEndsTheJob_Plain) {
   M3D_NEEDS_COMMUNICATOR("mpi");
   const std::string stop =
       "echo $$ >pid; (until [ -s many/metrics.jsonl ]; do sleep 0.05; done; kill -STOP $$) &";

@@ -60,7 +60,7 @@ TEST_F(Adapting, StartsAsTheSourceAndIsScoredSampledAndExportedWithItsAdapters) 
                    {"no place for", "lora_a"}));
 }
 
-TEST_F(Adapting, PassesCheckLayout) {
+TEST_F(Adapting, PassesCheckLayout_Plain) {
   const Words keys = from_base() + lora + Words{"model.hidden_dropout=0.1", "train.micro_batch=1"};
   const std::vector<Words> layouts{
       eight_ranks,
@@ -81,7 +81,7 @@ TEST_F(Adapting, PassesCheckLayout) {
   }
 }
 
-TEST_F(Adapting, ResumesBitForBit) {
+TEST_F(Adapting, ResumesBitForBit_Plain) {
   const Words keys = from_base() + lora + Words{"train.loss_scale.initial=64"};
   for (const Words& variant : {Words{"run.precision=fp32"}, Words{"run.precision=bf16"} + eight_ranks,
                                Words{"run.precision=fp16"} + two_by_two_by_two}) {

@@ -179,14 +179,14 @@ TEST_F(AgainstPyTorch, Fp64MatchesLossesGradientsAndWeightsAfterFiveSteps) {
   });
 }
 
-TEST_F(AgainstPyTorch, Fp32MatchesTheFirstLossAndGradients) {
+TEST_F(AgainstPyTorch, Fp32MatchesTheFirstLossAndGradients_Plain) {
   expect_within(1e-4, "fp32", [](const Case& one, TestRun& run, Worst& worst) {
     worst.see(run.gradients(), one.gradients, "gradient of ");
     worst.see(run.step().at("loss"), one.metrics.at("loss").children.at(0).number, "loss");
   });
 }
 
-TEST_F(AgainstPyTorch, Bf16MatchesTheFirstLoss) {
+TEST_F(AgainstPyTorch, Bf16MatchesTheFirstLoss_Plain) {
   expect_within(1e-2, "bf16", [](const Case& one, TestRun& run, Worst& worst) {
     worst.see(run.step().at("loss"), one.metrics.at("loss").children.at(0).number, "loss");
   });

@@ -177,7 +177,7 @@ void expect_pretraining(Strings assignments, const std::string& tokenizer, doubl
   }
 }
 
-TEST(Bert, PretrainsFromAWikipediaDump) {
+TEST(Bert, PretrainsFromAWikipediaDump_Plain) {
   M3D_NEEDS_TEST_DATA();
   expect_pretraining(
       {"data.type=wikipedia", "data.path=" + data_file("wikipedia/enwiki-2016.xml.bz2").string()},

@@ -127,7 +127,7 @@ TEST_F(MoeCases, DataParallelismChangesNothing) {
     expect_layout(sharding == "zero2" ? "switch" : "bert", 2, {"parallel.sharding=" + sharding});
 }
 
-TEST_F(MoeCases, TensorAndSequenceParallelismChangeNothing) {
+TEST_F(MoeCases, TensorAndSequenceParallelismChangeNothing_Plain) {
   for (const char* name : {"gpt", "bert", "switch", "raw_gates"}) {
     expect_layout(name, 2, {"parallel.tensor=2", "model.ffn_hidden=7"});
     expect_layout(name, 2, {"parallel.tensor=2", "parallel.sequence=true"});

@@ -121,9 +121,9 @@ class Layouts : public Job {
   }
 };
 
-TEST_F(Layouts, EveryPairFollowsOneRank) { expect_all_pairs("cpu", 0); }
+TEST_F(Layouts, EveryPairFollowsOneRank_Plain) { expect_all_pairs("cpu", 0); }
 
-TEST_F(Layouts, EveryPairFollowsOneRankOnAnAsynchronousDevice) { expect_all_pairs("deferred", 4); }
+TEST_F(Layouts, EveryPairFollowsOneRankOnAnAsynchronousDevice_Plain) { expect_all_pairs("deferred", 4); }
 
 /// Runs on the deferred device with one wait between streams left out.
 class Mutants : public Job {

@@ -110,7 +110,7 @@ TEST_F(Promises, AnOverflowOnOneRankSkipsTheStepOnAll) {
   });
 }
 
-TEST_F(Promises, SixteenBitRunsFollowOneRankWithinRounding) {
+TEST_F(Promises, SixteenBitRunsFollowOneRankWithinRounding_Plain) {
   for (const std::string sharder : {"ddp", "{type='zero1', offload=true}", "zero2", "zero3"}) {
     const Keys model =
         model_factor("model").at(2) + Keys{"run.precision=bf16", "optimizer={type='sgd', lr=1.0}"};
@@ -130,7 +130,7 @@ TEST_F(Promises, RanksWithNoSampleDoNoHarm) {
   expect_same_run(3, {"parallel.sharding=zero3"}, {"train.batch=2"});
 }
 
-TEST_F(Promises, StateFollowsTheZeroFormulas) {
+TEST_F(Promises, StateFollowsTheZeroFormulas_Plain) {
   struct Formula {
     const char* precision;
     const char* sharder;

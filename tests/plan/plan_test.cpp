@@ -62,7 +62,7 @@ class Plan : public Project {
   }
 };
 
-TEST_F(Plan, EachRanksMemoryIsWhatItsDeviceIsAskedFor) {
+TEST_F(Plan, EachRanksMemoryIsWhatItsDeviceIsAskedFor_Plain) {
   const std::vector<std::pair<int, Words>> layouts{
       {1, {"train.micro_batch=0"}},
       {3, {"parallel.sharding=zero1", "run.precision=bf16"}},
@@ -236,7 +236,7 @@ class Fit : public Plan {
   }
 };
 
-TEST_F(Fit, EveryCandidateIsWhatAPlanOfItsSettingsSays) {
+TEST_F(Fit, EveryCandidateIsWhatAPlanOfItsSettingsSays_Plain) {
   const Json found = json(4, {"--fit", "30GB"});
   EXPECT_EQ(found["limit_bytes"], 30'000'000'000);
   EXPECT_EQ(found["hardware"]["preset"], "h100");
@@ -251,7 +251,7 @@ TEST_F(Fit, EveryCandidateIsWhatAPlanOfItsSettingsSays) {
   }
 }
 
-TEST_F(Fit, TheBestIsTheBestOfPlanningEveryChoice) {
+TEST_F(Fit, TheBestIsTheBestOfPlanningEveryChoice_Plain) {
   const Words fixed{"train.micro_batch=1", "parallel.schedule=1f1b", "preset=a100", "ranks_per_node=2",
                     "intra_node_bandwidth=30e9"};
   std::vector<Json> all;
@@ -275,7 +275,7 @@ TEST_F(Fit, TheBestIsTheBestOfPlanningEveryChoice) {
   }
 }
 
-TEST_F(Fit, WhenNothingFitsTheNearestIsNamedAndFitsItsOwnSize) {
+TEST_F(Fit, WhenNothingFitsTheNearestIsNamedAndFitsItsOwnSize_Plain) {
   const Outcome outcome = plan(2, {"--fit", "12GB", "--json"});
   ASSERT_TRUE(ends(outcome, 2, {"nothing fits 12 GB on 2 ranks", "[parallel]"}));
   const Json found = Json::parse(outcome.out);

@@ -160,9 +160,9 @@ class Profilers : public Project {
 TEST_F(Profilers, ChangeNoBitOfGpt) { expect_no_change(model("gpt")); }
 TEST_F(Profilers, ChangeNoBitOfBert) { expect_no_change(model("bert")); }
 TEST_F(Profilers, ChangeNoBitOfGptOnEightRanks) { expect_no_change(model("gpt") + cube); }
-TEST_F(Profilers, ChangeNoBitOfBertOnEightRanks) { expect_no_change(model("bert") + cube); }
+TEST_F(Profilers, ChangeNoBitOfBertOnEightRanks_Plain) { expect_no_change(model("bert") + cube); }
 
-TEST_F(Profilers, CountsAreTheClosedFormsOnEveryLayout) {
+TEST_F(Profilers, CountsAreTheClosedFormsOnEveryLayout_Plain) {
   const std::vector<Words> layouts{
       {},
       cube,

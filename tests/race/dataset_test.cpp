@@ -72,7 +72,7 @@ class Race : public testing::Test {
   TempDir folder;
 };
 
-TEST_F(Race, AllOfTheRealArchiveLoads) {
+TEST_F(Race, AllOfTheRealArchiveLoads_Plain) {
   M3D_NEEDS_TEST_DATA();
   const Questions all(concat("seq_len = 8, path = '", data_file("race/RACE.tar.xz").string(), "'"), folder,
                       false);

@@ -108,9 +108,9 @@ class Choices : public testing::Test {
   int runs_ = 0;
 };
 
-TEST_F(Choices, BertAnswersAlikeOnEveryLayout) { expect_same_on_every_layout({}); }
+TEST_F(Choices, BertAnswersAlikeOnEveryLayout_Plain) { expect_same_on_every_layout({}); }
 
-TEST_F(Choices, ACausalModelAnswersAlikeOnEveryLayout) {
+TEST_F(Choices, ACausalModelAnswersAlikeOnEveryLayout_Plain) {
   // The vocabulary lacks the words of the prompt.
   expect_same_on_every_layout({"model.type=gpt", "data.max_unknown=1"});
 }

@@ -36,7 +36,9 @@ TEST_P(CublasKernel, MatchesTheReferenceInEveryPrecision) {
   EXPECT_EQ(bench.check("cublas", GetParam(), M3D_FP16), "") << "in fp16";
 }
 
-TEST_P(CublasKernel, MatchesTheReferenceInManyChunks) {
+class ChunkedCublasKernel : public CublasKernel {};
+
+TEST_P(ChunkedCublasKernel, MatchesTheReference) {
   const Target target = bench.on_gpu("cublas", {{"scratch_mb", 0.02}});
   const int first = GetParam().fp32_only && !exhaustive() ? 2 : 0;  // The first two are slow.
   EXPECT_EQ(check_family(target, bench.on_cpu("reference"), GetParam(),
@@ -45,7 +47,11 @@ TEST_P(CublasKernel, MatchesTheReferenceInManyChunks) {
             "");
 }
 
-INSTANTIATE_TEST_SUITE_P(Cublas, CublasKernel, testing::ValuesIn(its_families()),
+// Attention's many cases are slow on the emulator. In chunks, the sanitizers see the same kernels.
+INSTANTIATE_TEST_SUITE_P(Cublas, CublasKernel, testing::ValuesIn(its_families()), [](const auto& family) {
+  return family.param.name + (family.param.name.starts_with("attention") ? "_Plain" : "");
+});
+INSTANTIATE_TEST_SUITE_P(Cublas, ChunkedCublasKernel, testing::ValuesIn(its_families()),
                          [](const auto& family) { return family.param.name; });
 
 Port filled(const Shape& shape, double value) { return {shape, {value}}; }

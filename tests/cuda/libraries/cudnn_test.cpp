@@ -37,7 +37,7 @@ class CudnnGraph : public testing::TestWithParam<int> {
   cudnn::Library library{GetParam(), describe_gpu(GetParam())};
 };
 
-TEST_P(CudnnGraph, IsValidAndHasAnEngineWithEveryOption) {
+TEST_P(CudnnGraph, IsValidAndHasAnEngineWithEveryOption_Plain) {
   for (unsigned options = 0; options < 64; ++options) {
     const auto has = [&](unsigned bit) { return (options >> bit & 1U) != 0; };
     // Without --full, a quarter of them, which has each pair of options.

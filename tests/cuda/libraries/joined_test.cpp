@@ -88,7 +88,7 @@ TEST_F(Joined, NotWhereANeighbourNeedsDenseTensorsOrAWidthIsOdd) {
   expect(1, {}, {"model.head_size=5"}, {});
 }
 
-TEST_F(Joined, OnTwoByTwoByTwoWithZero3) {
+TEST_F(Joined, OnTwoByTwoByTwoWithZero3_Plain) {
   if (!std::filesystem::exists(emulated_plugins() + "/communicator/nccl"))
     GTEST_SKIP() << "nccl was not built";
   expect(8, cube + Keys{"parallel.sharding=zero3", "parallel.sequence=true"}, model_factor("model").at(1),

@@ -35,11 +35,11 @@ TEST_F(GpuJob, GptOnTwoByTwoByTwoWithZero3MatchesTheCpu) {
   EXPECT_LT(distance_from_cpu(8, cube + Keys{"parallel.sequence=true"}, gpt, "nccl"), 1e-4);
 }
 
-TEST_F(GpuJob, BertOnTwoByTwoByTwoWithZero3MatchesTheCpu) {
+TEST_F(GpuJob, BertOnTwoByTwoByTwoWithZero3MatchesTheCpu_Plain) {
   EXPECT_LT(distance_from_cpu(8, cube, bert, "nccl"), 1e-4);
 }
 
-TEST_F(GpuJob, RanksThatShareOneGpuMatchTheCpu) {
+TEST_F(GpuJob, RanksThatShareOneGpuMatchTheCpu_Plain) {
   const Variable gpus("M3D_STAND_IN_GPUS", "1");
   EXPECT_LT(distance_from_cpu(8, cube, gpt, "local"), 1e-4);
 }

@@ -51,7 +51,7 @@ int expect_reference_ids(const std::string& name, const std::string& source, std
   return cuts;
 }
 
-TEST(RealTokenizers, GiveTheReferenceIdsOnWikipediaInPieces) {
+TEST(RealTokenizers, GiveTheReferenceIdsOnWikipediaInPieces_Plain) {
   M3D_NEEDS_TEST_DATA();
   for (const std::string source :
        {"wikipedia/enwiki-2016.xml.bz2", "wikipedia/enwiki-table-markup.xml.bz2",
