@@ -150,6 +150,7 @@ void Resolver::report_unknown(const Setting& table, const Setting& entry, const 
   for (std::size_t i = 0; schema_ != nullptr && entry.key != "type" && i < schema_->size(); ++i) {
     const OptionSpec& section = (*schema_)[i];
     std::vector<std::string> keys;
+    keys.reserve(section.options.size());
     for (const OptionSpec& spec : section.options) keys.push_back(spec.name);
     const ComponentSpec* usual =
         section.default_value ? catalog_.find(section.kind, section.default_value->text) : nullptr;
@@ -221,6 +222,7 @@ std::optional<Setting> Resolver::scalar(const Setting& written, const OptionSpec
   if (coerce(value, spec.type) && in_range(value, spec)) return value;
 
   std::vector<std::string> choices;
+  choices.reserve(spec.choices.size());
   for (const Setting& choice : spec.choices) choices.push_back(choice.text);
   const std::string near = written.form == M3D_TEXT ? nearest(written.text, choices) : "";
   if (near.empty()) return refuse(written, path, spec.element_expectation());

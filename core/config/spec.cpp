@@ -41,6 +41,7 @@ class Declaration {
     if (value == nullptr) return {};
     if (value->form != M3D_LIST) return {checked(value, key, M3D_TEXT)->text};
     std::vector<std::string> result;
+    result.reserve(value->children.size());
     for (const Setting& element : value->children) result.push_back(checked(&element, key, M3D_TEXT)->text);
     return result;
   }
@@ -125,6 +126,7 @@ const char* OptionSpec::type_name() const { return type_names.at(static_cast<std
 std::string OptionSpec::element_expectation() const {
   if (!choices.empty()) {
     std::vector<std::string> values;
+    values.reserve(choices.size());
     for (const Setting& choice : choices) values.push_back(choice.str());
     return listed(values);
   }
@@ -162,6 +164,7 @@ int64_t ComponentSpec::priority() const {
 std::vector<OptionSpec> parse_options(const Setting& declarations) {
   const Declaration must_be_a_table(declarations);
   std::vector<OptionSpec> options;
+  options.reserve(declarations.children.size());
   for (const Setting& declaration : declarations.children) options.push_back(parse_option(declaration));
   return options;
 }

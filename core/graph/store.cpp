@@ -69,6 +69,7 @@ void Store::keep_only(const std::function<bool(const Parameter&)>& held) {
   for (const Parameter& parameter : parameters_.all())
     rank_of.emplace(&parameter, std::pair(parameter.declared.role, rank_of.size()));
   std::vector<Buffer*> order;
+  order.reserve(all_.size());
   for (Buffer& buffer : all_) order.push_back(&buffer);
   std::ranges::stable_sort(order, {}, [&](const Buffer* buffer) {
     return std::tuple(buffer->within != nullptr, buffer->use, rank_of[buffer->parameter]);

@@ -61,6 +61,7 @@ class Fuser {
   Node* fused(const Node& first, const Node& second, bool siblings = false) {
     if (first.action != Action::compute || second.action != Action::compute) return nullptr;
     std::vector<uint32_t> needed;
+    needed.reserve(first.outputs.size());
     for (const m3d_value output : first.outputs)
       needed.push_back(reads_[output] > std::ranges::count(second.inputs, output) ? 1 : 0);
     const m3d_pair pair{sizeof(m3d_pair), &first.raw, &second.raw, needed.data()};

@@ -1,6 +1,6 @@
 """What `m3d data samples` shows must be what Transformers' tokenizers give for a served text.
 
-    framing.py BUILD/bin/m3d
+framing.py BUILD/bin/m3d
 """
 
 import json
@@ -13,7 +13,8 @@ from pathlib import Path
 import transformers
 
 DATA = Path(os.environ["M3D_TEST_DATA"])
-TEXTS = [line.strip() for line in (DATA / "text/wiki.valid.raw").open(encoding="utf-8") if len(line) > 200][:6]
+LINES = (DATA / "text/wiki.valid.raw").read_text(encoding="utf-8").splitlines()
+TEXTS = [line.strip() for line in LINES if len(line) > 200][:6]
 
 
 def shown(folder, tokenizer):
@@ -24,14 +25,18 @@ def shown(folder, tokenizer):
         "data = { valid = 'texts.jsonl', seq_len = 8192, shuffle = false, max_unknown = 1 }\n"
     )
     command = [Path(sys.argv[1]).resolve(), "data", "samples", "train.toml", "--split", "valid", "--json"]
-    sample = json.loads(subprocess.check_output(command, cwd=folder, env={**os.environ, "M3D_CACHE": str(folder)}))
+    sample = json.loads(
+        subprocess.check_output(command, cwd=folder, env={**os.environ, "M3D_CACHE": str(folder)})
+    )
     assert sample["tokens"][1:] == sample["targets"][:-1]
     return sample["tokens"] + sample["targets"][-1:]
 
 
 def main():
     llama = transformers.AutoTokenizer.from_pretrained(DATA / "tokenizers/small-sentencepiece")
-    bare = transformers.AutoTokenizer.from_pretrained(DATA / "tokenizers/small-sentencepiece", add_bos_token=False)
+    bare = transformers.AutoTokenizer.from_pretrained(
+        DATA / "tokenizers/small-sentencepiece", add_bos_token=False
+    )
     gpt2 = transformers.GPT2Tokenizer.from_pretrained(DATA / "tokenizers/gpt2")
     opt = transformers.GPT2Tokenizer.from_pretrained(DATA / "tokenizers/gpt2", add_bos_token=True)
     starts = []

@@ -109,7 +109,9 @@ def holds(name: str, released: Any, current: Any) -> bool:
 def breaks(released: Facts, current: Facts) -> list[str]:
     """What was promised and no longer holds. Additions break nothing."""
     choices = [name for name in released if " takes " in name]
-    current = {name: True for name in choices if f"{name.partition(' takes ')[0]} takes any" in current} | current
+    current = {
+        name: True for name in choices if f"{name.partition(' takes ')[0]} takes any" in current
+    } | current
     return [
         f"{name} was {value!r}, and is {repr(current[name]) if name in current else 'gone'}"
         for name, value in released.items()

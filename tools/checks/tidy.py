@@ -22,13 +22,20 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "m3d-de
 # From version 22 on, the checks pass over the system's headers, which were three quarters of their work.
 TIDY = "clang-tidy-22"
 # More files to a unit shorten a first run, and lengthen the one after a small edit.
-FILES_PER_UNIT = 24
+FILES_PER_UNIT = 32
 # The start of a line that declares a type, a constant or a function, and its name.
 DECLARATION = re.compile(
-    r"^(?:struct|class|enum(?: class)?|using(?! namespace)) (\w+)\b(?!::)|^[a-zA-Z][^=(;\n]*[ *&>](\w+)(?: =|[({;])",
+    r"^(?:struct|class|enum(?: class)?|using(?! namespace)) (\w+)\b(?!::)"
+    r"|^(?:extern \"C\" )?[a-zA-Z][^=(;\n]*[ *&>](\w+|operator\W+)(?: =|[({;])",
     re.MULTILINE,
 )
 Flags = tuple[str, ...]
+
+
+@cache
+def compiler_headers() -> str:
+    """The build's compiler has the headers of OpenMP and of the sanitizers, which clang-tidy lacks."""
+    return subprocess.check_output(["c++", "-print-file-name=include"], text=True).strip()
 
 
 def flags_of(command: str) -> Flags:
@@ -36,7 +43,7 @@ def flags_of(command: str) -> Flags:
     words = shlex.split(command.replace(f"{ROOT}/", "").replace(f"-I{ROOT} ", "-I. "))
     kept = {word for word in words if word.startswith(("-I", "-D", "-std=")) and "_EXPORTS" not in word}
     kept |= {flag + folder for flag, folder in zip(words, words[1:], strict=False) if flag == "-isystem"}
-    return (*sorted(kept), "-iquote", ".", "-fopenmp-simd")
+    return (*sorted(kept), "-iquote", ".", "-fopenmp-simd", "-idirafter", compiler_headers())
 
 
 def sources_of(unit: Path) -> list[Path]:
@@ -47,24 +54,28 @@ def sources_of(unit: Path) -> list[Path]:
     return [file.resolve().relative_to(ROOT) for file in files if file.suffix == ".cpp"]
 
 
-def names_in(file: Path) -> set[str]:
-    """The names that a file declares outside any class or function."""
-    return {type_ or other for type_, other in DECLARATION.findall(file.read_text(encoding="utf-8"))}
+@cache
+def names_in(file: Path) -> dict[str, Path]:
+    """What a file and the tests' headers in it declare outside any class, each with its file's stem."""
+    text = file.read_text(encoding="utf-8")
+    names = {type_ or other: file.with_suffix("") for type_, other in DECLARATION.findall(text)}
+    for header in re.findall(r'^#include "(tests/.+)"', text, re.MULTILINE):
+        names |= names_in(Path(header))
+    return names
 
 
 def deal_out(files: list[Path]) -> list[list[Path]]:
-    """Units in which no two folders declare one name. The build compiles a folder's own files together."""
-    folders: dict[Path, list[Path]] = defaultdict(list)
+    """Units in which no two files declare one name."""
+    units: list[tuple[list[Path], dict[str, Path]]] = []
     for file in files:
-        folders[file.parent].append(file)
-    units: list[tuple[list[Path], set[str]]] = []
-    for members in folders.values():
-        names = set().union(*map(names_in, members))
-        fitting = (each for each in units if len(each[0]) < FILES_PER_UNIT and not each[1] & names)
-        if (unit := next(fitting, None)) is None:
-            units.append(unit := ([], set()))
-        unit[0].extend(members)
-        unit[1].update(names)
+        names = names_in(file)
+        for members, taken in units:
+            if len(members) < FILES_PER_UNIT and all(taken.get(name, at) == at for name, at in names.items()):
+                members.append(file)
+                taken.update(names)
+                break
+        else:
+            units.append(([file], dict(names)))
     return [members for members, _ in units]
 
 
@@ -93,30 +104,49 @@ def run_tidy(flags: Flags, files: list[Path]) -> tuple[str, dict[str, str]]:
         if len(files) > 1:
             unit = Path(folder, "unit.cpp")
             unit.write_text("".join(f'#include "{file}"  // NOLINT\n' for file in files), encoding="utf-8")
-        command = [TIDY, "--quiet", "--config-file=.clang-tidy", str(unit), "--", *flags, f"-Wp,-MD,{listing}"]
+        command = [
+            TIDY,
+            "--quiet",
+            "--config-file=.clang-tidy",
+            str(unit),
+            "--",
+            *flags,
+            f"-Wp,-MD,{listing}",
+        ]
         result = subprocess.run(command, capture_output=True, text=True)
-        read = shlex.split(listing.read_text(encoding="utf-8").replace("\\\n", ""))[1:] if listing.exists() else []
-    findings = "" if result.returncode == 0 else result.stdout or result.stderr or f"{TIDY} failed on {files[0]}\n"
+        read = (
+            shlex.split(listing.read_text(encoding="utf-8").replace("\\\n", ""))[1:]
+            if listing.exists()
+            else []
+        )
+    findings = (
+        "" if result.returncode == 0 else result.stdout or result.stderr or f"{TIDY} failed on {files[0]}\n"
+    )
     names = [name.removeprefix(f"{ROOT}/") for name in read if not name.startswith(folder)]
     return findings, {name: hash_of(name) for name in names}
 
 
 def check(flags: Flags, files: list[Path], salt: bytes) -> str:
     """The findings in these files; empty if there are none."""
-    entry = CACHE / (hashlib.sha256(salt + repr((flags, list(map(str, files)))).encode()).hexdigest() + ".json")
-    known = json.loads(entry.read_text(encoding="utf-8")) if entry.exists() else {"clash": False, "read": {}}
-    if not known["clash"]:
-        if known["read"] and all(hash_of(name) == value for name, value in known["read"].items()):
+    clean = CACHE / hashlib.sha256(salt + repr((flags, list(map(str, files)))).encode()).hexdigest()
+    clashing = clean.with_suffix(".clash")
+    if not clashing.exists():
+        known: dict[str, str] = json.loads(clean.read_text(encoding="utf-8")) if clean.exists() else {}
+        if known and all(hash_of(name) == value for name, value in known.items()):
             return ""
         findings, read = run_tidy(flags, files)
-        clash = len(files) > 1 and "[clang-diagnostic-error]" in findings
-        if findings and not clash:
+        if not findings:
+            unfinished = clean.with_suffix(f".{os.getpid()}")
+            unfinished.write_text(json.dumps(read), encoding="utf-8")
+            unfinished.replace(clean)
+        if len(files) == 1 or "[clang-diagnostic-error]" not in findings:
             return findings
-        entry.with_suffix(f".{os.getpid()}").write_text(json.dumps({"clash": clash, "read": read}), encoding="utf-8")
-        entry.with_suffix(f".{os.getpid()}").replace(entry)
-        if not clash:
-            return ""
-        print(f"clang-tidy takes {files[0]} to {files[-1]} in halves: {findings.splitlines()[0]}", file=sys.stderr)
+        clashing.touch()
+        print(
+            f"clang-tidy takes {files[0]} to {files[-1]} in halves:",
+            findings.splitlines()[0],
+            file=sys.stderr,
+        )
     half = len(files) // 2
     return check(flags, files[:half], salt) + check(flags, files[half:], salt)
 

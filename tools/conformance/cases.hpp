@@ -36,7 +36,7 @@ class Dice {
   void start_case(int index) { index_ = index; }
   /// The first cases of a family may take fixed shapes that cross particular boundaries.
   template <class T>
-  T fixed_or(std::initializer_list<T> fixed, T random) const {
+  T fixed_or(std::initializer_list<T> fixed, const T& random) const {
     return static_cast<std::size_t>(index_) < fixed.size() ? fixed.begin()[index_] : random;
   }
 

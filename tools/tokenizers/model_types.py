@@ -30,5 +30,7 @@ if __name__ == "__main__":
     )
     print(f"\nconstexpr Registration registrations[] = {{\n{body}}};")
     print("\n/// Repositories whose files are taken as they are, as patterns for their folders in the cache.")
-    folders = "".join(f'{indent}"{name.replace("/", "--")}@*",\n' for name in auto.MODEL_IDS_TO_TOKENIZERS_BACKEND)
+    folders = "".join(
+        f'{indent}"{name.replace("/", "--")}@*",\n' for name in auto.MODEL_IDS_TO_TOKENIZERS_BACKEND
+    )
     print(f"constexpr const char* classless_repositories[] = {{\n{folders}}};")

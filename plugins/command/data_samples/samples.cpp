@@ -10,7 +10,7 @@
 #include "common/io/words.hpp"
 #include "common/text/utf8.hpp"
 
-namespace m3d {
+namespace m3d::data_samples {
 namespace {
 
 using Ids = std::vector<int32_t>;
@@ -218,6 +218,6 @@ class Samples {
 };
 
 }  // namespace
-}  // namespace m3d
+}  // namespace m3d::data_samples
 
-M3D_COMMAND("data samples", m3d::Samples);
+M3D_COMMAND("data samples", m3d::data_samples::Samples);

@@ -53,6 +53,7 @@ class Simulation {
         in_flight_(stages) {
     std::vector<Order> orders;
     std::vector<std::size_t> next(stages);
+    orders.reserve(stages);
     for (int64_t stage = 0; stage < stages; ++stage)
       orders.push_back(schedule.order(stages, stage, micro_batches));
     for (bool moved = true; std::exchange(moved, false);) {

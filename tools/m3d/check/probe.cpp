@@ -34,6 +34,7 @@ Probe::Probe(const Subject& subject, const MakePart& make, const std::string& pr
 void Probe::add_part(core::Graph& graph, const Part& part) {
   const Graph builder(graph.raw());
   std::vector<Value> inputs;
+  inputs.reserve(inputs_.size());
   for (const core::Parameter& input : inputs_) {
     // A copy, so that the part gets an activation, as it does in a model.
     inputs.push_back(

@@ -92,6 +92,7 @@ const Setting& preset_named(const Setting& name) {
   const Setting& presets = built_in().at("presets");
   if (const Setting* preset = presets.child(lower_case(name.text))) return *preset;
   std::vector<std::string> names;
+  names.reserve(presets.children.size());
   for (const Setting& preset : presets.children) names.push_back(preset.key);
   throw core::bad_input("{}: unknown preset {}; there are {}, or give a TOML file or key=value",
                         name.place.str(), core::in_quotes(name.text), core::listed(names, "and"));
