@@ -123,7 +123,8 @@ TEST_F(Eval, AShareThatHasMovedOverTrainedTextIsFlagged) {
   train();
   EXPECT_FALSE(score().contains("maybe_trained_on"));
   std::filesystem::resize_file(folder / "corpus.txt", 5000);
-  EXPECT_EQ(score()["maybe_trained_on"], Json::array({"the files of data.path have changed since the run"}));
+  EXPECT_EQ(score()["maybe_trained_on"],
+            Json::array({"the run read data.path with other contents or other splits"}));
 }
 
 TEST_F(Eval, AFileThatHasDriftedFromItsRunIsNotScoredSilently) {

@@ -49,8 +49,8 @@ class Eval {
     const Option start = config["data"]["start_token"];
     if (start && !start.given() && weights::Checkpoint(checkpoint_).omits_start_tokens())
       request_.assignments.emplace_back("data.start_token=false");
-    leaks_ = find_leaks(config["data"], context_["split"].text(), checkpoint_);
-    trained_config_ = weights::read_json(checkpoint_ / "index.json").value("config", weights::Json::object());
+    index_ = weights::read_json(checkpoint_ / "index.json");
+    leaks_ = find_leaks(config["data"], context_["split"].text(), index_);
   }
 
   /// Returns the run's own checkpoint, if that is the choice.
@@ -88,8 +88,8 @@ class Eval {
 
     const Attributes metrics(scores.metrics, scores.metric_count);
     if (!checkpoint_.empty() &&
-        files_have_changed(session.config(), split, metrics.text("data_fingerprint"), trained_config_))
-      leaks_.insert("the files of data.path have changed since the run");
+        files_have_changed(session.config(), split, metrics.text("data_fingerprint"), index_))
+      leaks_.insert("the run read data.path with other contents or other splits");
     for (const std::string& leak : leaks_)
       context_.note(concat("warning: ", leak, ", so it may have trained on what is scored here"));
     const Subject subject{session.config()["model"]["from"].written(), split,
@@ -108,7 +108,7 @@ class Eval {
   ConfigRequest request_;
   std::filesystem::path own_;         ///< The run's checkpoint, unless model.from is scored.
   std::filesystem::path checkpoint_;  ///< What is scored, unless that is a Hugging Face model.
-  weights::Json trained_config_;      ///< Its config. A run in progress may remove the file.
+  weights::Json index_;               ///< Its index. A run in progress may remove the file.
   std::set<std::string> leaks_;
   std::atomic<bool> loaded_ = false;
 };

@@ -96,39 +96,57 @@ void compare_shares(const Source& trained, const Source& scored, std::set<std::s
   if (!trained.test.empty() && scored.test.empty()) leaks.insert(had("test", trained.test));
 }
 
+/// Each `[data]` that a run has had.
+Json history_of(const Json& index) {
+  Json history = index.value("earlier_data", Json::array());
+  history.push_back(index.value(Json::json_pointer("/config/data"), Json()));
+  return history;
+}
+
+/// A table's values by their JSON pointers, with paths in full.
+Json comparable(Json data) {
+  data.erase("fingerprint");
+  data = data.flatten();
+  for (Json& value : data) {
+    std::error_code absent;
+    const auto real = std::filesystem::canonical(value.is_string() ? value.get<std::string>() : "", absent);
+    if (!absent) value = real.native();
+  }
+  return data;
+}
+
 }  // namespace
 
 bool files_have_changed(const Option& config, const std::string& split, std::string_view fingerprint,
-                        const weights::Json& trained) {
-  Json before = trained.value("data", Json::object());
-  Json now = value_of(config["data"]);
-  if (now.contains(split) || before.value("fingerprint", "") == fingerprint) return false;
-  // Each key that decides the fingerprint must be as it was, so that only the files can differ.
-  for (Json* data : {&before, &now}) {
-    data->erase("fingerprint");
-    *data = data->flatten();
-    for (Json& value : *data) {
-      std::error_code absent;
-      const auto real = std::filesystem::canonical(value.is_string() ? value.get<std::string>() : "", absent);
-      if (!absent) value = real.native();
-    }
+                        const Json& index) {
+  const Json settings = value_of(config);
+  for (const char* key : {"/eval/stride", "/run/seed"}) {
+    if (index.at("config").value(Json::json_pointer(key), Json()) !=
+        settings.value(Json::json_pointer(key), Json()))
+      return false;
   }
-  const auto same = [&](const char* key) {
-    return trained.value(Json::json_pointer(key), Json()) ==
-           value_of(config).value(Json::json_pointer(key), Json());
-  };
-  return before == now && same("/eval/stride") && same("/run/seed");
+  if (settings.at("data").contains(split)) return false;
+  const Json now = comparable(settings.at("data"));
+  return std::ranges::any_of(history_of(index), [&](const Json& before) {
+    if (!before.is_object() || before.value("fingerprint", "") == fingerprint) return false;
+    // Each key that decided the fingerprint must be as it was, so that only the files, or their reading,
+    // differ.
+    for (const char* key : {"valid", "test"}) {
+      if (before.contains(key) != settings.at("data").contains(key)) return false;
+    }
+    Json both = comparable(before);
+    both.update(now);
+    Json reversed = now;
+    reversed.update(comparable(before));
+    return both == reversed;
+  });
 }
 
-std::set<std::string> find_leaks(const Option& data, const std::string& split,
-                                 const std::filesystem::path& checkpoint) {
-  const Json index = weights::read_json(checkpoint / "index.json");
-  Json history = index.value("earlier_data", Json::array());
-  history.push_back(index.value(Json::json_pointer("/config/data"), Json()));
+std::set<std::string> find_leaks(const Option& data, const std::string& split, const Json& index) {
   std::vector<Source> scored;
   add_sources(value_of(data), Json(), scored);
   std::set<std::string> leaks;
-  for (const Json& each : history) {
+  for (const Json& each : history_of(index)) {
     std::vector<Source> trained;
     add_sources(each, Json(), trained);
     for (std::size_t i = 0; i < scored.size(); ++i) {

@@ -1,7 +1,6 @@
 // Whether a run may have trained on what is about to be scored.
 #pragma once
 
-#include <filesystem>
 #include <m3d/context.hpp>
 #include <set>
 
@@ -9,14 +8,13 @@
 
 namespace m3d::eval {
 
-/// Compares the `[data]` to be scored with each that the checkpoint's run has ever had, and gives a phrase
-/// for each way in which `split`, "valid" or "test", may have been trained on.
-std::set<std::string> find_leaks(const Option& data, const std::string& split,
-                                 const std::filesystem::path& checkpoint);
+/// Compares the `[data]` to be scored with each that a run has ever had, by its checkpoint's `index`, and
+/// gives a phrase for each way in which `split`, "valid" or "test", may have been trained on.
+std::set<std::string> find_leaks(const Option& data, const std::string& split, const weights::Json& index);
 
-/// True if `split` is a share of files that the run with the config `trained` read under the same keys, and
-/// that now give other samples, which have this fingerprint. The shares have then moved.
+/// True if `split` comes from files that the run once read under the same keys, and that now give other
+/// samples, which have this fingerprint. The splits have then moved.
 bool files_have_changed(const Option& config, const std::string& split, std::string_view fingerprint,
-                        const weights::Json& trained);
+                        const weights::Json& index);
 
 }  // namespace m3d::eval

@@ -3,6 +3,9 @@
 #include <map>
 #include <set>
 
+#include "common/documents/compression.hpp"
+#include "common/documents/detect.hpp"
+#include "common/documents/names.hpp"
 #include "common/indexed/hash.hpp"
 #include "common/io/cache.hpp"
 #include "common/text/ascii.hpp"
@@ -93,6 +96,26 @@ std::vector<documents::InputFile> remove_held_out(std::vector<documents::InputFi
   for (documents::InputFile& file : files) (known.has(file) ? removed : kept).push_back(std::move(file));
   files = std::move(kept);
   return removed;
+}
+
+std::set<uint64_t> packed_copies(const std::vector<documents::InputFile>& files,
+                                 const std::vector<documents::InputFile>& held_out) {
+  const auto is_packed = [](const documents::InputFile& file) {
+    return documents::is_named_compressed(file.path.native()) ||
+           documents::is_named_container(file.path.native());
+  };
+  std::set<uint64_t> likenesses;
+  if (std::ranges::none_of(files, is_packed) && std::ranges::none_of(held_out, is_packed)) return likenesses;
+  for (const documents::InputFile& file : held_out) {
+    if (file.pipe || file.size == 0) continue;
+    int64_t bytes_read = 0;
+    std::unique_ptr<documents::Stream> stream = documents::open_file(file.path, bytes_read);
+    if (documents::is_compressed(stream->peek(documents::head_bytes)))
+      stream = documents::decompress(std::move(stream));
+    likenesses.insert(documents::likeness(
+        file.path.native(), stream->peek(documents::head_bytes).substr(0, documents::head_bytes)));
+  }
+  return likenesses;
 }
 
 }  // namespace m3d::corpus

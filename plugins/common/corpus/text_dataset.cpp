@@ -11,8 +11,9 @@ namespace {
 /// The files of one split.
 struct Part {
   Files files;
-  std::string name;   ///< For messages.
-  std::string label;  ///< Of its entry in the cache.
+  std::string name;             ///< For messages.
+  std::string label;            ///< Of its entry in the cache.
+  std::set<uint64_t> held_out;  ///< As in ReadOptions.
 };
 
 /// Adds the `valid` and `test` files of a blend's sources, at any depth.
@@ -37,6 +38,7 @@ void leave_out_held_out(const Context& context, std::array<Part, 3>& parts) {
   if (const Option blend = context["sources"])
     add_held_out(context, blend.path() == "data.sources" ? blend : context.setting("data.sources"), held_out);
   const Files removed = remove_held_out(parts[M3D_SPLIT_TRAIN].files, held_out);
+  parts[M3D_SPLIT_TRAIN].held_out = packed_copies(parts[M3D_SPLIT_TRAIN].files, held_out);
   if (!removed.empty())
     context.note(concat("left out ", list_briefly(removed), ": held out, so not trained on"));
 }
@@ -102,6 +104,7 @@ std::array<samples::Corpus, 3> TextDataset::load(const Tokenizer& tokenizer) con
     if (part.files.empty()) continue;
     read.require_key = split == keyed_split(parts);
     read.split = split == M3D_SPLIT_TRAIN ? std::optional(split) : std::nullopt;
+    read.held_out = part.held_out;
     const Recipe recipe{.name = part.name,
                         .files = part.files,
                         .tokenizer = tokenizer,

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -53,6 +54,7 @@ struct ReadOptions {
   bool require_key = true;  ///< A key other than the default is bad input if no record has it.
   /// Of the files inside archives, those that are named as another split are skipped.
   std::optional<m3d_split> split;
+  std::set<uint64_t> held_out;  ///< The likeness() of each file that is skipped wherever it turns up.
   /// The words of a dump's templates.
   std::shared_ptr<const wikitext::Templates> templates = wikitext::load_templates();
 };

@@ -1,5 +1,6 @@
 #include "common/documents/names.hpp"
 
+#include "common/indexed/hash.hpp"
 #include "common/text/ascii.hpp"
 
 namespace m3d::documents {
@@ -29,16 +30,21 @@ std::string_view without_brackets(std::string_view name) {
   return name.substr(0, name.find_last_not_of(')') + 1);
 }
 
-/// The split of the first part of `name` that is a split's word.
-std::optional<m3d_split> first_split_word(std::string_view name, std::string_view separators) {
+/// The split of each part of `name` that is a split's word.
+std::vector<m3d_split> split_words(std::string_view name, std::string_view separators = "-._ =0123456789") {
+  std::vector<m3d_split> splits;
   while (!name.empty()) {
     const std::string word = text::to_lower(name.substr(0, name.find_first_of(separators)));
-    if (text::is_among<train_words>(word)) return M3D_SPLIT_TRAIN;
-    if (text::is_among<valid_words>(word)) return M3D_SPLIT_VALID;
-    if (text::is_among<test_words>(word)) return M3D_SPLIT_TEST;
+    if (text::is_among<train_words>(word)) splits.push_back(M3D_SPLIT_TRAIN);
+    if (text::is_among<valid_words>(word)) splits.push_back(M3D_SPLIT_VALID);
+    if (text::is_among<test_words>(word)) splits.push_back(M3D_SPLIT_TEST);
     name.remove_prefix(std::min(name.size(), word.size() + 1));
   }
-  return std::nullopt;
+  return splits;
+}
+
+std::optional<m3d_split> first_of(const std::vector<m3d_split>& splits) {
+  return splits.empty() ? std::nullopt : std::optional(splits[0]);
 }
 
 }  // namespace
@@ -89,20 +95,30 @@ bool is_metadata(const std::filesystem::path& file) {
           (found.empty() || text::is_among<prose_extensions>(found)));
 }
 
-std::optional<m3d_split> split_of_word(std::string_view name) {
-  return first_split_word(name, "-._ 0123456789");
+std::optional<m3d_split> split_of_word(std::string_view name) { return first_of(split_words(name)); }
+
+std::vector<m3d_split> splits_in_path(const std::filesystem::path& relative) {
+  std::vector<m3d_split> all;
+  for (const std::filesystem::path& part : relative) {
+    if (const std::optional<m3d_split> exact = first_of(split_words(part.native(), ".="))) return {*exact};
+    std::ranges::copy(split_words(part.native()), std::back_inserter(all));
+  }
+  return all;
 }
 
 std::optional<m3d_split> split_of_path(const std::filesystem::path& relative) {
-  for (const std::filesystem::path& part : relative) {
-    if (const std::optional<m3d_split> split = split_of_word(part.native())) return split;
-  }
-  return std::nullopt;
+  return first_of(splits_in_path(relative));
 }
 
 bool is_named_split(const std::filesystem::path& file) {
   const std::string name = file.filename();
-  return is_named_data(name) && first_split_word(name, ".").has_value();
+  return is_named_data(name) && !split_words(name, ".").empty();
+}
+
+uint64_t likeness(std::string_view name, std::string_view head) {
+  name = without_brackets(name.substr(name.find_last_of("/(") + 1));
+  while (is_named_compressed(name)) name = name.substr(0, name.rfind('.'));
+  return indexed::hash(head, indexed::hash(name));
 }
 
 }  // namespace m3d::documents

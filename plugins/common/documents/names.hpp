@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace m3d::documents {
 
@@ -32,9 +33,16 @@ bool is_metadata(const std::filesystem::path& file);
 /// The split that a word of `name` stands for, as in "train", "sst2-dev" or "test_sft". The words and what
 /// separates them are those of the `datasets` library.
 std::optional<m3d_split> split_of_word(std::string_view name);
-/// The split of a file by its path inside a dataset. The outermost folder that names one decides.
+/// The splits that the words of a path inside a dataset stand for, in order. A folder or file that is named
+/// for a split and little else, as "test", "split=test" and "wiki.test.raw" are, decides alone.
+std::vector<m3d_split> splits_in_path(const std::filesystem::path& relative);
+/// The first of those.
 std::optional<m3d_split> split_of_path(const std::filesystem::path& relative);
 /// True if the name is a split's and little else, as "valid.txt" and "wiki.test.raw" are.
 bool is_named_split(const std::filesystem::path& file);
+
+/// What a file has in common with its copies in archives and under compression: its own name, and `head`, the
+/// first bytes of its contents.
+uint64_t likeness(std::string_view name, std::string_view head);
 
 }  // namespace m3d::documents

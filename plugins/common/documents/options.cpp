@@ -32,6 +32,7 @@ std::string describe(const ReadOptions& options) {
              ", key ", options.key, options.require_key ? "" : " if any", options.partial ? ", partial" : "",
              options.split ? concat(", split ", *options.split) : "", ", templates ",
              wikitext::hash(*options.templates));
+  for (const uint64_t file : options.held_out) line += concat(", without ", file);
   // Which plugins an archive needs shows only as it is read, so all that could be used count.
   if (!options.formats) return line;
   for (const FormatPlugin& plugin : options.formats->all())

@@ -76,6 +76,8 @@ void Records::open(std::unique_ptr<Stream> bytes, Origin origin, Counts& counts)
   }
   if (is_archive(head) && !is_package(name))
     return archives_.push_back({std::make_unique<Members>(std::move(bytes), options_), origin.depth + 1});
+  if (!options_.held_out.empty() && options_.held_out.contains(likeness(name, head)))
+    return counts.other_splits.add(name);
 
   const bool lacks_compression = is_named_compressed(name) && !origin.decompressed;
   if (head.empty() && lacks_compression)

@@ -98,9 +98,11 @@ Header find_header(std::string_view text, char delimiter, bool quoting, std::str
     const bool has_key =
         std::ranges::any_of(cells, [&](const std::string& cell) { return same_column(cell, key); });
     const bool wider = filled(cells) > filled(best.names);
-    if (has_key && !key.empty() && (wider || above == 0 || filled(best.names) == 1))
-      return {delimiter, cells, end, true, spaced};
-    if (wider) best = {delimiter, cells, end, false, spaced};
+    if (best.has_key) return has_key && wider ? Header{delimiter, cells, end, true, spaced} : best;
+    const bool found = has_key && !key.empty() && (wider || above == 0 || filled(best.names) == 1);
+    if (found || wider) best = {delimiter, cells, end, found, spaced};
+    // A spreadsheet pads a title with empty cells, and the title may be the key's very word.
+    if (found && width(cells) == cells.size()) return best;
   }
   return best;
 }

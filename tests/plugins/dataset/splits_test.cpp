@@ -50,7 +50,11 @@ TEST_F(SplitFiles, NamesGiveTheSplitsAndMetadataIsNoData) {
        "data/test-00000-of-00001.jsonl", "README.md"},
       {"train/x.txt", "dev/x.txt", "test/x.txt", "dataset_dict.json", "train/state.json", "LICENSE"},
       {"wiki.train.raw", "wiki.valid.raw", "wiki.test.raw", "README.txt", "all.txt"},
-      {"corpus.jsonl", "my_val1.jsonl", "Eval.jsonl", "load.py"}};
+      {"corpus.jsonl", "my_val1.jsonl", "Eval.jsonl", "load.py"},
+      {"training_data/train.jsonl", "training_data/valid.jsonl", "training_data/test.jsonl"},
+      {"pre-training-train.jsonl", "pre-training-dev.jsonl", "pre-training-test.jsonl"},
+      {"train_dev_docs.jsonl", "val_dev_docs.jsonl", "test_dev_docs.jsonl"},
+      {"split=train/0.jsonl", "split=validation/0.jsonl", "split=test/0.jsonl"}};
   for (size_t i = 0; i < layouts.size(); ++i) {
     lay_out(concat("set", i), layouts[i]);
     EXPECT_EQ(splits(concat("path = 'set", i, "'")), "a b c") << i;
@@ -68,6 +72,43 @@ TEST_F(SplitFiles, LooseDocumentsAreAllDataWhateverTheyAreCalled) {
   EXPECT_EQ(trained("path = 'docs'"), "abcde");
   lay_out("books", {"a.txt", "the test of time.txt", "z.txt"});
   EXPECT_EQ(trained("path = 'books'"), "abc");
+}
+
+TEST_F(SplitFiles, AStrayNameNeverDiscardsMostOfACorpus) {
+  lay_out("code", {"a.py", "b.py", "lib/c.py", "test.txt"});
+  EXPECT_EQ(trained("path = 'code'"), "abcd");
+  lay_out("words", {"apple.txt", "bus.txt", "car.txt", "test.txt", "train.txt"});
+  EXPECT_THAT(
+      refusal("seq_len = 8\npath = 'words'"),
+      AllOf(StartsWith("bad input"), HasSubstr("apple.txt: the files beside it are named for training")));
+}
+
+TEST_F(SplitFiles, ADeclaredSplitOfAnotherNameIsNotTrainedOn) {
+  lay_out("dict", {"train/0.jsonl", "holdout/0.jsonl", "holdout/1.jsonl", "dataset_dict.json"});
+  EXPECT_EQ(trained("path = 'dict'"), "a");
+  lay_out("card", {"1.jsonl", "2.jsonl"});
+  folder.write(
+      "card/README.md",
+      "---\nconfigs:\n- data_files: [{split: train, path: 1.jsonl}, {split: extra, path: 2.jsonl}]\n---\n");
+  EXPECT_EQ(trained("path = 'card'"), "a");
+}
+
+TEST_F(SplitFiles, ShardsThatAnEarlierSaveLeftAreNotRead) {
+  lay_out("set", {"rows.jsonl", "data-00000-of-00002.arrow"});  // The second is no Arrow file.
+  folder.write("set/state.json", R"({"_data_files": [{"filename": "data-00000-of-00001.arrow"}]})");
+  EXPECT_EQ(trained("path = 'set'"), "a");
+  folder.write("set/state.json", R"({"_data_files": [{"filename": "data-00000-of-00002.arrow"}]})");
+  EXPECT_THAT(refusal("seq_len = 8\npath = 'set'"), HasSubstr("data-00000-of-00002.arrow: "));
+}
+
+TEST_F(SplitFiles, AHeldOutFileIsLeftOutOfAnArchiveAndUnderCompression) {
+  lay_out("set", {"a.jsonl", "held.jsonl"});
+  for (const std::vector<std::string>& command :
+       {std::vector<std::string>{"tar", "czf", "set.tgz", "set"}, {"gzip", "-k", "set/held.jsonl"}})
+    ASSERT_EQ(run_m3d({.arguments = command, .folder = folder.path(), .program = "env"}).status, 0);
+  EXPECT_EQ(splits("path = 'set.tgz'\nvalid = 'set/held.jsonl'"), "a b -");
+  EXPECT_EQ(splits("path = 'set'\nvalid = 'set/held.jsonl'"), "a b -");
+  EXPECT_EQ(splits("path = 'set'\nvalid = 'set/held.jsonl.gz'"), "a b -");
 }
 
 TEST_F(SplitFiles, ACardPicksAConfigsFiles) {

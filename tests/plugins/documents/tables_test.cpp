@@ -41,10 +41,10 @@ TEST_F(Tables, GiveTheCleanResultHoweverASpreadsheetSavedThem) {
        {clean, "\uFEFFid,text\r\n1,\"a, b\"\r\n2,NA"s, "id;text\n1;a, b\n2;NA\n"s,
         "sep=;\nid;text\n1;a, b\n2;NA\n"s, "id\ttext\n1\ta, b\n2\tNA\n"s,
         "\n,\nid,text\n\n1,\"a, b\"\n,\n2,NA\n,\n"s, "Reviews, 2024\n\nid; Text \n1;a, b\n2;NA\n"s,
-        "Reviews,\n,\n" + clean, "By,me\n,\n" + clean, "id, \"text\"\n1, \"a, b\"\n2, NA\n"s,
-        "Reviews\ntext\n\"a, b\"\nNA\n"s, ",\"TEXT\",,\n0,\"a, b\",,\n1,NA\n"s,
-        "id,text\n1,\"a, b\"\n\uFEFFid,text\n2,NA\n"s, compressed("gzip", clean),
-        pack("zip", nullptr, {{"b.csv", clean}})}) {
+        "Reviews,\n,\n" + clean, "By,me\n,\n" + clean, "Text,\r\n,\r\n" + clean,
+        "id, \"text\"\n1, \"a, b\"\n2, NA\n"s, "Reviews\ntext\n\"a, b\"\nNA\n"s,
+        ",\"TEXT\",,\n0,\"a, b\",,\n1,NA\n"s, "id,text\n1,\"a, b\"\n\uFEFFid,text\n2,NA\n"s,
+        compressed("gzip", clean), pack("zip", nullptr, {{"b.csv", clean}})}) {
     EXPECT_EQ(read(saved).texts(), (Strings{"a, b", "NA"})) << saved;
   }
 }
