@@ -88,7 +88,11 @@ def check(m3d: Path, auto: Any, model_type: str, score: Scorer, seq_len: int, fo
         (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in part))
     (folder / "tuned.toml").write_text(f"""
         model = {{ from = "original", {round_trip.NO_DROPOUT} }}
-        data = {{ type = "race", path = ["train.jsonl", "test.jsonl"], seq_len = {seq_len}, shuffle = false }}
+        data.type = "race"
+        data.path = ["train.jsonl", "test.jsonl"]
+        data.seq_len = {seq_len}
+        data.shuffle = false
+        data.max_unknown = 1
         train = {{ steps = {STEPS}, batch = {BATCH}, micro_batch = 2, clip_norm = 0 }}
         optimizer = {{ lr = {LEARNING_RATE}, betas = [0.9, 0.999], eps = 1e-4, weight_decay = 0 }}
         schedule.type = "constant"

@@ -101,9 +101,7 @@ void suit_tokenizer(const Context& context, const Source& source, int64_t known,
   // Training ends each document with this token, so generation must stop at a new one.
   const int32_t end = vocabulary.end_of_document;
   const bool moved = tokenizers.theirs && tokenizers.theirs.vocabulary().end_of_document != end;
-  const std::vector<int32_t> stops = origin.stop_ids();
-  const bool unlisted = !stops.empty() && std::ranges::count(stops, end) == 0;
-  if (end >= known || (end >= 0 && (moved || unlisted))) origin.add_stop_id(end);
+  if (end >= known || (end >= 0 && moved)) origin.add_stop_id(end);
 }
 
 }  // namespace
