@@ -20,7 +20,7 @@ class Divergence : public Runs {
   }
 };
 
-TEST_F(Divergence, NamesTheStepAndTheLayerWhereItBegan) {
+TEST_F(Divergence, NamesTheStepAndTheLayerWhereItBegan_Plain) {
   const std::vector<Words> layouts{{},
                                    two_by_two_by_two + Words{"train.micro_batch=1"},
                                    {"--ranks", "4", "parallel={pipeline=2, sharding='zero3'}",

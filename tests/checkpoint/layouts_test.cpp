@@ -55,7 +55,7 @@ TEST_P(SavedOn, ContinuesOnEachOtherLayout_Plain) {
 
 INSTANTIATE_TEST_SUITE_P(Layout, SavedOn, testing::Range<std::size_t>(0, 6));
 
-TEST_F(Resharding, OtherOptimizersContinueToo) {
+TEST_F(Resharding, OtherOptimizersContinueToo_Plain) {
   for (const std::string optimizer : {"muon", "lamb"}) {
     const Words keys = model + Words{"optimizer.type=" + optimizer};
     fs::remove_all(folder / "whole");

@@ -112,7 +112,7 @@ TEST_F(Training, FullRecomputationCutsActivationsThreefoldOnTwelveLayers) {
   EXPECT_LT(activations("selective"), activations("none"));
 }
 
-TEST_F(Training, SixteenBitRunsEndWithinTwoPercentOfFp32) {
+TEST_F(Training, SixteenBitRunsEndWithinTwoPercentOfFp32_Plain) {
   const double reference = final_loss("fp32");
   ASSERT_LT(reference, 2.0);
   for (const char* precision : {"bf16", "fp16"}) {

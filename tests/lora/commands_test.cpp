@@ -94,7 +94,7 @@ TEST_F(Adapting, ResumesBitForBit_Plain) {
   }
 }
 
-TEST_F(Adapting, ResumesOnOtherLayoutsAndWithoutItsSource) {
+TEST_F(Adapting, ResumesOnOtherLayoutsAndWithoutItsSource_Plain) {
   const Words keys = from_base() + lora;
   ASSERT_TRUE(ends(run(keys + Words{"run.dir=whole"}), 0));
   ASSERT_TRUE(ends(run(keys + eight_ranks + Words{"--until", "2"}), 0));

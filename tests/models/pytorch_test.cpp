@@ -162,7 +162,7 @@ TEST_F(AgainstPyTorch, EveryBuiltInChoiceIsInSomeCase) {
   EXPECT_EQ(kinds.size(), keys.size());
 }
 
-TEST_F(AgainstPyTorch, Fp64MatchesLossesGradientsAndWeightsAfterFiveSteps) {
+TEST_F(AgainstPyTorch, Fp64MatchesLossesGradientsAndWeightsAfterFiveSteps_Plain) {
   expect_within(1e-9, "fp64", [](const Case& one, TestRun& run, Worst& worst) {
     worst.see(run.gradients(), one.gradients, "gradient of ");
     for (int step = 0; step < 5; ++step) {

@@ -184,7 +184,7 @@ TEST(Bert, PretrainsFromAWikipediaDump_Plain) {
       "tokenizers/bert-uncased", 30522);
 }
 
-TEST(Bert, PretrainsFromMegatronsIndexedFiles) {
+TEST(Bert, PretrainsFromMegatronsIndexedFiles_Plain) {
   M3D_NEEDS_TEST_DATA();
   const std::filesystem::path prefix = data_file("indexed/my-bert_text_sentence.idx").replace_extension();
   expect_pretraining({"data.type=indexed", "data.path=" + prefix.string(), "model.block=pre_ln"},

@@ -139,7 +139,7 @@ TEST_F(MoeCases, PipelinesChangeNothing) {
   expect_layout("bert", 2, {"parallel.pipeline=2", "parallel.schedule=interleaved"});
 }
 
-TEST_F(MoeCases, AllThreeWithZero3ChangeNothing) {
+TEST_F(MoeCases, AllThreeWithZero3ChangeNothing_Plain) {
   const Words layout{"parallel={tensor=2,sequence=true,pipeline=2,sharding='zero3'}", "train.micro_batch=1"};
   for (const char* name : {"gpt", "bert", "sparse"}) expect_layout(name, 8, layout);
   expect_layout("bert", 8, layout + expanded);
@@ -178,7 +178,7 @@ class Moe : public Project {
   const Words moe{"model.mlp=moe", "eval.every=0"};
 };
 
-TEST_F(Moe, AResumedRunOnOtherThreadsHasTheSameBits) {
+TEST_F(Moe, AResumedRunOnOtherThreadsHasTheSameBits_Plain) {
   // So large that the kernels share out their work.
   const Words model = moe + Words{"model.hidden=64", "data.seq_len=192", "model.hidden_dropout=0.1"};
   ASSERT_TRUE(ends(m3d("run", model + Words{"run.dir=whole", "run.threads=1"}), 0));

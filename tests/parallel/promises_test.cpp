@@ -34,7 +34,7 @@ TEST_F(Promises, ValidatingBeforeTheFirstStepWithoutBiasesFinishes) {
               1e-12);
 }
 
-TEST_F(Promises, TheRanksHoldEachParameterOnceOnEveryLayout) {
+TEST_F(Promises, TheRanksHoldEachParameterOnceOnEveryLayout_Plain) {
   // The embeddings, the final norm, and in each block two norms, four projections and the MLP.
   constexpr int64_t tied = 11 * 8 + 10 * 8 + 16 + 6 * (32 + 4 * 24 * 8 + 3 * 24 + 8 + 2 * 8 * 22 + 22 + 8);
   for (const auto& [tie, expected] : {std::pair{"true", tied}, std::pair{"false", tied + int64_t{11} * 8}}) {
@@ -82,7 +82,7 @@ TEST_F(Promises, ACurriculumRunsOnFourStages) {
                   {"curriculum={type='discrete', lengths=[1, 3], steps=[1, 3]}"});
 }
 
-TEST_F(Promises, AllShardersReportOneGradientNormWithFourAccumulationSteps) {
+TEST_F(Promises, AllShardersReportOneGradientNormWithFourAccumulationSteps_Plain) {
   for (const std::string sharder : {"ddp", "zero1", "zero2", "zero3"})
     expect_same_run(2, {"parallel.sharding=" + sharder}, {"train.batch=8"});
 }

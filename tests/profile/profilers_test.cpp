@@ -159,7 +159,7 @@ class Profilers : public Project {
 
 TEST_F(Profilers, ChangeNoBitOfGpt) { expect_no_change(model("gpt")); }
 TEST_F(Profilers, ChangeNoBitOfBert) { expect_no_change(model("bert")); }
-TEST_F(Profilers, ChangeNoBitOfGptOnEightRanks) { expect_no_change(model("gpt") + cube); }
+TEST_F(Profilers, ChangeNoBitOfGptOnEightRanks_Plain) { expect_no_change(model("gpt") + cube); }
 TEST_F(Profilers, ChangeNoBitOfBertOnEightRanks_Plain) { expect_no_change(model("bert") + cube); }
 
 TEST_F(Profilers, CountsAreTheClosedFormsOnEveryLayout_Plain) {

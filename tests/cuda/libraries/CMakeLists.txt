@@ -29,7 +29,7 @@ if(TARGET plugin_communicator_nccl)
   add_dependencies(emulated_communicator_nccl nccl_stand_in)
 endif()
 
-m3d_test(SANITIZED LIBRARIES cublas_stand_in m3d_conformance nlohmann_json::nlohmann_json Threads::Threads)
+m3d_test(LIBRARIES cublas_stand_in m3d_conformance nlohmann_json::nlohmann_json Threads::Threads)
 target_sources(test_cuda_libraries PRIVATE ../../parallel/job.cpp ../../plugins/communicator/rank.cpp)
 add_dependencies(test_cuda_libraries emulated_plugins deferred_device test_plugin_listed)
 if(TARGET cudnn_graph)

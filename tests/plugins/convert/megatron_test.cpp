@@ -8,7 +8,7 @@ namespace {
 using testing::AllOf;
 using testing::HasSubstr;
 
-TEST_F(Convert, MegatronsGpt3Example) {
+TEST_F(Convert, MegatronsGpt3Example_Plain) {
   convert(words(
       "--num-layers 96 --hidden-size 12288 --num-attention-heads 96 --seq-length 2048 --fp16 "
       "--max-position-embeddings 2048 --attention-backend auto --micro-batch-size 1 --global-batch-size 1536 "

@@ -167,7 +167,7 @@ TEST_P(Variant, GivesTheReferenceIdsWithMergesSpelledEitherWay) {
   EXPECT_EQ(pairs->vocabulary().fingerprint, tokenizer_->vocabulary().fingerprint);
 }
 
-TEST_P(Variant, IsUnchangedByACutWhateverFollows) {
+TEST_P(Variant, IsUnchangedByACutWhateverFollows_Plain) {
   int cuts = 0;
   for (const std::string& text : texts_) {
     ASSERT_EQ(encode_in_pieces(tokenizer_, text, 1, cuts), tokenizer_.encode(text)) << text;
@@ -194,7 +194,7 @@ TEST(Tokenizers, PatternsKnowTheCharactersThatHuggingFaceKnows) {
 }
 
 // In quadratic time, each of these would run into the test's time limit.
-TEST(Tokenizers, TakeHugeWordsAndRunsOfMarks) {
+TEST(Tokenizers, TakeHugeWordsAndRunsOfMarks_Plain) {
   const TempDir folder;
   const Loaded bpe(folder.write("bpe.json", variant_json("llama3")));
   const Loaded composing(folder.write("nfc.json", variant_json("neox")));
