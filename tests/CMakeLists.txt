@@ -6,11 +6,13 @@ file(WRITE "${CMAKE_CURRENT_BINARY_DIR}/source_dir.txt" "${PROJECT_SOURCE_DIR}")
 
 # m3d_test([SANITIZED] [LABELS ...] [LIBRARIES ...]) defines the target test_<folder>, such as test_plugins_kernels.
 #
-# The product's code is in libraries, so a test's own is instrumented only with SANITIZED. The labels are:
+# The product's code is in libraries, so a test's own is instrumented only with SANITIZED. CI runs a test under ASan,
+# unless it has one of these labels:
 #
-#   plain       Not for the sanitizers: too slow there, or at odds with them. A test gets it by a name that ends in _Plain.
-#   optimized   Of arithmetic that the optimiser changes, so it runs both with and without them.
-#   threads     Also for ThreadSanitizer.
+#   plain       Without sanitizers: it is too slow for them, or at odds with them. By a name that ends in _Plain.
+#   threads     Under ThreadSanitizer. By a name that ends in _Threads.
+#   rotating    For a folder of whole runs. Half of them are plain, and M3D_TEST_ROTATION picks which.
+#   optimized   For a folder of arithmetic that the optimiser changes. It runs both under ASan and without.
 function(m3d_test)
   cmake_parse_arguments(PARSE_ARGV 0 arg "SANITIZED" "" "LABELS;LIBRARIES")
   file(RELATIVE_PATH relative "${PROJECT_SOURCE_DIR}/tests" "${CMAKE_CURRENT_SOURCE_DIR}")

@@ -1,4 +1,4 @@
-m3d_test()
+m3d_test(LABELS rotating)
 target_compile_options(test_check PRIVATE -O0)
 
 m3d_add_plugin(planted SOURCES planted/planted.cpp MANIFEST "${CMAKE_CURRENT_SOURCE_DIR}/planted/plugin.toml"

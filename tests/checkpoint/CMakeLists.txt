@@ -1,5 +1,5 @@
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
-m3d_test(LABELS threads LIBRARIES nlohmann_json::nlohmann_json PkgConfig::XXHASH)
+m3d_test(LIBRARIES nlohmann_json::nlohmann_json PkgConfig::XXHASH)
 target_compile_options(test_checkpoint PRIVATE -O0)
 
 m3d_add_plugin(poison SOURCES poison/poison.cpp MANIFEST "${CMAKE_CURRENT_SOURCE_DIR}/poison/plugin.toml"

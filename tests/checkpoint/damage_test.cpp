@@ -87,7 +87,7 @@ TEST_F(Damage, ALaterVersionIsRefusedAndLeftAlone) {
   EXPECT_EQ(checkpoints(), (Names{"step-4", "step-6"}));
 }
 
-TEST_F(Damage, AFailedWriteEndsTheRunAndLeavesEarlierCheckpointsWhole) {
+TEST_F(Damage, AFailedWriteEndsTheRunAndLeavesEarlierCheckpointsWhole_Threads) {
   ASSERT_TRUE(ends(run(keys + Words{"run.dir=whole"}), 0));
   ASSERT_TRUE(ends(run(keys + Words{"--until", "2"}), 0));
   // The first fails in the background, and the second at the run's end.

@@ -51,7 +51,7 @@ TEST_F(Divergence, OfTheLossAloneChangesNoWeight) {
   EXPECT_TRUE(run.weights() == before);
 }
 
-TEST_F(Divergence, OfTheUpdateItselfIsNeverSaved) {
+TEST_F(Divergence, OfTheUpdateItselfIsNeverSaved_Threads) {
   ASSERT_TRUE(ends(run({"--until", "2"}), 0));
   const Words overflow{"optimizer.lr=1e39", "eval.every=0", "--ranks", "2"};
   EXPECT_TRUE(ends(run(overflow), 1,

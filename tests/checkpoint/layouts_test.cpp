@@ -66,7 +66,7 @@ TEST_F(Resharding, OtherOptimizersContinueToo_Plain) {
   }
 }
 
-TEST_F(Resharding, BoxesOfManyBlocksAreCutAlongEitherDimension) {
+TEST_F(Resharding, BoxesOfManyBlocksAreCutAlongEitherDimension_Threads) {
   const Words keys{"run.precision=fp64", "model={layers=1, hidden=40, heads=2, ffn_hidden=7001}",
                    "train={steps=2, batch=3}", "data.seq_len=2", "eval.batches=1"};
   ASSERT_TRUE(ends(run(keys + Words{"run.dir=whole"}), 0));
@@ -75,7 +75,7 @@ TEST_F(Resharding, BoxesOfManyBlocksAreCutAlongEitherDimension) {
   expect_same_curve("runs/train");
 }
 
-TEST_F(Resharding, EachElementIsWrittenOnceAndReplicasShareTheWork) {
+TEST_F(Resharding, EachElementIsWrittenOnceAndReplicasShareTheWork_Threads) {
   const auto payloads = [&](const Words& layout) {
     fs::remove_all(folder / "runs");
     EXPECT_TRUE(ends(run(layout + Words{"--until", "1"}), 0));
@@ -95,7 +95,7 @@ TEST_F(Resharding, EachElementIsWrittenOnceAndReplicasShareTheWork) {
   EXPECT_LT(std::abs(replicated[0] - replicated[1]), total / 8);
 }
 
-TEST_F(Resharding, ModelFromReadsACheckpointOfManyRanks) {
+TEST_F(Resharding, ModelFromReadsACheckpointOfManyRanks_Threads) {
   ASSERT_TRUE(ends(run(model + layouts[5]), 0));
   ASSERT_TRUE(ends(run(model + Words{"run.dir=alone"}), 0));
   ASSERT_TRUE(ends(run(model + Words{"model.from=alone", "run.dir=whole"}), 0));

@@ -37,11 +37,11 @@ class Checkpoint : public Runs {
 
 TEST_F(Checkpoint, AStoppedRunContinuesBitForBit) { expect_ten_and_ten_are_twenty({}); }
 
-TEST_F(Checkpoint, AStoppedRunContinuesBitForBitOnEightRanks) {
+TEST_F(Checkpoint, AStoppedRunContinuesBitForBitOnEightRanks_Threads) {
   expect_ten_and_ten_are_twenty(two_by_two_by_two);
 }
 
-TEST_F(Checkpoint, AStoppedRunContinuesBitForBitOnAnAsynchronousDevice) {
+TEST_F(Checkpoint, AStoppedRunContinuesBitForBitOnAnAsynchronousDevice_Threads) {
   expect_ten_and_ten_are_twenty(
       {"--ranks", "2", "parallel.sharding=zero3", "run.device=deferred",
        "plugins.paths=['" + (build_dir() / "tests/parallel/deferred").string() + "']"});

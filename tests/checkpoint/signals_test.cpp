@@ -67,7 +67,7 @@ class Signals : public Runs {
   }
 };
 
-TEST_F(Signals, SaveAndStopAndTheRunGoesOnAsIfUnbroken) {
+TEST_F(Signals, SaveAndStopAndTheRunGoesOnAsIfUnbroken_Threads) {
   for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) {
     std::future<Outcome> outcome = start(endless({"--ranks", "2"}));
     kill(process(0), signal);
@@ -114,14 +114,14 @@ TEST_F(Signals, ADiskThatNeverAnswersEndsTheRun) {
   EXPECT_TRUE(ends(run({"run.timeout=2"}), 1, {"for the disk to read " + saved("step-1")}));
 }
 
-TEST_F(Signals, AThreadThatIsStuckIsNamedAndEndsTheRun) {
+TEST_F(Signals, AThreadThatIsStuckIsNamedAndEndsTheRun_Threads) {
   fs::create_directories(folder / "runs/train");
   ASSERT_EQ(mkfifo((folder / "runs/train/metrics.jsonl").c_str(), 0600), 0);
   EXPECT_TRUE(
       ends(run({"--ranks", "2", "run.timeout=2"}), 1, {"rank 1 waited 2 s (run.timeout) for rank 0"}));
 }
 
-TEST_F(Signals, ATimeLimitSavesAndStops) {
+TEST_F(Signals, ATimeLimitSavesAndStops_Threads) {
   EXPECT_TRUE(
       ends(run({"run.time_limit=1e-6", "--ranks", "2"}), 0, {"run.time_limit", "stopped after step 1 of 6"}));
   EXPECT_TRUE(ends(run({"run.time_limit=1e6"}), 0, {"resuming after step 1"}));

@@ -1,1 +1,1 @@
-m3d_test(SANITIZED LABELS optimized)
+m3d_test(SANITIZED)

@@ -1,1 +1,1 @@
-m3d_test()
+m3d_test(LABELS rotating)

@@ -1,3 +1,3 @@
-m3d_test(LIBRARIES nlohmann_json::nlohmann_json)
+m3d_test(LABELS rotating LIBRARIES nlohmann_json::nlohmann_json)
 target_compile_options(test_moe PRIVATE -O0)
 add_dependencies(test_moe test_plugin_listed test_plugin_forgetful)

@@ -1,4 +1,4 @@
-m3d_test(LIBRARIES nlohmann_json::nlohmann_json)
+m3d_test(LABELS rotating LIBRARIES nlohmann_json::nlohmann_json)
 target_compile_options(test_profile PRIVATE -O0)
 
 m3d_add_plugin(watcher NO_CUDA SOURCES watcher/watcher.cpp MANIFEST "${CMAKE_CURRENT_SOURCE_DIR}/watcher/plugin.toml"

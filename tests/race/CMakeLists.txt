@@ -1,3 +1,3 @@
-m3d_test(LIBRARIES Threads::Threads)
+m3d_test(LABELS rotating LIBRARIES Threads::Threads)
 target_sources(test_race PRIVATE ../plugins/fetch/server.cpp)
 add_dependencies(test_race unaware)

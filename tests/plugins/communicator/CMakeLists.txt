@@ -1,1 +1,1 @@
-m3d_test(LABELS threads LIBRARIES Threads::Threads)
+m3d_test(LIBRARIES Threads::Threads)

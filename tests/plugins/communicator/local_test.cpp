@@ -12,7 +12,7 @@ using testing::Each;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-TEST(Local, TransfersMatchTheirFormulas) {
+TEST(Local, TransfersMatchTheirFormulas_Threads) {
   for (int ranks = 2; ranks <= 5; ++ranks) EXPECT_THAT(on_threads("local", ranks, check_transfers), Each(""));
 }
 
@@ -35,7 +35,7 @@ double rounded(double value, int fraction) {
   return std::abs(nearest) >= std::ldexp(2, bias) ? value * INFINITY : nearest;
 }
 
-TEST(Local, SixteenBitSumsAreRoundedOnce) {
+TEST(Local, SixteenBitSumsAreRoundedOnce_Threads) {
   // Rank 0 has every code, and the others have codes near it, of either sign.
   const auto code = [](int rank, int i) {
     return static_cast<uint16_t>(i + rank * (i * 31 % 4099 + i % 3 * 0x8000));
@@ -59,7 +59,7 @@ TEST(Local, SixteenBitSumsAreRoundedOnce) {
   for (const int ranks : {2, 4}) EXPECT_THAT(on_threads("local", ranks, body), Each(""));
 }
 
-TEST(Local, ATimeoutNamesTheRanksThatAreMissing) {
+TEST(Local, ATimeoutNamesTheRanksThatAreMissing_Threads) {
   std::latch over(4);
   const auto body = [&](const Rank& rank) {
     int64_t value = 0;
@@ -75,7 +75,7 @@ TEST(Local, ATimeoutNamesTheRanksThatAreMissing) {
               ElementsAre("", "", "1: rank 2 waited 0.05 s (run.timeout) for ranks 0 and 3", ""));
 }
 
-TEST(Local, ASendIsNeverBuffered) {
+TEST(Local, ASendIsNeverBuffered_Threads) {
   const auto body = [&](const Rank& rank) {
     int64_t value = 0;
     m3d_group* world = rank.world();
@@ -85,7 +85,7 @@ TEST(Local, ASendIsNeverBuffered) {
   EXPECT_THAT(on_threads("local", 2, body, 0.05), Each(HasSubstr(" waited ")));
 }
 
-TEST(Local, AnAbortReachesEveryWait) {
+TEST(Local, AnAbortReachesEveryWait_Threads) {
   const auto body = [](const Rank& rank) {
     int64_t value = 0;
     if (rank.rank() == 1) return rank.abort(M3D_BAD_INPUT, "a.txt is missing");
@@ -94,7 +94,7 @@ TEST(Local, AnAbortReachesEveryWait) {
   EXPECT_THAT(on_threads("local", 3, body), ElementsAre("2: a.txt is missing", "", "2: a.txt is missing"));
 }
 
-TEST(Local, ARankThatHasEndedIsNotWaitedFor) {
+TEST(Local, ARankThatHasEndedIsNotWaitedFor_Threads) {
   const auto body = [](const Rank& rank) {
     int64_t value = 0;
     if (rank.rank() == 0) rank.exchange(rank.world(), {total_of(value)});
@@ -102,7 +102,7 @@ TEST(Local, ARankThatHasEndedIsNotWaitedFor) {
   EXPECT_THAT(on_threads("local", 2, body), ElementsAre("1: rank 1 ended while rank 0 waited for it", ""));
 }
 
-TEST(Local, MessagesOfDifferentSizesAreAnError) {
+TEST(Local, MessagesOfDifferentSizesAreAnError_Threads) {
   const auto body = [](const Rank& rank) {
     std::array<int64_t, 2> values{};
     const m3d_transfer_kind kind = rank.rank() == 0 ? M3D_SEND : M3D_RECEIVE;
@@ -112,7 +112,7 @@ TEST(Local, MessagesOfDifferentSizesAreAnError) {
   EXPECT_EQ(on_threads("local", 2, body)[1], "1: rank 0 sent 16 bytes, but rank 1 expected 8");
 }
 
-TEST(Local, DeclinesProcesses) {
+TEST(Local, DeclinesProcesses_Threads) {
   EXPECT_THAT(
       [] {
         Rank("local", {sizeof(m3d_job), "slurm", 0, 2, 0, 0, 1, nullptr});

@@ -1,3 +1,3 @@
 if(TARGET plugin_command_convert)
-  m3d_test()
+  m3d_test(LABELS rotating)
 endif()
