@@ -22,6 +22,7 @@ from transformer import GATES, PLAIN, Transformer  # noqa: E402
 
 class Mixture(Transformer):
     tied_router = False
+    validates = False
 
     def losses(self, batch, first_sample):
         self.balance = 0
@@ -60,6 +61,10 @@ class Mixture(Transformer):
             gates = gates / gates.sum(-1, keepdim=True)
         for sample in range(len(x)):
             real = self.batch["segments"][sample] == 0 if self.bert else slice(None)
+            if self.validates and not self.bert:
+                real = self.batch["targets"][sample] >= 0
+                if not real.any():
+                    continue
             shares = chosen[sample, real].mean(0) / top_k
             self.balance = self.balance + experts * (shares @ probabilities[sample, real].mean(0)) / len(x)
         return sum(gates[..., number, None] * self.expert(path, number, x) for number in range(experts))
@@ -123,6 +128,7 @@ def train(name, config):
     model = Mixture(config)
     model.tied_router = name == "tied"
     without_dropout = Mixture(merged([config, {"model": {"hidden_dropout": 0}}]))
+    without_dropout.validates = True
     without_dropout.parameters = model.parameters
     validation = read_batch(config, 0, config["data"]["seq_len"])
     model.losses(validation, 0)  # This creates the parameters.

@@ -62,9 +62,12 @@ class Mixture {
 
   /// Loads are counted in each sequence. Over a micro-batch, they would depend on the layout.
   void add_balancing_loss(const Graph& graph, Value logits, Value choices) const {
-    const Value padding = graph.find(M3D_PADDING);
-    const Value loads = graph.apply(op::loads, {choices, padding}, {{"experts", expert_count_}});
-    graph.loss("balance", graph.apply(op::balance, {logits, loads, padding}), M3D_COUNTER_SAMPLES, balance_);
+    const Value targets = graph.find("scored_targets");
+    const Value padding = targets ? targets : graph.find(M3D_PADDING);
+    const Attribute by_targets{"by_targets", static_cast<bool>(targets)};
+    const Value loads = graph.apply(op::loads, {choices, padding}, {{"experts", expert_count_}, by_targets});
+    graph.loss("balance", graph.apply(op::balance, {logits, loads, padding}, {by_targets}),
+               M3D_COUNTER_SAMPLES, balance_);
   }
 
   int64_t expert_count_;

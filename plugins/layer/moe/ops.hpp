@@ -19,6 +19,7 @@ inline constexpr const char* route_grad = "moe_route_grad";
 
 /// `(choices int32 [batch, seq, k], padding? int32 [batch, seq]; experts) -> loads [batch, E]`. Of a sample's
 /// n tokens whose padding is 0, let c choose the expert. Its load is c E / (k n^2), or 0 if n is.
+/// With the attribute `by_targets`, here and below, `padding` holds targets, and a negative one pads.
 inline constexpr const char* loads = "moe_loads";
 
 /// `(logits [batch, seq, E], loads, padding?) -> losses [batch, seq]`: softmax(logits) . loads for each

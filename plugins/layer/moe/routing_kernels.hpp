@@ -119,10 +119,23 @@ struct RouteGradKernel : RowKernel<T> {
   }
 };
 
+/// Which tokens do not count.
+struct Padding {
+  const int32_t* marks;
+  bool by_targets;
+
+  Padding(const Call& call, uint32_t port)
+      : marks(call.input(port).data<int32_t>()), by_targets(call.attributes().boolean("by_targets")) {}
+
+  M3D_FORMULA bool operator[](int64_t token) const {
+    return marks != nullptr && (by_targets ? marks[token] < 0 : marks[token] != 0);
+  }
+};
+
 template <class T>
 struct LoadsKernel : RowKernel<T> {
   using RowKernel<T>::RowKernel;
-  static constexpr KernelInfo info{op::loads, 2, {"experts"}};
+  static constexpr KernelInfo info{op::loads, 2, {"experts", "by_targets"}};
 
   static void supports(const Call& call) {
     if (call.output(0).dtype() != dtype_of<T>) throw declined("it gives only ", 8 * sizeof(T), "-bit loads");
@@ -130,7 +143,7 @@ struct LoadsKernel : RowKernel<T> {
 
   struct Body {
     const int32_t* choices;
-    const int32_t* padding;
+    Padding padding;
     T* loads;
     int64_t seq, top_k, experts;
 
@@ -140,7 +153,7 @@ struct LoadsKernel : RowKernel<T> {
       int64_t tokens = 0;
       int64_t chosen = 0;
       for (int64_t token = first; token < first + seq; ++token) {
-        if (padding != nullptr && padding[token] != 0) continue;
+        if (padding[token]) continue;
         ++tokens;
         for (int64_t j = 0; j < top_k; ++j) chosen += choices[token * top_k + j] == expert ? 1 : 0;
       }
@@ -153,8 +166,8 @@ struct LoadsKernel : RowKernel<T> {
     const Tensor choices = call.input(0);
     const Tensor loads = call.output(0);
     this->for_rows(launch, loads.elements(), choices.extent(1) * choices.width(),
-                   Body{choices.data<int32_t>(), call.input(1).data<int32_t>(), loads.data<T>(),
-                        choices.extent(1), choices.width(), loads.width()});
+                   Body{choices.data<int32_t>(), Padding(call, 1), loads.data<T>(), choices.extent(1),
+                        choices.width(), loads.width()});
   }
 };
 
@@ -163,18 +176,18 @@ template <class T, bool Gradient>
 struct Balancing : RowKernel<T> {
   using RowKernel<T>::RowKernel;
   static constexpr uint32_t first = Gradient ? 1 : 0;
-  static constexpr KernelInfo info{Gradient ? op::balance_grad : op::balance, first + 3};
+  static constexpr KernelInfo info{Gradient ? op::balance_grad : op::balance, first + 3, {"by_targets"}};
 
   struct Body {
     const T* dlosses;
     const T* logits;
     const T* all_loads;
-    const int32_t* padding;
+    Padding padding;
     T* result;
     int64_t seq, experts;
 
     M3D_FORMULA void operator()(int64_t token) const {
-      const bool pads = padding != nullptr && padding[token] != 0;
+      const bool pads = padding[token];
       const T* loads = all_loads + token / seq * experts;
       const Softmax<T> softmax(logits + token * experts, experts);
       const T loss = softmax.mean(loads, experts);
@@ -191,10 +204,10 @@ struct Balancing : RowKernel<T> {
 
   void launch(const Call& call, const Launch& launch) const {
     const Tensor logits = call.input(first);
-    this->for_rows(launch, logits.rows(), 8 * logits.width(),
-                   Body{call.input(0).data<T>(), logits.data<T>(), call.input(first + 1).data<T>(),
-                        call.input(first + 2).data<int32_t>(), call.output(0).data<T>(), logits.extent(1),
-                        logits.width()});
+    this->for_rows(
+        launch, logits.rows(), 8 * logits.width(),
+        Body{call.input(0).data<T>(), logits.data<T>(), call.input(first + 1).data<T>(),
+             Padding(call, first + 2), call.output(0).data<T>(), logits.extent(1), logits.width()});
   }
 };
 

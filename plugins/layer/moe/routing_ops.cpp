@@ -74,8 +74,10 @@ Type check_balance(const Node& node, uint32_t first) {
 struct Balance {
   static void infer(const Node& node, const Signature& out) { out.output(check_balance(node, 0).rows()); }
   static void gradient(const Node& node, const Backward& back) {
-    back.add(node.input(0), node.graph().apply(op::balance_grad, {back.take(node.output(0)), node.input(0),
-                                                                  node.input(1), node.input(2)}));
+    back.add(node.input(0),
+             node.graph().apply(op::balance_grad,
+                                {back.take(node.output(0)), node.input(0), node.input(1), node.input(2)},
+                                {{"by_targets", node.attributes().boolean("by_targets")}}));
   }
 };
 

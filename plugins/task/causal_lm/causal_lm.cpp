@@ -10,6 +10,8 @@ struct CausalLm {
   }
 
   static void build(const m3d::Graph& graph, const m3d::Layer& model) {
+    // A held-out sample may end early. This tells a layer with a loss of its own which tokens are scored.
+    if (!graph.training()) graph.publish("scored_targets", graph.at("targets"));
     const m3d::Value hidden = model(graph, graph.at("tokens"));
     const m3d::Value losses = graph.apply(M3D_OP_LINEAR_CROSS_ENTROPY,
                                           {hidden, graph.at(M3D_OUTPUT_EMBEDDING), {}, graph.at("targets")});
