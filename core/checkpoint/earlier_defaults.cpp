@@ -51,7 +51,11 @@ void keep_earlier_defaults(Setting& config, const std::filesystem::path& run, in
   for (; all && !all->empty(); all->erase(std::prev(all->end()))) {
     const std::filesystem::path& newest = all->rbegin()->second;
     const auto read = [&] { return read_index(newest / "index.json").config; };
-    if (const auto saved = try_reading(newest, timeout->number, rank, read)) return keep_from(config, *saved);
+    const auto saved = try_reading(newest, timeout->number, rank, read);
+    if (!saved) continue;
+    const Setting* source = saved->child("source");
+    if (source != nullptr && config.find("model.from") == nullptr) config.set("source", *source);
+    return keep_from(config, *saved);
   }
 }
 

@@ -76,10 +76,6 @@ void Trainer::resume(const CheckpointIndex& saved) {
   for (const char* key : {"run.precision", "train.loss_scale.initial"}) {
     if (saved.config.at(key).str() != config_.at(key).str()) position_.loss_scale = scaling_.initial();
   }
-  // A run may leave `model.from` out once it has a checkpoint, and then keeps what that brought.
-  if (const Setting* source = saved.config.child("source");
-      source != nullptr && config_.find("model.from") == nullptr)
-    setup_.host.config().set("source", *source);
   if (setup_.mesh.rank != 0) return;
   setup_.host.messages().note(
       fmt::format("the checkpoint is of step {}{}", position_.step, review_changes(saved.config, config_)));

@@ -93,6 +93,9 @@ class Export {
     const Dtype& dtype = choose_dtype(origin, weights);
     config["dtype"] = config["torch_dtype"] = dtype.torch;
     if (model.at("type") == "bert") config["architectures"][0] = bert_architecture(weights);
+    // Transformers has no such key, and takes every sentence head for one that predicts the next sentence.
+    const bool predicts_order = weights.contains("head.sentence.weight") && origin.sentence_task == "order";
+    if (predicts_order) config["sentence_task"] = "order";
     write_special_ids(context_, origin, model.at("type") == "gpt", config, files);
     files.contents["config.json"] = config.dump(2) + "\n";
 

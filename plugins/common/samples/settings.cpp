@@ -55,7 +55,9 @@ Settings::Settings(const Context& context)
       throw stride.error("(", packed.stride, ") would skip tokens; it can be at most data.seq_len (", seq_len,
                          ")");
   }
-  pairs.next_sentence = option("sentence_task", masked_pairs).text() == "next";
+  Option sentence_task = option("sentence_task", masked_pairs);
+  if (sentence_task.text() == "auto") sentence_task = context.setting("source.sentence_task");
+  pairs.next_sentence = sentence_task && sentence_task.text() == "next";
   pairs.short_probability = option("short_probability", masked_pairs).number();
   pairs.masking.probability = option("mask_probability", masked_pairs).number();
   pairs.masking.longest_span = option("mask_span", masked_pairs).integer();

@@ -137,6 +137,21 @@ bool Checkpoint::omits_start_tokens() const {
          !root().object("config").object("data").flag("start_token", true);
 }
 
+Origin Checkpoint::origin() const {
+  Origin found = origin(0);
+  Object config = root().object("config");
+  if (!config.has("data") || !config.has("task") || !config.object("task").flag("sentence_loss", false))
+    return found;
+  const Json& data = *config.find("data");
+  std::set<Json> tasks{data.value("sentence_task", Json())};
+  for (const Json& source : data.value("sources", Json::array())) {
+    if (source.is_object()) tasks.insert(source.value("sentence_task", Json()));
+  }
+  const bool inherits = !tasks.contains("order") && found.sentence_task == "next";
+  found.sentence_task = inherits || tasks.contains("next") ? "next" : "order";
+  return found;
+}
+
 Origin Checkpoint::origin(int generation) const {
   Object config = root().object("config");
   if (config.has("source")) return Origin::of_section(*config.find("source"), file_);

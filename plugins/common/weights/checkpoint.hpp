@@ -24,7 +24,7 @@ class Checkpoint {
   /// True if the run's documents went without the start tokens that its tokenizer may add.
   bool omits_start_tokens() const;
   /// That of the Hugging Face model which the run, or its first ancestor, started from. Else empty.
-  Origin origin() const { return origin(0); }
+  Origin origin() const;
   /// Throws unless the model gives the logits that were trained without the run's task. `command` cannot
   /// apply what the task does.
   void require_plain_logits(std::string_view command) const;

@@ -82,6 +82,8 @@ Origin Origin::of_folder(const std::filesystem::path& folder) {
   for (const char* key : {"torch_dtype", "dtype"}) {
     if (config.value(key, Json()).is_string()) origin.dtype = find_dtype(config[key].get<std::string>());
   }
+  if (config.value("model_type", Json()) == "bert")
+    origin.sentence_task = config.value("sentence_task", Json()) == "order" ? "order" : "next";
   origin.generation_config = has_file(folder, {"generation_config.json"})
                                  ? read("generation_config.json")
                                  : generation_config_in(config, origin.token_ids);
@@ -94,7 +96,8 @@ Origin Origin::of_section(const Json& section, const std::string& file) {
     const std::string place = concat(file, ": source.", key);
     return keys.has(key) ? with_checked_ids(parse_object(keys.text(key), place), place) : Json();
   };
-  return {find_dtype(keys.text("dtype", "")), read("token_ids"), read("generation_config")};
+  return {find_dtype(keys.text("dtype", "")), read("token_ids"), read("generation_config"),
+          keys.text("sentence_task", "")};
 }
 
 Json Origin::section() const {
@@ -103,6 +106,7 @@ Json Origin::section() const {
   if (dtype != nullptr) keys["dtype"] = dtype->name;
   if (!token_ids.is_null()) keys["token_ids"] = text(token_ids);
   if (!generation_config.is_null()) keys["generation_config"] = text(generation_config);
+  if (!sentence_task.empty()) keys["sentence_task"] = sentence_task;
   return keys;
 }
 

@@ -32,7 +32,8 @@ struct Origin {  // NOLINT(bugprone-exception-escape): making a null Json never 
   const Dtype* dtype = nullptr;
   /// Those of `bos_token_id`, `eos_token_id` and `pad_token_id` that config.json has. Null without a source.
   Json token_ids;
-  Json generation_config;  ///< Null if there is none.
+  Json generation_config;     ///< Null if there is none.
+  std::string sentence_task;  ///< What a BERT's sentence head predicts: "next" or "order".
 };
 
 }  // namespace m3d::weights

@@ -223,6 +223,37 @@ TEST_F(HuggingFace, AnExportOfEachFamilyComputesWhatItsRunDoes) {
   }
 }
 
+TEST_F(HuggingFace, ABertKeepsItsSentenceTaskThroughRunsAndExports) {
+  std::string documents;
+  for (int i = 0; i < 40; ++i)
+    documents +=
+        i % 2 == 0 ? "{\"text\": \"One. One one. One. One.\"}\n" : "{\"text\": \"Two. Two. Two two.\"}\n";
+  folder.write("documents.jsonl", documents);
+  const auto run = [&](std::vector<std::string> words, const std::string& model, const char* task) {
+    folder.write("bert.toml", config(model));
+    words.insert(words.end(), {"bert.toml", "--set", "data.path=documents.jsonl"});
+    if (task != nullptr) words.insert(words.end(), {"--set", concat("data.sentence_task=", task)});
+    const Outcome outcome = m3d(words);
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    return outcome.out;
+  };
+  const std::string fresh =
+      "type = 'bert'\nlayers = 1\nhidden = 4\nheads = 2\n[tokenizer]\npath = 'words'\n[run]\ndir = 'runs/";
+  for (const auto& [task, other] : {std::pair{"next", "order"}, std::pair{"order", "next"}}) {
+    SCOPED_TRACE(task);
+    run({"run"}, concat(fresh, task, "'"), task);
+    ASSERT_EQ(m3d({"export", concat("runs/", task), task}).status, 0);
+    // The export of a run that predicts the next sentence is as Google's BERT, which has no such key.
+    EXPECT_EQ(static_cast<bool>(mentions(read_file(folder / task / "config.json"), "sentence_task")),
+              task == std::string("order"));
+    for (const std::string& from : {concat("from = '", task, "'"), concat("from = 'runs/", task, "'")}) {
+      const std::string samples = run({"data", "samples"}, from, nullptr);
+      EXPECT_EQ(samples, run({"data", "samples"}, from, task));
+      EXPECT_NE(samples, run({"data", "samples"}, from, other));
+    }
+  }
+}
+
 TEST_F(HuggingFace, ABertWithoutBiasesOrTheSentenceTaskKeepsItsMaskedLmHead) {
   train("type = 'bert'\nbias = false\n[tokenizer]\npath = 'words'\n[task]\nsentence_loss = false");
   EXPECT_TRUE(mentions(m3d({"export", "runs/new", "out"}).err, "as BertForMaskedLM"));
