@@ -95,7 +95,7 @@ class Bench:
         sections = f"""
             model = {{ type = "bert", vocab = {model.config.vocab_size} }}
             tokenizer.path = "samples-tokenizer"
-            source.sentence_task = "next"
+            source.sentence_task = "{getattr(model.config, "sentence_task", "next")}"
         """
         printer = self.m3d.parent.parent / "tests" / "bin" / "print_samples"
         lines = self.call(printer, self.write_config("samples", sections), str(count)).splitlines()
