@@ -28,7 +28,7 @@ std::string all_at(int step) {
   return "run.profilers=[{type='flops" + when + ", {type='trace" + when + ", {type='memory" + when + "]";
 }
 
-/// The sizes of tools/bench/torch_step.py's Workload.
+/// The sizes of tools/bench/shapes.py's Shape.
 struct Sizes {
   std::string style;
   int64_t layers = 2, hidden = 16, ffn = 24, seq = 20, batch = 4, vocab = 260;
