@@ -8,7 +8,7 @@
 
 #include <m3d/ops.h>
 
-/// `(x, w, bias?, sum [..., out]) -> y`: `linear`, plus `sum`.
+/// `(x, w, bias?, sum [..., out]; fp8) -> y`: `linear`, plus `sum`.
 #define M3D_OP_LINEAR_ADD "linear_add"
 
 /// `(x, w, bias?; keep) -> y, z`: z is `linear`, and y = z (1 + tanh(sqrt(2 / pi) (z + 0.044715 z^3))) / 2.
@@ -17,6 +17,14 @@
 
 /// `(dy [..., out], w [out, in], z [..., in]) -> dz`: dy w, times the slope of that function at z.
 #define M3D_OP_LINEAR_GELU_GRAD "linear_gelu_grad"
+
+/// `(x, w_gate, w_up; keep) -> y, gate, up`: gate and up are `linear` with no bias, and y = gate
+/// sigmoid(gate) up. The last two outputs are there only with `keep`.
+#define M3D_OP_LINEAR_SWIGLU "linear_swiglu"
+
+/// `(dy [..., out], w [out, in], gate [..., in], up like gate) -> dgate, dup`: dy w, times that function's
+/// derivatives.
+#define M3D_OP_LINEAR_SWIGLU_GRAD "linear_swiglu_grad"
 
 /// `(table, ids, sum like y; first_row) -> y over sum`: `embedding`, plus `sum`.
 #define M3D_OP_EMBEDDING_ADD "embedding_add"

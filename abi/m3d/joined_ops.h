@@ -15,14 +15,14 @@
 /// The most `parts` that a node has.
 #define M3D_MOST_PARTS 8
 
-/// `(x, w..., bias?...; parts) -> y...`: `linear` for each layer.
+/// `(x, w..., bias?...; parts, fp8) -> y...`: `linear` for each layer.
 #define M3D_OP_LINEAR_JOINED "linear_joined"
 
-/// `(dy..., w..., sum?; parts) -> dx over sum`: `sum`, plus dy w for each layer. The running sum may or may
-/// not be rounded after each.
+/// `(dy..., w..., sum?; parts, fp8) -> dx over sum`: `sum`, plus dy w for each layer. The running sum may or
+/// may not be rounded after each.
 #define M3D_OP_LINEAR_JOINED_INPUT_GRAD "linear_joined_input_grad"
 
-/// `(dy..., x, dw!..., dbias!?...; parts)`: `linear_weight_grad` for each layer.
+/// `(dy..., x, dw!..., dbias!?...; parts, fp8)`: `linear_weight_grad` for each layer.
 #define M3D_OP_LINEAR_JOINED_WEIGHT_GRAD "linear_joined_weight_grad"
 
 #endif

@@ -26,12 +26,28 @@ typedef struct m3d_launch {
   void* workspace;     ///< Device memory, aligned to 256 bytes. It holds garbage at each launch.
 } m3d_launch;
 
+/// The choices that a run's kernels made by timing. The host stores them with the run, and gives all ranks
+/// the same, so that a resumed run and every replica round alike.
+typedef struct m3d_tuner {
+  uint64_t size;       ///< Set by the host.
+  void* host;          ///< The first argument of the two functions.
+  m3d_stream* stream;  ///< For the work that is timed.
+  /// The choice under a key, or -1 if there is none. A key is one line of text. It names the problem, and all
+  /// that gives a choice its meaning, such as the card and a library's version.
+  int64_t (*find)(void* host, const char* key);
+  /// Records a choice, which is not negative.
+  void (*keep)(void* host, const char* key, int64_t choice);
+} m3d_tuner;
+
 /// Flags of m3d_kernel.
 enum {
   M3D_KERNEL_COUNTED = 1,  ///< It honours m3d_tensor::count.
   /// It honours m3d_tensor::strides, or declines them: an operand may be some columns of a wider matrix.
   M3D_KERNEL_STRIDED = 2
 };
+
+/// The most nodes that m3d_kernel::launch_series gets at once.
+#define M3D_LONGEST_SERIES 1024
 
 /// One implementation of an op. Its results must be the same, bit for bit, at every launch with
 /// the same inputs.
@@ -57,6 +73,19 @@ typedef struct m3d_kernel {
   m3d_status (*launch)(void* prepared, const m3d_call* call, const m3d_launch* launch, const m3d_sink* sink);
   /// Frees what `prepare` made. It is called once for each `prepare` that succeeded.
   void (*release)(void* prepared);
+
+  /// NULL, or why it is only a last resort, as in "writes its scores to memory". A run that takes it says so.
+  const char* slow;
+  /// May be NULL. Chooses among ways to run a node, all of which fit the workspace that `prepare` stated. It
+  /// takes a choice that `find` has (past its last, the last), and otherwise times the ways and calls `keep`.
+  /// It runs before the run's memory is allocated, so it may allocate some of its own, and wait for the
+  /// device. It may be called again, or never.
+  m3d_status (*tune)(void* prepared, const m3d_call* call, const m3d_tuner* tuner, const m3d_sink* sink);
+  /// May be NULL. Does what `launch` would for each of `count` consecutive nodes, at most M3D_LONGEST_SERIES,
+  /// with the first one's `prepared` and workspace. None has outputs, and none touches what another changes,
+  /// unless that is an fp64 scalar which both change.
+  m3d_status (*launch_series)(void* prepared, const m3d_call* const* calls, uint64_t count,
+                              const m3d_launch* launch, const m3d_sink* sink);
 } m3d_kernel;
 
 /// The versioned name of m3d_kernels.

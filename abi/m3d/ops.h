@@ -94,13 +94,18 @@
 /// sample_index * parts + i, and so its own dropout, and an equal share of the sample's weight.
 #define M3D_OP_DIVIDE_SAMPLES "divide_samples"
 
-/// `(x [..., in], w [out, in], bias? [out]) -> y [..., out]`: y = x w' + bias.
+/// `(x [..., in], w [out, in], bias? [out]; fp8) -> y [..., out]`: y = x w' + bias.
+///
+/// With `fp8`, here and in the gradients, the two factors of the product are first rounded to 8 bits, to
+/// nearest even: dy to E5M2, and x and w to E4M3. Each is scaled for that by the largest power of two, at
+/// most 2^100, that keeps its largest magnitude within 57,344 or 448. A factor that is not finite may spoil
+/// the whole result.
 #define M3D_OP_LINEAR "linear"
 
-/// `(dy [..., out], w [out, in], sum? [..., in]) -> dx over sum`: dx = dy w + sum.
+/// `(dy [..., out], w [out, in], sum? [..., in]; fp8) -> dx over sum`: dx = dy w + sum.
 #define M3D_OP_LINEAR_INPUT_GRAD "linear_input_grad"
 
-/// `(dy [..., out], x [..., in], dw!? [out, in], dbias!? [out])`: dw += dy' x; dbias += dy's rows.
+/// `(dy [..., out], x [..., in], dw!? [out, in], dbias!? [out]; fp8)`: dw += dy' x; dbias += dy's rows.
 #define M3D_OP_LINEAR_WEIGHT_GRAD "linear_weight_grad"
 
 /// `(x [..., n], gain [n], bias? [n]; eps, center) -> y [..., n], statistics [..., 2]`.

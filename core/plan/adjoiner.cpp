@@ -15,6 +15,7 @@ bool Adjoiner::admit(const Node& joined, const std::vector<const Node*>& parts) 
            });
   }
   if (fits) {
+    keep_in_place(placed, parts);
     index(joined);
   } else {
     for (const m3d_value value : placed) graph_.place_in(value, 0, 0);
@@ -44,6 +45,26 @@ bool Adjoiner::place(const Node& node, Range ports, std::vector<m3d_value>& plac
     column += type.shape[last];
   }
   return true;
+}
+
+void Adjoiner::keep_in_place(const std::vector<m3d_value>& placed, const std::vector<const Node*>& parts) {
+  std::vector<m3d_value> results;
+  for (const m3d_value value : placed) {
+    std::vector<const Node*> readers = users_[value];
+    std::erase_if(readers, [&](const Node* user) { return std::ranges::count(parts, user) > 0; });
+    if (readers.size() != 1 || readers[0]->outputs.size() != 1) continue;
+    const Node& reader = *readers[0];
+    const m3d_value result = reader.outputs[0];
+    if (reader.may_overwrite[0] >= reader.inputs.size() || reader.inputs[reader.may_overwrite[0]] != value ||
+        graph_[result].whole != 0 || !same_type(graph_[result].type, graph_[value].type))
+      continue;
+    graph_.place_in(results.emplace_back(result), graph_[value].whole, graph_[value].column);
+  }
+  const auto is_taken = [&](m3d_value result) {
+    return std::ranges::all_of(users_[result], [&](const Node* user) { return takes_strides(user); });
+  };
+  if (std::ranges::all_of(results, is_taken)) return;
+  for (const m3d_value result : results) graph_.place_in(result, 0, 0);
 }
 
 KernelChoice Adjoiner::choice(const Node& node, bool dense) const {

@@ -17,6 +17,8 @@ class Adjoiner {
  private:
   /// False if they cannot be the columns of one matrix. The values that it moves join `placed`.
   bool place(const Node& node, Range ports, std::vector<m3d_value>& placed);
+  /// Where a placed value's one reader may overwrite it, as RoPE does, the result takes its columns.
+  void keep_in_place(const std::vector<m3d_value>& placed, const std::vector<const Node*>& parts);
   KernelChoice choice(const Node& node, bool dense) const;
   bool takes_strides(const Node* node) const;
   void index_chunk();

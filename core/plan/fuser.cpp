@@ -179,26 +179,37 @@ void fuse_last(std::vector<Node*>& nodes, Fuser& fuser) {
   }
 }
 
+void fuse_neighbours(Chunk& chunk, Fuser& fuser) {
+  for (Pass& pass : chunk) {
+    for (Node* node : std::exchange(pass.nodes, {})) {
+      pass.nodes.push_back(node);
+      fuse_last(pass.nodes, fuser);
+    }
+  }
+}
+
 }  // namespace
 
 void fuse(Graph& graph, Chunk& chunk, KernelChooser& chooser) {
   std::optional<Fuser> fuser;
-  for (Pass& pass : chunk) {
-    std::vector<Node*> nodes;
-    for (Node* node : pass.nodes) {
+  for (const Pass& pass : chunk) {
+    for (const Node* node : pass.nodes) {
       if (!node->adjoined.empty())
         throw failure("the op {} adjoins operands, which only a fused op may", node->raw.op);
       if (!fuser && node->op != nullptr && node->op->host().config().at("kernels.fuse").integer != 0)
         fuser.emplace(node->op->host(), graph, chunk, chooser);
-      nodes.push_back(node);
-      if (fuser) fuse_last(nodes, *fuser);
     }
-    pass.nodes = std::move(nodes);
   }
-  // Siblings come last, when it is known which kernels would have to take their strides.
+  if (!fuser) return;
+  fuse_neighbours(chunk, *fuser);
+  // Siblings come later, when it is known which kernels would have to take their strides.
+  bool joined = false;
   for (Pass& pass : chunk) {
-    for (std::size_t at = 0; fuser && at < pass.nodes.size();) at += fuser->join(pass.nodes, at) ? 0 : 1;
+    for (std::size_t at = 0; at < pass.nodes.size(); ++at) {
+      while (fuser->join(pass.nodes, at)) joined = true;
+    }
   }
+  if (joined) fuse_neighbours(chunk, *fuser);
 }
 
 }  // namespace m3d::core

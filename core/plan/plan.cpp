@@ -260,6 +260,18 @@ MemoryUse Plan::memory() const {
       store.bytes(Use::other)};
 }
 
+std::vector<const Launch*> Plan::training_kernels() const {
+  std::vector<const Launch*> all;
+  const auto add = [&](const Program& program) {
+    for (const std::unique_ptr<Launch>& launch : program.launches()) {
+      if (launch->choice.kernel != nullptr) all.push_back(launch.get());
+    }
+  };
+  for (const std::unique_ptr<Program>& chunk : train.chunks) add(*chunk);
+  if (update) add(*update);
+  return all;
+}
+
 std::unique_ptr<Plan> choose_plan(const Blueprint& blueprint, const m3d_device_facts& device) {
   const int64_t batch = rank_batch(blueprint);
   int64_t& setting = blueprint.host.config().at("train.micro_batch").integer;

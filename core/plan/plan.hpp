@@ -55,6 +55,8 @@ class Plan {
   /// Builds a routine again for shorter samples, in the same buffers.
   Routine routine_at(m3d_mode mode, int64_t length) { return routine(model_graph(mode, length)); }
   MemoryUse memory() const;
+  /// The launches of kernels in a step of training, each once.
+  std::vector<const Launch*> training_kernels() const;
   /// The whole model's matrix products for so many samples, without recomputation.
   double flops(int64_t samples) const { return train.sample_flops * static_cast<double>(samples); }
   double recomputed_flops(int64_t samples) const { return recomputed_flops_ * static_cast<double>(samples); }

@@ -7,6 +7,7 @@
 
 #include "core/base/words.hpp"
 #include "core/plan/fuser.hpp"
+#include "core/plan/series.hpp"
 
 namespace m3d::core {
 namespace {
@@ -82,6 +83,7 @@ Program::Program(std::shared_ptr<Graph> graph, Chunk chunk, KernelChooser& choos
   for (Pass& each : chunk_) {
     turn_ = launches_.size();
     for (const Node* node : each.nodes) bind(*node, chooser, 0);
+    find_series(*graph_, std::span(launches_).subspan(turn_));
     for (m3d_value& value : each.outgoing) value = graph_->current(value);
     kept.insert(kept.end(), each.incoming.begin(), each.incoming.end());
     kept.insert(kept.end(), each.outgoing.begin(), each.outgoing.end());

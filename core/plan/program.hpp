@@ -33,6 +33,9 @@ struct Launch {
   void* prepared = nullptr;
   bool is_prepared = false;
   uint64_t workspace_bytes = 0;
+  /// Its own call and those of the next launches, if its kernel takes them at once. Each of those `follows`.
+  std::vector<const m3d_call*> series;
+  bool follows = false;
   m3d_launch where{sizeof(m3d_launch), nullptr, nullptr};
   Exchange exchange;
   std::size_t ordinal = 0;                  ///< Of a background exchange, or of the one that is awaited.

@@ -11,9 +11,15 @@ constexpr std::size_t background_events = 8;
 m3d_status launch_kernel(void* argument, const m3d_sink* sink) {
   const auto& launch = *static_cast<const Launch*>(argument);
   return serve(sink, [&] {
+    if (launch.follows) return;
+    const m3d_kernel& kernel = *launch.choice.kernel;
     Reasons reasons;
     launch.choice.provider->check(
-        launch.choice.kernel->launch(launch.prepared, &launch.call, &launch.where, reasons.sink()), reasons);
+        launch.series.size() > 1
+            ? kernel.launch_series(launch.prepared, launch.series.data(), launch.series.size(), &launch.where,
+                                   reasons.sink())
+            : kernel.launch(launch.prepared, &launch.call, &launch.where, reasons.sink()),
+        reasons);
   });
 }
 

@@ -314,6 +314,7 @@ int64_t Setup::sample_length(m3d_split split, int64_t index) const {
 m3d_dtype Setup::choose_precision() {
   Setting& precision = host.config().at("run.precision");
   if (precision.text == "auto") precision.text = precision.written = dtype_name(device_facts.preferred_dtype);
+  if (precision.text == "fp8") return M3D_BF16;  // The layers that can ask for fp8 products.
   for (const m3d_dtype dtype : {M3D_FP32, M3D_FP64, M3D_BF16, M3D_FP16}) {
     if (precision.text == dtype_name(dtype)) return dtype;
   }

@@ -9,6 +9,7 @@
 #include "core/checkpoint/changes.hpp"
 #include "core/run/agreement.hpp"
 #include "core/run/logits.hpp"
+#include "core/run/tuning.hpp"
 #include "core/run/weights.hpp"
 
 namespace m3d::core {
@@ -42,6 +43,7 @@ Trainer::Trainer(Setup& setup, World& world)
   if (setup.mesh.rank != 0) setup.loggers.clear();
   world.together([&] { feed_.prepare(); });
   world.expect_same({{"the data's fingerprint", config_.at("data.fingerprint").text}}, true);
+  const Tuning tuning(setup, world);
 
   world.together([&] {
     plain_logits_ = has_plain_logits(setup);
@@ -51,6 +53,7 @@ Trainer::Trainer(Setup& setup, World& world)
   checkpoints_ = std::make_unique<Checkpoints>(setup, world, engine_->machine());
   const std::optional<CheckpointIndex> saved = checkpoints_->load();
   world.together([&] {
+    if (setup.mesh.rank == 0) tuning.save();
     initialize_weights(engine_->machine(), setup.host, *setup.plan, !saved);
     position_.loss_scale = scaling_.initial();
     if (saved) resume(*saved);

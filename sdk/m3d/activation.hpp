@@ -78,6 +78,11 @@ Formula formula_for(const Call& call) {
 template <Name Function, class Formula>
 struct ActivationKernels : FormulaKernels {
   static constexpr bool gated = is_gated<Formula>;
+#if defined(M3D_CUDA_FORMULAS)
+  static constexpr uint32_t flags = M3D_KERNEL_COUNTED | M3D_KERNEL_STRIDED;
+#else
+  static constexpr uint32_t flags = M3D_KERNEL_COUNTED;
+#endif
 
   explicit ActivationKernels(const Context& context) : FormulaKernels(context) {
     add_formula<Forward>();
@@ -91,6 +96,7 @@ struct ActivationKernels : FormulaKernels {
     if (gated && !call.input(factor_port)) throw declined("a gate needs a factor");
 #if defined(M3D_CUDA_FORMULAS)
     cuda::require_float(call.input(0));
+    require_whole_packs(call);
 #else
     call.require(dtype_of<T>);
 #endif
@@ -101,8 +107,7 @@ struct ActivationKernels : FormulaKernels {
     Forward(const Call& call, const FormulaKernels& provider)
         : FormulaKernel<T>(call, provider), formula(formula_for<Formula>(call)) {}
     Formula formula;
-    static constexpr KernelInfo info{M3D_OP_ACTIVATION, gated ? 2 : 1, activation_attributes<Formula>,
-                                     M3D_KERNEL_COUNTED};
+    static constexpr KernelInfo info{M3D_OP_ACTIVATION, gated ? 2 : 1, activation_attributes<Formula>, flags};
 
     static void supports(const Call& call) { accept<T>(call, 1); }
 
@@ -125,7 +130,7 @@ struct ActivationKernels : FormulaKernels {
         : FormulaKernel<T>(call, provider), formula(formula_for<Formula>(call)) {}
     Formula formula;
     static constexpr KernelInfo info{M3D_OP_ACTIVATION_GRAD, gated ? 3 : 2, activation_attributes<Formula>,
-                                     M3D_KERNEL_COUNTED};
+                                     flags};
 
     static void supports(const Call& call) { accept<T>(call, 2); }
 

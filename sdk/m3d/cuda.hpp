@@ -28,6 +28,17 @@ inline cudaStream_t native(m3d_stream* stream) { return reinterpret_cast<cudaStr
 inline cudaEvent_t native(m3d_event* event) { return reinterpret_cast<cudaEvent_t>(event); }
 /// @}
 
+/// The calling thread's GPU.
+inline cudaDeviceProp current_card() {
+  int gpu = 0;
+  cudaDeviceProp properties{};
+  check(cudaGetDevice(&gpu), "cudaGetDevice");
+  check(cudaGetDeviceProperties(&properties, gpu), "cudaGetDeviceProperties");
+  return properties;
+}
+/// Its compute capability, as in 90.
+inline int capability_of(const cudaDeviceProp& card) { return card.major * 10 + card.minor; }
+
 /// A number of rows or elements that may depend on a run-time count, which only the GPU can read.
 /// The host sizes a grid for `bound`, and the kernel calls `get`.
 ///

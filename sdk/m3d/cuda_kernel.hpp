@@ -116,6 +116,50 @@ M3D_DEVICE_INLINE void for_each_pack(int64_t elements, const Body& body) {
   for (int64_t at = grid_thread() * N; at < elements; at += grid_threads() * N) body(at, elements - at);
 }
 
+/// Up to N items, such as tensors, that share one launch, each with a run of its blocks. A kernel takes it as
+/// a `const __grid_constant__` parameter, and those have 4 KiB in all.
+template <class Item, int N>
+class BlockRuns {
+ public:
+  /// A block's place.
+  struct Run {
+    const Item& item;  ///< What it works on.
+    unsigned block;    ///< Among the item's.
+    unsigned blocks;   ///< The item's.
+
+    /// `for_each_pack`, among the item's blocks alone.
+    template <int Elements, class Body>
+    M3D_DEVICE_INLINE void for_each_pack(int64_t elements, const Body& body) const {
+      const int64_t step = int64_t{blocks} * blockDim.x * Elements;
+      for (int64_t at = (int64_t{block} * blockDim.x + threadIdx.x) * Elements; at < elements; at += step)
+        body(at, elements - at);
+    }
+  };
+
+  bool full() const { return count_ == N; }            ///< Then it must be launched before more are added.
+  unsigned blocks() const { return starts_[count_]; }  ///< The grid's.
+  /// Gives an item the next blocks.
+  void add(const Item& item, unsigned blocks) {
+    items_[count_] = item;
+    starts_[count_ + 1] = starts_[count_] + blocks;
+    ++count_;
+  }
+  /// That of the calling block.
+  M3D_DEVICE_INLINE Run own() const {
+    int first = 0;
+    for (int end = count_; end - first > 1;) {
+      const int middle = (first + end) / 2;
+      (blockIdx.x < starts_[middle] ? end : first) = middle;
+    }
+    return {items_[first], blockIdx.x - starts_[first], starts_[first + 1] - starts_[first]};
+  }
+
+ private:
+  Item items_[N] = {};
+  unsigned starts_[N + 1] = {};
+  int count_ = 0;
+};
+
 // Memory
 
 /// N numbers in registers.

@@ -2,9 +2,12 @@
 /// An update rule's CUDA kernels. m3d/update_rule.hpp includes this where it is needed.
 ///
 /// The learning rate and the step are on the GPU, and the host does not wait for them. So one thread
-/// constructs the rule there, in the workspace, and a second kernel applies it.
+/// constructs the rule there, in the workspace, and a second kernel applies it to all the parameters that
+/// have the same attributes, dozens at a time.
 #pragma once
 
+#include <algorithm>
+#include <bitset>
 #include <m3d/formula_kernels.hpp>
 #include <m3d/rule.hpp>
 #include <new>
@@ -54,22 +57,32 @@ struct RuleTensors {
   bool copy_is_bf16;
 };
 
+template <std::size_t States>
+using RuleRuns =
+    cuda::BlockRuns<RuleTensors<States>, 4000 / (sizeof(RuleTensors<States>) + sizeof(unsigned))>;
+
 /// Rounds the first `left` of four weights to 16 bits. They are too few for a pack.
 template <class Half>
 M3D_DEVICE_INLINE void store_copy(Half* to, int64_t left, const cuda::Floats<4>& weights) {
+  cuda::Pack<Half, 8> pack{};
   M3D_UNROLL
-  for (int i = 0; i < 4; ++i) {
-    if (i < left) to[i] = static_cast<Half>(weights[i]);
+  for (int i = 0; i < 4; ++i) pack.set(i, static_cast<Half>(weights[i]));
+  if (left >= 4 && reinterpret_cast<uintptr_t>(to) % sizeof(uint2) == 0) {
+    *reinterpret_cast<uint2*>(to) = {pack.bits[0].x, pack.bits[0].y};
+  } else {
+    cuda::store(to, left < 4 ? left : 4, pack);
   }
 }
 
 template <class Rule, RuleStage Stage, std::size_t... States>
 __global__ void apply_rule(const Rule* made, const double* gradient_scale,
-                           RuleTensors<sizeof...(States)> on) {
+                           const __grid_constant__ RuleRuns<sizeof...(States)> runs) {
+  const auto run = runs.own();
+  const RuleTensors<sizeof...(States)> on = run.item;
   const Rule rule = *made;
   const bool skipped = std::isnan(*gradient_scale);
   const float scale = Stage == RuleStage::descent ? 1.F : static_cast<float>(*gradient_scale);
-  cuda::for_each_pack<4>(on.elements, [&](int64_t at, int64_t left) {
+  run.template for_each_pack<4>(on.elements, [&](int64_t at, int64_t left) {
     if (skipped) {
       if (Stage == RuleStage::direction) cuda::store(on.direction + at, left, cuda::Floats<4>());
       if (on.clears) cuda::store(on.gradient + at, left, cuda::Floats<4>());
@@ -119,7 +132,42 @@ struct RuleLauncher {
 
   std::size_t workspace() const { return sizeof(Rule); }
 
-  void launch(const Call& call, const Launch& launch) const {
+  void launch(const Call& call, const Launch& launch) const { launch_series(Series(call), launch); }
+
+  void launch_series(Series calls, const Launch& launch) const {
+    std::bitset<M3D_LONGEST_SERIES> done;
+    for (std::size_t first = 0; first < calls.size(); ++first) {
+      if (done[first]) continue;
+      construct(calls[first], launch);
+      Runs runs;
+      for (std::size_t i = first; i < calls.size(); ++i) {
+        if (done[i] || !has_same_rule(calls[first], calls[i])) continue;
+        done[i] = true;
+        if (runs.full()) apply(calls[first], std::exchange(runs, {}), launch, states);
+        add(runs, calls[i], states);
+      }
+      apply(calls[first], runs, launch, states);
+    }
+  }
+
+ private:
+  using Runs = RuleRuns<Rule::info.states>;
+  static constexpr std::make_index_sequence<Rule::info.states> states{};
+  static constexpr unsigned threads = 256;
+
+  static bool has_same_rule(const Call& one, const Call& other) {
+    for (uint32_t port = rate_port; port < copy_port; ++port) {
+      const bool is_state = port >= first_state_port && port - first_state_port + 1 <= Rule::info.states;
+      if (!is_state && one.input(port).data<void>() != other.input(port).data<void>()) return false;
+    }
+    return std::ranges::equal(one.attributes().all(), other.attributes().all(),
+                              [](const m3d_attribute& a, const m3d_attribute& b) {
+                                return std::strcmp(a.name, b.name) == 0 && a.form == b.form &&
+                                       a.integer == b.integer && a.number == b.number;
+                              });
+  }
+
+  static void construct(const Call& call, const Launch& launch) {
     RuleInputs inputs{};
     for (const m3d_attribute& given : call.attributes().all()) {
       inputs.given[inputs.given_count].attribute = given;
@@ -130,23 +178,28 @@ struct RuleLauncher {
     for (uint32_t i = 0; i != Rule::info.scalars; ++i)
       inputs.scalars[i] = call.input(first_state_port + Rule::info.states + i).template data<double>();
     cuda::launch(construct_rule<Rule>, {1, 1}, launch, inputs, launch.workspace<Rule>());
-    apply(call, launch, std::make_index_sequence<Rule::info.states>());
   }
 
- private:
   template <std::size_t... States>
-  static void apply(const Call& call, const Launch& launch, std::index_sequence<States...> /*states*/) {
+  static void add(Runs& runs, const Call& call, std::index_sequence<States...> /*states*/) {
     const Tensor copy = call.input(copy_port);
-    const RuleTensors<sizeof...(States)> on{call.input(weight_port).data<float>(),
-                                            call.input(gradient_port).data<float>(),
-                                            call.output(0).data<float>(),
-                                            {call.input(first_state_port + States).template data<float>()...},
-                                            call.input(weight_port).elements(),
-                                            call.attributes().boolean(clears_gradient),
-                                            copy.data<void>(),
-                                            copy && copy.dtype() == M3D_BF16};
-    cuda::launch(apply_rule<Rule, Rule::info.stage, States...>, cuda::pack_grid<4>(on.elements), launch,
-                 launch.workspace<Rule>(), call.input(scale_port).data<double>(), on);
+    const int64_t elements = call.input(weight_port).elements();
+    runs.add({call.input(weight_port).data<float>(),
+              call.input(gradient_port).data<float>(),
+              call.output(0).data<float>(),
+              {call.input(first_state_port + States).template data<float>()...},
+              elements,
+              call.attributes().boolean(clears_gradient),
+              copy.data<void>(),
+              copy && copy.dtype() == M3D_BF16},
+             cuda::blocks_for(elements, threads * 4, 1 << 24));
+  }
+
+  template <std::size_t... States>
+  static void apply(const Call& like, const Runs& runs, const Launch& launch,
+                    std::index_sequence<States...> /*states*/) {
+    cuda::launch(apply_rule<Rule, Rule::info.stage, States...>, {runs.blocks(), threads}, launch,
+                 launch.workspace<Rule>(), like.input(scale_port).data<double>(), runs);
   }
 };
 

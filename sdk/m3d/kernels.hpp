@@ -7,6 +7,8 @@
 ///       Add(const m3d::Call& call, const MyKernels& provider);                    // optional
 ///       std::size_t workspace() const;                                            // optional
 ///       void launch(const m3d::Call& call, const m3d::Launch& launch) const;
+///       void tune(const m3d::Call& call, const m3d::Tuner& tuner);                // optional
+///       void launch_series(m3d::Series calls, const m3d::Launch& launch) const;   // optional
 ///     };
 ///
 ///     struct MyKernels : m3d::KernelSet {
@@ -51,6 +53,7 @@ class Call {
   }
 
  private:
+  friend class Series;
   const m3d_call* raw_;
 };
 
@@ -73,12 +76,52 @@ class Launch {
   Threads threads_;
 };
 
+/// Consecutive nodes of one kernel. See m3d_kernel::launch_series.
+class Series {
+ public:
+  Series(const m3d_call* const* calls, std::size_t count)
+      : calls_(calls), count_(count) {}  ///< Borrows them.
+  /// Of one node, which it borrows.
+  explicit Series(const Call& call) : Series(&call.raw_, 1) {}
+
+  std::size_t size() const { return count_; }                               ///< At least 1.
+  Call operator[](std::size_t index) const { return Call(calls_[index]); }  ///< In their order.
+
+ private:
+  const m3d_call* const* calls_;
+  std::size_t count_;
+};
+
+/// The choices that a run's kernels made by timing. See m3d_kernel::tune.
+class Tuner {
+ public:
+  /// KernelSet makes one for each call.
+  Tuner(const m3d_tuner* raw, Threads threads)
+      : raw_(raw), threads_(threads), launch_{sizeof(m3d_launch), raw->stream, nullptr} {}
+
+  /// The choice under a key. If there is none yet, it is `measure()`, which must not be negative.
+  template <class Measure>
+  int64_t choose(const std::string& key, const Measure& measure) const {
+    int64_t choice = raw_->find(raw_->host, key.c_str());
+    if (choice < 0) raw_->keep(raw_->host, key.c_str(), choice = measure());
+    return choice;
+  }
+  /// For the work that is timed. It has no workspace.
+  Launch launch() const { return {&launch_, threads_}; }
+
+ private:
+  const m3d_tuner* raw_;
+  Threads threads_;
+  m3d_launch launch_;
+};
+
 /// What a kernel implements and understands. See m3d_kernel.
 struct KernelInfo {
   const char* op;                            ///< The name of the op.
   uint32_t inputs;                           ///< How many of the op's inputs it understands.
   std::array<const char*, 16> attributes{};  ///< The names of those that it understands, at most 15.
   uint32_t flags = 0;                        ///< Any sum of M3D_KERNEL_COUNTED and M3D_KERNEL_STRIDED.
+  const char* slow = nullptr;                ///< Why it is only a last resort, if it is.
 };
 
 /// The base of a provider.
@@ -104,7 +147,9 @@ class KernelSet {
     static_assert(Kernel::info.attributes.back() == nullptr, "the list of attributes ends with NULL");
     kernels_.push_back({sizeof(m3d_kernel), Kernel::info.op, device_, Kernel::info.attributes.data(),
                         Kernel::info.inputs, Kernel::info.flags, &provider, Bridge::supports, Bridge::prepare,
-                        Bridge::launch, Bridge::release});
+                        Bridge::launch, Bridge::release, Kernel::info.slow, nullptr, nullptr});
+    if constexpr (requires { &Kernel::tune; }) kernels_.back().tune = Bridge::tune;
+    if constexpr (requires { &Kernel::launch_series; }) kernels_.back().launch_series = Bridge::launch_series;
   }
 
  private:
@@ -148,6 +193,16 @@ class KernelSet {
     static m3d_status launch(void* made, const m3d_call* call, const m3d_launch* raw, const m3d_sink* sink) {
       auto& prepared = detail::self<Prepared>(made);
       return guard(sink, [&] { prepared.kernel.launch(Call(call), Launch(raw, prepared.threads)); });
+    }
+    static m3d_status tune(void* made, const m3d_call* call, const m3d_tuner* raw, const m3d_sink* sink) {
+      auto& prepared = detail::self<Prepared>(made);
+      return guard(sink, [&] { prepared.kernel.tune(Call(call), Tuner(raw, prepared.threads)); });
+    }
+    static m3d_status launch_series(void* made, const m3d_call* const* calls, uint64_t count,
+                                    const m3d_launch* raw, const m3d_sink* sink) {
+      auto& prepared = detail::self<Prepared>(made);
+      return guard(
+          sink, [&] { prepared.kernel.launch_series(Series(calls, count), Launch(raw, prepared.threads)); });
     }
     static void release(void* made) { delete static_cast<Prepared*>(made); }
   };

@@ -23,7 +23,8 @@ std::string compare(const Results& actual, const Results& expected, const Agrees
 }
 
 /// A 16-bit result must be the rounding of a number that is within the fp32 tolerance.
-std::string close(const Results& actual, const Results& expected, const Case& spec, m3d_dtype dtype) {
+std::string close(const Results& actual, const Results& expected, const Case& spec, m3d_dtype dtype,
+                  Tally& tally) {
   std::vector<bool> narrow;
   const auto note = [&](const Port& port) {
     narrow.push_back(M3D_DTYPE_BITS(dtype) == 16 && port.dtype == 0 && !port.stays_wide);
@@ -35,6 +36,7 @@ std::string close(const Results& actual, const Results& expected, const Case& sp
   const double rounding = dtype == M3D_BF16 ? 0x1p-8 : dtype == M3D_FP16 ? 0x1p-11 : 0;
   return compare(actual, expected, [&](std::size_t port, double a, double e) {
     if (!std::isfinite(e)) return a == e;
+    tally.worst_error = std::max(tally.worst_error, std::abs(a - e) / (1 + std::abs(e)));
     const double slack = (spec.tolerance + spec.inner_roundings * rounding) * (1 + std::abs(e));
     if (!narrow[port]) return std::abs(a - e) <= slack;
     return rounded(e - slack, dtype) <= a && a <= rounded(e + slack, dtype);
@@ -121,25 +123,32 @@ std::string check(const Target& target, const Target& twin, const Case& spec, co
     if (!difference.empty()) problem = difference + when;
     return !problem.empty();
   };
+  const auto wrong = [&](const Results& actual) {
+    return close(actual, expected, spec, dtype, target.tally);
+  };
   const Results plain = run(target, spec, {.dtype = dtype});
-  if (found(close(plain, expected, spec, dtype), "")) return problem;
+  if (found(wrong(plain), "")) return problem;
 
   // Only an update has unaligned tensors, and it is never in 16 bits.
   Node node(twin, spec, {.dtype = dtype, .aliased = true, .shifted = M3D_DTYPE_BITS(dtype) > 16});
   const Results first = launched(node);
-  if (found(&twin == &target ? close(first, expected, spec, dtype) : other_bits(first, plain),
-            " in shared or unaligned memory"))
+  if (found(&twin == &target ? wrong(first) : other_bits(first, plain), " in shared or unaligned memory"))
     return problem;
   node.reset();
   if (found(other_bits(launched(node), first), " in a second launch")) return problem;
   if (const std::optional<Results> adjoined = run_adjoined(twin, spec, dtype);
-      adjoined && found(close(*adjoined, expected, spec, dtype), " as columns of wider matrices"))
+      adjoined && found(wrong(*adjoined), " as columns of wider matrices"))
     return problem;
 
+  // A choice past a kernel's last means the last.
+  for (const int64_t choice : {1, INT32_MAX}) {
+    if (node.is_tuned() &&
+        found(wrong(run(twin, spec, {.dtype = dtype, .choice = choice})), " in another way"))
+      return problem;
+  }
+
   if (std::ranges::none_of(spec.inputs, [](const auto& port) { return port && port->batched; })) return "";
-  if (found(close(run(twin, spec, {.dtype = dtype, .spare_rows = 3}), expected, spec, dtype),
-            " when counted"))
-    return problem;
+  if (found(wrong(run(twin, spec, {.dtype = dtype, .spare_rows = 3})), " when counted")) return problem;
   found(other_bits(run(twin, spec, {.dtype = dtype, .spare_rows = 0, .empty = true}), untouched(spec)),
         " with a count of 0");
   return problem;

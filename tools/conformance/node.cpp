@@ -306,12 +306,25 @@ Node::Node(const Target& target, const Case& spec, const Layout& layout)
   state.kernel = *found;
   uint64_t workspace = 0;
   call(state.kernel->prepare, state.kernel->context, &state.call, &state.prepared, &workspace);
+  target.tally.kernels.insert(state.kernel);
+  if (is_tuned()) {
+    int64_t choice = layout.choice;
+    const m3d_tuner tuner{sizeof(m3d_tuner), &choice,
+                          target.device != nullptr ? target.device->stream() : nullptr,
+                          [](void* host, const char* /*key*/) { return *static_cast<int64_t*>(host); },
+                          [](void* /*host*/, const char* /*key*/, int64_t /*choice*/) {}};
+    call(state.kernel->tune, state.prepared, &state.call, &tuner);
+  }
   state.buffers.emplace_back(workspace, state.device);
   state.allocate(layout);
   for (const Slot& slot : state.slots) slot.write();
 }
 
 Node::~Node() { state_->kernel->release(state_->prepared); }
+
+bool Node::is_tuned() const {
+  return M3D_HAS(m3d_kernel, state_->kernel, tune) && state_->kernel->tune != nullptr;
+}
 
 void Node::launch() {
   const Device* device = state_->device;

@@ -8,6 +8,7 @@
 #include <m3d/tensor.hpp>
 #include <memory>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "tools/conformance/device.hpp"
@@ -74,11 +75,18 @@ using Results = std::vector<Values>;
 /// A provider's kernels.
 Kernels kernels_of(m3d_instance provider);
 
+/// What checks have seen.
+struct Tally {
+  std::set<const m3d_kernel*> kernels;  ///< Those that ran.
+  double worst_error = 0;               ///< Of a result, over 1 + its size.
+};
+
 /// Kernels, and the device that they run on. Without one, they run on the host's memory at once.
 struct Target {
   Target(Kernels all, const Device* on = nullptr) : kernels(std::move(all)), device(on) {}
   Kernels kernels;
   const Device* device;
+  mutable Tally tally;
 };
 
 /// The nearest number of a floating-point type.
@@ -93,7 +101,8 @@ struct Layout {
   bool empty = false;    ///< Their count is 0.
   bool shifted = false;  ///< Tensors are aligned only to an element, as in an update.
   bool adjoined =
-      false;  ///< Ports lie as they ask, which may take strides. Otherwise each is dense and apart.
+      false;           ///< Ports lie as they ask, which may take strides. Otherwise each is dense and apart.
+  int64_t choice = 0;  ///< What a kernel that would time several ways is told to take, under every key.
 };
 
 /// A prepared kernel with its memory. Outputs, the workspace and the surroundings of every buffer
@@ -104,6 +113,8 @@ class Node {
   Node(const Target& target, const Case& spec, const Layout& layout = {});
   ~Node();
 
+  /// Whether its kernel has several ways. See m3d_kernel::tune.
+  bool is_tuned() const;
   /// On a device, this copies all memory there and back.
   void launch();
   /// Puts the memory back as it was at the start.

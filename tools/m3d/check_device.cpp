@@ -1,88 +1,80 @@
 // `m3d check device`.
 
+#include <fnmatch.h>
+
 #include <algorithm>
-#include <array>
-#include <span>
 
 #include "core/base/error.hpp"
+#include "core/base/words.hpp"
 #include "core/config/toml.hpp"
 #include "tools/m3d/device_checks.hpp"
 
 namespace m3d::cli {
 namespace {
 
-constexpr int64_t compared_steps = 4;
-
-struct SmallModel {
+struct Part {
   const char* name;
-  const char* toml;
+  const char* heading;
+  std::vector<Check> checks;
 };
 
-/// Between them they have every standard op. Fused attention kernels get GPT's causal mask and BERT's
-/// padding, and decline Llama's heads.
-constexpr std::array small_models{
-    SmallModel{"GPT", "model = { layers = 2, hidden = 64, heads = 2, hidden_dropout = 0.1 }"},
-    SmallModel{"Llama with Muon", R"(
-      model = { layers = 2, hidden = 48, heads = 4, kv_heads = 2, activation = "swiglu", normalizer = "rmsnorm", position = "rope", bias = false, headscale = true, attention_dropout = 0.1 }
-      optimizer.type = "muon")"},
-    SmallModel{"BERT",
-               R"(
-      model = { type = "bert", layers = 2, hidden = 32, heads = 2, attention_dropout = 0 }
-      tokenizer.path = "vocab.txt")"}};
-
-Curve train(const DeviceCheck& check, const SmallModel& model, std::vector<std::string> assignments,
-            int ranks = 1) {
-  assignments.insert(assignments.begin(),
-                     {"data.seq_len=32", "train.batch=4", "optimizer.lr=1e-3", "run.precision=fp32",
-                      // fp16 must skip no step, or the curves would differ.
-                      "train.loss_scale.initial=1024"});
-  core::Messages muted(nullptr);
-  return train_curve(check.installation, check.config(model.toml, assignments), {"threads", 0, ranks, 0},
-                     compared_steps, muted);
-}
-
-std::string compare(const Curve& curve, const Curve& expected, double tolerance) {
-  const double difference = curve.largest_difference(expected);
-  if (difference > tolerance)
-    throw core::failure("differs by {:.1e}, where {:.0e} is allowed", difference, tolerance);
-  return fmt::format("within {:.1e}", difference);
-}
-
-void check_training(DeviceCheck& check) {
-  fmt::print("\nLoss and gradient norm over {} steps, against the CPU in fp64\n", compared_steps);
-  const std::array<std::pair<std::string, double>, 3> precisions{
-      {{"fp32", 1e-3}, {"bf16", 5e-2}, {"fp16", 1e-2}}};
-  for (const SmallModel& model : small_models) {
-    const Curve expected = train(check, model, {"run.device=cpu", "run.precision=fp64"});
-    for (const auto& precision : precisions) {
-      check.verify(fmt::format("{} in {}", model.name, precision.first), [&] {
-        return compare(train(check, model, {"run.precision=" + precision.first}), expected, precision.second);
-      });
-      if (check.quick && &model != small_models.data()) break;
-    }
+/// Drops the checks that no pattern of --only names.
+void select(std::vector<Part>& parts, const std::vector<core::Setting>& patterns) {
+  std::vector<bool> used(patterns.size());
+  std::vector<std::string> names;
+  for (Part& part : parts) {
+    names.emplace_back(part.name);
+    std::erase_if(part.checks, [&](const Check& check) {
+      names.push_back(check.name);
+      bool named = patterns.empty();
+      for (std::size_t i = 0; i < patterns.size(); ++i) {
+        const std::string& pattern = patterns[i].text;
+        if (pattern == part.name || fnmatch(pattern.c_str(), check.name.c_str(), 0) == 0)
+          used[i] = named = true;
+      }
+      return !named;
+    });
+  }
+  for (std::size_t i = 0; i < patterns.size(); ++i) {
+    if (used[i]) continue;
+    const std::string near = core::nearest(patterns[i].text, names);
+    throw core::bad_input("--only {} names no check; {}", core::in_quotes(patterns[i].text),
+                          near.empty() ? "--list shows them" : "did you mean " + core::in_quotes(near) + "?");
   }
 }
 
-void check_layouts(DeviceCheck& check) {
-  fmt::print("\nParallel layouts in fp32, against one rank\n");
-  struct Layout {
-    const char* name;
-    int ranks;
-    std::vector<std::string> assignments;
-  };
-  const std::vector<Layout> layouts{
-      {"data 2", 2, {}},
-      {"tensor 2", 2, {"parallel.tensor=2"}},
-      {"pipeline 2", 2, {"parallel.pipeline=2"}},
-      {"2 x 2 x 2 with ZeRO-3",
-       8,
-       {"parallel.tensor=2", "parallel.sequence=true", "parallel.pipeline=2", "parallel.sharding=zero3"}}};
-  std::optional<Curve> alone;
-  for (const Layout& layout : std::span(layouts).first(check.quick ? 2 : layouts.size())) {
-    check.verify(layout.name, [&] {
-      if (!alone) alone = train(check, small_models[0], {});
-      return compare(train(check, small_models[0], layout.assignments, layout.ranks), *alone, 1e-3);
-    });
+void print_line(const Json& line) {
+  fmt::print("{}\n", line.dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
+/// Runs a check and prints its line. False if it failed.
+bool report(const Part& part, const Check& check, core::Messages& messages, bool json) {
+  Finding found;
+  bool passed = true;
+  try {
+    found = check.run();
+  } catch (const std::exception& error) {
+    found.summary = error.what();
+    passed = false;
+  }
+  messages.progress("");
+  if (json) {
+    Json line{{"part", part.name}, {"name", check.name}, {"passed", passed}, {"summary", found.summary}};
+    line.update(found.details);
+    print_line(line);
+  } else {
+    fmt::print("  {:<7} {}: {}\n{}", passed ? "ok" : "FAILED", check.name, found.summary, found.tables);
+  }
+  std::fflush(stdout);
+  return passed;
+}
+
+void list(const std::vector<Part>& parts, bool json) {
+  for (const Part& part : parts) {
+    for (const Check& check : part.checks) {
+      json ? print_line({{"part", part.name}, {"name", check.name}})
+           : fmt::print("{:<9} {}\n", part.name, check.name);
+    }
   }
 }
 
@@ -93,6 +85,7 @@ DeviceCheck::DeviceCheck(const Invocation& invocation)
       messages(invocation.messages),
       name(invocation.options.at("name").text),
       quick(invocation.options.at("quick").integer != 0),
+      shape(invocation.options.child("shape")),
       assignments_(invocation.options.at("set").children) {
   scratch_.provide_corpus();
 }
@@ -114,28 +107,42 @@ core::Setting DeviceCheck::config(const std::string& toml,
   return written;
 }
 
-void DeviceCheck::verify(const std::string& what, const std::function<std::string()>& check) {
-  try {
-    const std::string found = check();
-    messages.progress("");
-    fmt::print("  ok      {}: {}\n", what, found);
-  } catch (const std::exception& error) {
-    messages.progress("");
-    fmt::print("  FAILED  {}: {}\n", what, error.what());
-    ++failures;
-  }
-  std::fflush(stdout);
+OpenDevice::OpenDevice(const DeviceCheck& check, const core::Setting& written)
+    : config(check.installation, written, true), host(config.catalog, config.root, check.messages) {
+  config.findings.raise();
+  const core::Setting& choice = host.config().at("run.device");
+  if (choice.component == nullptr)
+    throw core::bad_input("name a device; {}", config.catalog.offer("device", ""));
+  device = host.create(M3D_DEVICE_KIND, choice);
 }
 
 void check_device_command(const Invocation& invocation) {
-  DeviceCheck check(invocation);
-  check_kernels(check);
-  check_training(check);
-  check_layouts(check);
-  time_models(check);
-  std::fflush(stdout);
-  if (check.failures > 0) throw core::failure("{} of the checks of {} failed", check.failures, check.name);
-  fmt::print("\n{} passed every check\n", check.name);
+  const DeviceCheck check(invocation);
+  OpenDevice tested(check, check.config(""));
+  if (const std::string& name = tested.device->spec().name; name != check.name)
+    throw core::bad_input("--set makes the device {0}; to check that, run `m3d check device {0}`", name);
+  std::vector<Part> parts{
+      {"kernels", "Kernels, against the reference in fp64, with the worst error",
+       kernel_checks(check, tested)},
+      {"training", "Loss and gradient norm of a short run, against the CPU in fp64", training_checks(check)},
+      {"layouts", "Parallel layouts in fp32, against one rank", layout_checks(check)},
+      {"exchange", "The communicator, with one rank", exchange_checks(tested)},
+      {"speed", "Speed on one rank", speed_checks(check)}};
+  select(parts, invocation.options.at("only").children);
+  const bool json = invocation.options.at("json").integer != 0;
+  if (invocation.options.at("list").integer != 0) return list(parts, json);
+
+  m3d_device_facts facts{.size = sizeof facts};
+  tested.device->call(&m3d_device::describe, &facts);
+  if (!json) fmt::print("{}: {}\n", check.name, facts.description);
+  int failures = 0;
+  for (Part& part : parts) {
+    if (!json && !part.checks.empty()) fmt::print("\n{}\n", part.heading);
+    for (const Check& each : std::exchange(part.checks, {}))
+      failures += report(part, each, check.messages, json) ? 0 : 1;
+  }
+  if (failures > 0) throw core::failure("{} of the checks of {} failed", failures, check.name);
+  if (!json) fmt::print("\n{} passed every check\n", check.name);
 }
 
 }  // namespace m3d::cli

@@ -1,34 +1,60 @@
 // The parts of `m3d check device`.
 #pragma once
 
+#include <m3d/device.h>
+
 #include <functional>
 
+#include "core/registry/host.hpp"
 #include "tools/m3d/curves.hpp"
+#include "tools/m3d/json.hpp"
 
 namespace m3d::cli {
 
+/// What the checks share.
 class DeviceCheck {
  public:
   explicit DeviceCheck(const Invocation& invocation);
 
   /// A config in TOML that runs on the device, in a scratch folder, on generated text.
   core::Setting config(const std::string& toml, const std::vector<std::string>& assignments = {}) const;
-  /// Prints a line for one check, which returns what it found, or throws. A failure does not end the command.
-  void verify(const std::string& what, const std::function<std::string()>& check);
 
   const core::Installation& installation;
   core::Messages& messages;
   const std::string name;
   const bool quick;
-  int failures = 0;
+  const core::Setting* const shape;
 
  private:
   std::vector<core::Setting> assignments_;  ///< Of --set.
   Scratch scratch_;
 };
 
-/// Throws if the device cannot be used at all.
-void check_kernels(DeviceCheck& check);
-void time_models(DeviceCheck& check);
+/// The device that a config names, with no model.
+struct OpenDevice {
+  OpenDevice(const DeviceCheck& check, const core::Setting& written);
+
+  core::Config config;
+  core::Host host;
+  std::unique_ptr<core::Component> device;
+};
+
+/// What a check found.
+struct Finding {
+  std::string summary;
+  Json details = Json::object();  ///< For --json.
+  std::string tables{};           ///< To print below the summary.
+};
+
+struct Check {
+  std::string name;
+  std::function<Finding()> run;  ///< It throws if the check fails.
+};
+
+std::vector<Check> kernel_checks(const DeviceCheck& check, OpenDevice& tested);
+std::vector<Check> training_checks(const DeviceCheck& check);
+std::vector<Check> layout_checks(const DeviceCheck& check);
+std::vector<Check> exchange_checks(OpenDevice& tested);
+std::vector<Check> speed_checks(const DeviceCheck& check);
 
 }  // namespace m3d::cli

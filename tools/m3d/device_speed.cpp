@@ -1,7 +1,9 @@
 // Times a device on real models: whole steps, and each kernel of a micro-batch.
 
+#include <charconv>
 #include <chrono>
 #include <cmath>
+#include <sstream>
 
 #include "core/base/words.hpp"
 #include "tools/m3d/device_checks.hpp"
@@ -37,38 +39,45 @@ void time_kernels(const core::Program& program, core::Machine& machine, double l
   for (const std::unique_ptr<core::Launch>& launch : program.launches()) {
     if (launch->node.action != core::Action::compute) continue;
     Cost& cost = costs[fmt::format("{} ({})", launch->call.op, launch->choice.provider->spec().name)];
-    const double seconds = seconds_of([&] {
+    const double seconds = launch->follows ? 0 : seconds_of([&] {
       machine.launch(*launch);
       machine.finish();
     });
     cost.seconds += std::max(seconds - latency, seconds / 10);
     cost.flops += launch->node.flops;
-    ++cost.launches;
+    cost.launches += launch->follows ? 0 : 1;
     cost.bytes += bytes_moved(*launch);
   }
 }
 
-void print_costs(const char* title, const Costs& costs, const m3d_device_facts& facts) {
+/// Adds a table to a finding, and its rows to the list `details[key]`.
+void describe_costs(const char* key, const char* title, const Costs& costs, const m3d_device_facts& facts,
+                    Finding& found) {
   std::vector<std::pair<std::string, Cost>> rows(costs.begin(), costs.end());
   std::ranges::sort(rows, std::greater(), [](const auto& row) { return row.second.seconds; });
-  fmt::print("    {:<38} {:>8} {:>9} {:>9} {:>8} {:>9} {:>8} {:>7}\n", title, "launches", "ms", "GFLOP", "GB",
-             "GFLOP/s", "GB/s", "of peak");
+  found.tables += fmt::format("    {:<38} {:>8} {:>9} {:>9} {:>8} {:>9} {:>8} {:>7}\n", title, "launches",
+                              "ms", "GFLOP", "GB", "GFLOP/s", "GB/s", "of peak");
   for (const auto& [name, cost] : rows) {
     // Whichever of the two limits is nearer.
     const double share =
         std::max(cost.flops / facts.peak_flops, cost.bytes / facts.peak_bytes_per_second) / cost.seconds;
     const bool known = facts.peak_flops > 0 && facts.peak_bytes_per_second > 0;
-    fmt::print("    {:<38} {:>8} {:>9.3f} {:>9.1f} {:>8.3f} {:>9.0f} {:>8.1f} {:>7}\n", name, cost.launches,
-               cost.seconds * 1e3, cost.flops / 1e9, cost.bytes / 1e9, cost.flops / cost.seconds / 1e9,
-               cost.bytes / cost.seconds / 1e9, known ? fmt::format("{:.0f}%", share * 100) : "-");
+    found.tables += fmt::format("    {:<38} {:>8} {:>9.3f} {:>9.1f} {:>8.3f} {:>9.0f} {:>8.1f} {:>7}\n", name,
+                                cost.launches, cost.seconds * 1e3, cost.flops / 1e9, cost.bytes / 1e9,
+                                cost.flops / cost.seconds / 1e9, cost.bytes / cost.seconds / 1e9,
+                                known ? fmt::format("{:.0f}%", share * 100) : "-");
+    found.details[key].push_back({{"kernel", name},
+                                  {"launches", cost.launches},
+                                  {"seconds", cost.seconds},
+                                  {"flops", cost.flops},
+                                  {"bytes", cost.bytes},
+                                  {"of_peak", known ? Json(share) : Json()}});
   }
 }
 
 struct Timing {
-  std::string summary;
+  Finding found;
   double flops_per_second = 0;
-  m3d_device_facts facts{};
-  Costs micro_batch, update;
 };
 
 /// Times the last of these steps. The first ones load kernels, capture them and warm the device.
@@ -78,12 +87,14 @@ Timing time_rank(const Rank& rank, int steps) {
   for (int step = 1; step < steps; ++step) rank.trainer.step();
   const double seconds = seconds_of([&] { rank.trainer.step(); });
   const int64_t batch = setup.config().at("train.batch").integer;
-  Timing timing{.flops_per_second = setup.plan->flops(batch) / seconds, .facts = setup.device_facts};
-  const double peak = timing.facts.peak_flops;
-  timing.summary = fmt::format(
+  Timing timing{.flops_per_second = setup.plan->flops(batch) / seconds};
+  const double peak = setup.device_facts.peak_flops;
+  const double tokens_per_second = static_cast<double>(batch * setup.samples->tokens) / seconds;
+  timing.found.details = {{"tokens_per_second", tokens_per_second},
+                          {"flops_per_second", timing.flops_per_second}};
+  timing.found.summary = fmt::format(
       "{} tokens/s, {:.3g} TFLOP/s{} ({}, batch {}, micro-batch {})",
-      core::grouped(std::llround(static_cast<double>(batch * setup.samples->tokens) / seconds)),
-      timing.flops_per_second / 1e12,
+      core::grouped(std::llround(tokens_per_second)), timing.flops_per_second / 1e12,
       peak > 0 ? fmt::format(", MFU {:.1f}% of {:.3g}", timing.flops_per_second / peak * 100, peak / 1e12)
                : "",
       setup.config().at("run.precision").text, batch, setup.plan->micro_batch);
@@ -91,8 +102,12 @@ Timing time_rank(const Rank& rank, int steps) {
   core::Machine& machine = rank.trainer.engine().machine();
   double latency = INFINITY;
   for (int i = 0; i < 20; ++i) latency = std::min(latency, seconds_of([&] { machine.finish(); }));
-  time_kernels(*setup.plan->train.chunks.front(), machine, latency, timing.micro_batch);
-  time_kernels(*setup.plan->update, machine, latency, timing.update);
+  Costs micro_batch;
+  Costs update;
+  time_kernels(*setup.plan->train.chunks.front(), machine, latency, micro_batch);
+  time_kernels(*setup.plan->update, machine, latency, update);
+  describe_costs("micro_batch", "kernels of a micro-batch", micro_batch, setup.device_facts, timing.found);
+  describe_costs("update", "kernels of the update", update, setup.device_facts, timing.found);
   return timing;
 }
 
@@ -103,43 +118,66 @@ core::Setting config_of(const DeviceCheck& check, const Model& model, int batch)
       {fmt::format("data.seq_len={}", model.seq_len), fmt::format("train.batch={}", batch)});
 }
 
-/// Returns the FLOP/s that it saw, or `earlier` if it did not run.
-double time_model(DeviceCheck& check, const Model& model, double earlier) {
+/// `rate` has the FLOP/s of the last model that ran, or 0.
+Finding time_model(const DeviceCheck& check, const Model& model, double& rate) {
   core::Messages muted(nullptr);
-  Timing timing{.flops_per_second = earlier};
-  check.verify(model.name, [&]() -> std::string {
-    check.messages.progress(fmt::format("timing {}", model.name));
-    bool accelerator = false;
-    {
-      core::Config config(check.installation, config_of(check, model, 1));
-      const core::Setup trial(config, muted, core::Purpose::plan);
-      accelerator = trial.device_facts.shared_by_node == 0;
-      const uint64_t needed = trial.plan->memory().total();
-      if (!trial.memory_shortage().empty())
-        return fmt::format("not timed, since it needs {}", core::byte_size(needed));
-      const double step = earlier > 0 ? trial.plan->flops(accelerator ? model.batch : 1) / earlier : 0;
-      if (step > 20) return fmt::format("not timed, since a step would take about {:.0f} s", step);
+  check.messages.progress(fmt::format("timing {}", model.name));
+  bool accelerator = false;
+  {
+    core::Config config(check.installation, config_of(check, model, 1));
+    const core::Setup trial(config, muted, core::Purpose::plan);
+    accelerator = trial.device_facts.shared_by_node == 0;
+    const uint64_t needed = trial.plan->memory().total();
+    if (!trial.memory_shortage().empty())
+      return {fmt::format("not timed, since it needs {}", core::byte_size(needed))};
+    const double step = rate > 0 ? trial.plan->flops(accelerator ? model.batch : 1) / rate : 0;
+    if (step > 20) return {fmt::format("not timed, since a step would take about {:.0f} s", step)};
+  }
+  Timing timing;
+  run_ranks(check.installation, config_of(check, model, accelerator ? model.batch : 1), {"threads"}, muted,
+            [&](const Rank& rank) { timing = time_rank(rank, accelerator ? 4 : 2); });
+  rate = timing.flops_per_second;
+  return timing.found;
+}
+
+/// A model with the changes of --shape.
+Model reshaped(Model model, const std::string& changes) {
+  const std::map<std::string, int*> sizes{{"layers", &model.layers},   {"hidden", &model.hidden},
+                                          {"heads", &model.heads},     {"vocab", &model.vocab},
+                                          {"seq_len", &model.seq_len}, {"batch", &model.batch}};
+  std::istringstream list(changes);
+  for (std::string change; std::getline(list >> std::ws, change, ',');) {
+    const std::size_t equals = std::min(change.find('='), change.size());
+    const auto size = sizes.find(change.substr(0, equals));
+    const char* end = change.data() + change.size();
+    const auto is_read = [&](std::from_chars_result read) {
+      return read.ec == std::errc() && read.ptr == end;
+    };
+    if (size == sizes.end() || equals == change.size() ||
+        !is_read(std::from_chars(change.data() + equals + 1, end, *size->second)) || *size->second < 1) {
+      throw core::bad_input(
+          "--shape has {}, but takes layers, hidden, heads, vocab, seq_len and batch, each with a "
+          "whole number, as in hidden=2048,heads=16; --set changes any other key",
+          core::in_quotes(change));
     }
-    run_ranks(check.installation, config_of(check, model, accelerator ? model.batch : 1), {"threads"}, muted,
-              [&](const Rank& rank) { timing = time_rank(rank, accelerator ? 4 : 2); });
-    return timing.summary;
-  });
-  if (timing.summary.empty()) return earlier;
-  print_costs("kernels of a micro-batch", timing.micro_batch, timing.facts);
-  print_costs("kernels of the update", timing.update, timing.facts);
-  return timing.flops_per_second;
+  }
+  model.name = "the given shape";
+  return model;
 }
 
 }  // namespace
 
-void time_models(DeviceCheck& check) {
-  fmt::print("\nSpeed on one rank\n");
-  if (check.quick) {
-    time_model(check, {"a tiny GPT", 1, 64, 2, 264, 32, 2}, 0);
-    return;
-  }
-  const double rate = time_model(check, {"GPT-2 124M", 12, 768, 12, 50257, 1024, 512}, 0);
-  time_model(check, {"GPT-2 1.5B", 48, 1600, 25, 50257, 1024, 128}, rate);
+std::vector<Check> speed_checks(const DeviceCheck& check) {
+  std::vector<Model> models{{"GPT-2 124M", 12, 768, 12, 50257, 1024, 512},
+                            {"GPT-2 1.5B", 48, 1600, 25, 50257, 1024, 128}};
+  if (check.quick) models = {{"a tiny GPT", 1, 64, 2, 264, 32, 2}};
+  if (check.shape != nullptr) models = {reshaped(models[0], check.shape->text)};
+  const auto rate = std::make_shared<double>(0);
+  std::vector<Check> all;
+  all.reserve(models.size());
+  for (const Model& model : models)
+    all.push_back({model.name, [&check, model, rate] { return time_model(check, model, *rate); }});
+  return all;
 }
 
 }  // namespace m3d::cli

@@ -1,5 +1,7 @@
 // `m3d run`.
 
+#include <set>
+
 #include "core/base/words.hpp"
 #include "core/run/imported_config.hpp"
 #include "tools/m3d/commands.hpp"
@@ -8,6 +10,18 @@
 
 namespace m3d::cli {
 namespace {
+
+/// One line for each reason why kernels of this rank are a last resort.
+void announce_slow_kernels(const Rank& rank) {
+  std::set<std::string_view> reasons;
+  for (const core::Launch* launch : rank.setup.plan->training_kernels()) {
+    const core::KernelChoice& choice = launch->choice;
+    if (choice.kernel->slow == nullptr || !reasons.insert(choice.kernel->slow).second) continue;
+    rank.messages.note(fmt::format(
+        "slow: {} runs in {}, which {}{}", launch->call.op, choice.provider->spec().name, choice.kernel->slow,
+        choice.declined.empty() ? "" : "; not " + core::listed(choice.declined, "or")));
+  }
+}
 
 void introduce(const Rank& rank, const Launch& launch) {
   const core::Setup& setup = rank.setup;
@@ -32,6 +46,7 @@ void introduce(const Rank& rank, const Launch& launch) {
                                  resolved.at("train.batch").integer, setup.samples->tokens,
                                  setup.plan->micro_batch, resolved.at("run.dir").text));
   if (const std::string rate = setup.fine_tuning.describe(resolved); !rate.empty()) rank.messages.note(rate);
+  announce_slow_kernels(rank);
 }
 
 void train(const Rank& rank, int64_t until) {

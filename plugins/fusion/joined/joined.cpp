@@ -21,11 +21,14 @@ uint32_t parts_of(const Node& node) {
   return parts > 0 ? static_cast<uint32_t>(parts) : 1;
 }
 
+bool in_fp8(const Node& node) { return node.attributes().boolean("fp8"); }
+
 /// Whether the second is a `plain` node that the first, which is one too or `joined`, has room for.
 bool can_join(const Pair& pair, std::string_view plain, std::string_view joined) {
+  const std::size_t known = in_fp8(pair.first) ? 1 : 0;
   return pair.second.op() == plain && (pair.first.op() == plain || pair.first.op() == joined) &&
-         pair.second.attributes().all().empty() &&
-         pair.first.attributes().all().size() == (pair.first.op() == plain ? 0 : 1) &&
+         in_fp8(pair.second) == in_fp8(pair.first) && pair.second.attributes().all().size() == known &&
+         pair.first.attributes().all().size() == known + (pair.first.op() == plain ? 0 : 1) &&
          parts_of(pair.first) < M3D_MOST_PARTS && pair.graph().raw()->mode != M3D_MODE_UPDATE;
 }
 
@@ -41,7 +44,7 @@ std::vector<Value> join(const Pair& pair, const char* op, uint32_t ports, uint32
     for (uint32_t i = 0; i < (port != shared ? parts : 1); ++i) inputs.push_back(pair.first.input(from++));
     if (port != shared && order == Order::forward) inputs.push_back(pair.second.input(port));
   }
-  return pair.graph().apply_all(op, inputs, {{"parts", int64_t{parts} + 1}});
+  return pair.graph().apply_all(op, inputs, {{"parts", int64_t{parts} + 1}, {"fp8", in_fp8(pair.first)}});
 }
 
 /// Each element of the matrices from the input `first` on meets each row of the first input.

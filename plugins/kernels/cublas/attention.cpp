@@ -23,6 +23,8 @@ namespace {
 constexpr std::array<const char*, 16> attributes{"head_size", "scale",      "causal", "dropout",
                                                  "key",       "first_head", "padded"};
 
+constexpr const char* slow = "writes its scores to memory";
+
 /// How a node is cut into tiles, and the scratch matrices of some units.
 class Tiling {
  public:
@@ -76,7 +78,7 @@ Matrix packed(const Work& work, const Heads& heads, int64_t first_unit, Tensor f
 }
 
 struct Attention {
-  static constexpr KernelInfo info{M3D_OP_ATTENTION, 6, attributes, any_rows};
+  static constexpr KernelInfo info{M3D_OP_ATTENTION, 6, attributes, any_rows, slow};
   static constexpr uint32_t typed = 0;
 
   static void supports(const Call& call, const Provider& /*provider*/) {
@@ -106,7 +108,7 @@ struct Attention {
 };
 
 struct AttentionGrad {
-  static constexpr KernelInfo info{M3D_OP_ATTENTION_GRAD, 9, attributes, any_rows};
+  static constexpr KernelInfo info{M3D_OP_ATTENTION_GRAD, 9, attributes, any_rows, slow};
   static constexpr uint32_t typed = 0;
 
   static void supports(const Call& call, const Provider& /*provider*/) {

@@ -1,5 +1,6 @@
 // The output layer with its loss. It holds the logits of one chunk of rows, and turns them into their
 // gradients in place.
+#include "exponentials.hpp"
 #include "linear.hpp"
 #include "softmax.cuh"
 
@@ -7,13 +8,6 @@ namespace m3d::cublas {
 namespace {
 
 constexpr int most_threads = 1024;
-
-/// The tensors with an element for each row. `dlosses` is null if no gradient is wanted.
-struct PerRow {
-  const int32_t* targets;
-  const float* dlosses;
-  float* losses;
-};
 
 /// A block for each row, which it reads twice. The second pass starts at the end, which is still in the
 /// cache.
@@ -114,7 +108,16 @@ struct LinearCrossEntropyGrad {
     const Head head(call, 1);
     const Matrix dx = matrix_of(call.output(0));
     const bool counted = call.input(1).raw()->counted != 0;
+    const bool in_product = !counted && !head.bias && can_take_exponentials(whole.provider(), head.x);
     for_each_chunk(whole, head.all_logits, [&](const Work& work, int64_t first, const Matrix& dlogits) {
+      if (in_product) {
+        const auto from_first = [&]<class T>(T* all) { return work.launch() != nullptr ? all + first : all; };
+        return differentiate_by_exponentials(
+            work, head.x.some_rows(first, dlogits.rows), head.w,
+            {from_first(head.targets), from_first(call.input(0).data<float>()),
+             from_first(call.output(1).data<float>())},
+            dlogits, dx.some_rows(first, dlogits.rows), optional_matrix_of(call.input(5)));
+      }
       const Live live{head.rows, first};
       head.score(work, first, dlogits, call.input(0).data<float>(), call.output(1).data<float>());
       project_back(work, dlogits, head.w, std::nullopt, dx.some_rows(first, dlogits.rows));

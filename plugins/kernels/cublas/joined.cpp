@@ -4,6 +4,7 @@
 
 #include <span>
 
+#include "fp8.hpp"
 #include "linear.hpp"
 
 namespace m3d::cublas {
@@ -80,7 +81,10 @@ struct Joined {
   static constexpr uint32_t typed = 0;
 
   static constexpr KernelInfo described(const char* op) {
-    return {.op = op, .inputs = 3 * M3D_MOST_PARTS + 1, .attributes = {"parts"}, .flags = M3D_KERNEL_STRIDED};
+    return {.op = op,
+            .inputs = 3 * M3D_MOST_PARTS + 1,
+            .attributes = {"parts", "fp8"},
+            .flags = M3D_KERNEL_STRIDED};
   }
   /// Otherwise a later layer's columns would lose their alignment, for every kernel that reads them.
   static void require_aligned(const Parts& ys) {
@@ -92,8 +96,9 @@ struct Joined {
 struct LinearJoined : Joined {
   static constexpr KernelInfo info = described(M3D_OP_LINEAR_JOINED);
 
-  static void supports(const Call& call, const Provider& /*provider*/) {
+  static void supports(const Call& call, const Provider& provider) {
     require_aligned({call, &Call::output, 0});
+    require_fp8_fit(call, provider, {call.input(0).width()});
   }
   static void run(const Call& call, const Work& whole) {
     const Parts biases(call, &Call::input, 1 + parts_of(call));
@@ -108,8 +113,9 @@ struct LinearJoined : Joined {
 struct LinearJoinedInputGrad : Joined {
   static constexpr KernelInfo info = described(M3D_OP_LINEAR_JOINED_INPUT_GRAD);
 
-  static void supports(const Call& call, const Provider& /*provider*/) {
+  static void supports(const Call& call, const Provider& provider) {
     require_aligned({call, &Call::input, 0});
+    require_fp8_fit(call, provider, {call.input(parts_of(call)).width()});
     require_alike(call.input(2 * parts_of(call)), call.output(0));
   }
   static void run(const Call& call, const Work& work) {
@@ -124,8 +130,9 @@ struct LinearJoinedInputGrad : Joined {
 struct LinearJoinedWeightGrad : Joined {
   static constexpr KernelInfo info = described(M3D_OP_LINEAR_JOINED_WEIGHT_GRAD);
 
-  static void supports(const Call& call, const Provider& /*provider*/) {
+  static void supports(const Call& call, const Provider& provider) {
     require_aligned({call, &Call::input, 0});
+    require_fp8_fit(call, provider, {call.input(parts_of(call)).width()});
   }
   static void run(const Call& call, const Work& whole) {
     const uint32_t parts = parts_of(call);
@@ -133,13 +140,11 @@ struct LinearJoinedWeightGrad : Joined {
     const Parts dbiases(call, &Call::input, 2 * parts + 1);
     for_each_run(whole, {call, &Call::input, 0}, {call, &Call::input, parts + 1}, [&](const Run& layers) {
       Work work = whole;
-      const std::optional<Matrix> sums =
-          dbiases.all().empty() ? std::nullopt : add_weight_gradient_and_sum(work, layers.y, x, layers.w);
-      if (!sums) add_weight_gradient(work, layers.y, x, layers.w, std::nullopt);
-      const Matrix terms = sums.value_or(layers.y);
+      if (dbiases.all().empty()) return add_weight_gradient(work, layers.y, x, layers.w, std::nullopt);
+      const Matrix sums = add_weight_gradient_and_sum(work, layers.y, x, layers.w);
       int64_t column = 0;
       for (const Matrix& dbias : layers.of(dbiases)) {
-        add_rows(work, terms.some_columns(column, dbias.columns), dbias, {{terms.rows, 1, nullptr}});
+        add_rows(work, sums.some_columns(column, dbias.columns), dbias, {{1, 1, nullptr}});
         column += dbias.columns;
       }
     });

@@ -2,13 +2,10 @@
 // and their garbage stays in their own rows. Only the sums over rows must leave them out.
 #include "linear.hpp"
 
-#include <m3d/fused_ops.h>
+#include "fp8.hpp"
 
 namespace m3d::cublas {
 namespace {
-
-/// Whether so many outputs miss the tensor cores' alignment, and are enough for that to matter.
-bool is_awkward(int64_t out) { return out % granule != 0 && out > 256; }
 
 /// Calls `body(first, count)` for each piece of the outputs.
 template <class Body>
@@ -19,9 +16,13 @@ void for_each_piece(int64_t out, const Body& body) {
 }
 
 struct Linear {
-  static constexpr KernelInfo info{.op = M3D_OP_LINEAR, .inputs = 3, .flags = any_rows};
+  static constexpr KernelInfo info{
+      .op = M3D_OP_LINEAR, .inputs = 3, .attributes = {"fp8"}, .flags = any_rows};
   static constexpr uint32_t typed = 0;
 
+  static void supports(const Call& call, const Provider& provider) {
+    require_fp8_fit(call, provider, {call.input(0).width(), call.output(0).width()});
+  }
   static void run(const Call& call, const Work& whole) {
     const Matrix x = matrix_of(call.input(0));
     const Matrix w = matrix_of(call.input(1));
@@ -36,10 +37,12 @@ struct Linear {
 };
 
 struct LinearInputGrad {
-  static constexpr KernelInfo info{.op = M3D_OP_LINEAR_INPUT_GRAD, .inputs = 3, .flags = any_rows};
+  static constexpr KernelInfo info{
+      .op = M3D_OP_LINEAR_INPUT_GRAD, .inputs = 3, .attributes = {"fp8"}, .flags = any_rows};
   static constexpr uint32_t typed = 0;
 
-  static void supports(const Call& call, const Provider& /*provider*/) {
+  static void supports(const Call& call, const Provider& provider) {
+    require_fp8_fit(call, provider, {call.input(0).width(), call.output(0).width()});
     require_alike(call.input(2), call.output(0));
   }
   static void run(const Call& call, const Work& whole) {
@@ -57,9 +60,13 @@ struct LinearInputGrad {
 };
 
 struct LinearWeightGrad {
-  static constexpr KernelInfo info{.op = M3D_OP_LINEAR_WEIGHT_GRAD, .inputs = 4, .flags = any_rows};
+  static constexpr KernelInfo info{
+      .op = M3D_OP_LINEAR_WEIGHT_GRAD, .inputs = 4, .attributes = {"fp8"}, .flags = any_rows};
   static constexpr uint32_t typed = 0;
 
+  static void supports(const Call& call, const Provider& provider) {
+    require_fp8_fit(call, provider, {call.input(0).width(), call.input(1).width()});
+  }
   static void run(const Call& call, const Work& whole) {
     const Matrix dy = matrix_of(call.input(0));
     const Matrix x = matrix_of(call.input(1));
@@ -67,9 +74,8 @@ struct LinearWeightGrad {
     const bool counted = call.input(0).raw()->counted != 0;
     const bool plain = !counted && !is_awkward(dy.columns);
     if (Work work = whole; plain && call.input(2) && call.input(3)) {
-      if (const std::optional<Matrix> sums =
-              add_weight_gradient_and_sum(work, dy, x, matrix_of(call.input(2))))
-        return add_rows(work, *sums, matrix_of(call.input(3)), {{1, 1, nullptr}});
+      const Matrix sums = add_weight_gradient_and_sum(work, dy, x, matrix_of(call.input(2)));
+      return add_rows(work, sums, matrix_of(call.input(3)), {{1, 1, nullptr}});
     }
     if (call.input(3)) add_rows(whole, dy, matrix_of(call.input(3)), {rows});
     if (!call.input(2)) return;
@@ -83,84 +89,30 @@ struct LinearWeightGrad {
   }
 };
 
-/// The base of a fused op that is one product, `Op::product(call)`. Where it declines, the parts run.
-template <class Op>
-struct WithEpilogue {
-  static constexpr uint32_t typed = 0;
-
-  static void supports(const Call& call, const Provider& provider) {
-    const Product product = Op::product(call);
-    if (is_awkward(call.input(1).extent(0))) throw declined("the outputs are not aligned");
-    if (product.epilogue != Epilogue::none) {
-      if (!provider.fuses_gelu) throw declined("its option gelu is false");
-      // NVIDIA does not state the accuracy of its tanh.
-      if (product.result.dtype == M3D_FP32) throw declined("it applies GELU only in bf16 and fp16");
-      if (product.result.stride % granule != 0) throw declined("GELU's width is not a multiple of 8");
-    }
-    if (!provider.multiplier->can(product)) throw declined("cuBLASLt has no algorithm");
-  }
-  static void run(const Call& call, const Work& work) { work.multiply(Op::product(call)); }
-
-  static Product projection(const Call& call) {
-    return {.result = matrix_of(call.output(0)),
-            .left = matrix_of(call.input(0)),
-            .right = matrix_of(call.input(1)).transpose(),
-            .sum = optional_matrix_of(call.input(3)),
-            .bias = optional_matrix_of(call.input(2))};
-  }
-};
-
-struct LinearAdd : WithEpilogue<LinearAdd> {
-  static constexpr KernelInfo info{.op = M3D_OP_LINEAR_ADD, .inputs = 4, .flags = M3D_KERNEL_COUNTED};
-  static Product product(const Call& call) { return projection(call); }
-};
-
-struct LinearGelu : WithEpilogue<LinearGelu> {
-  static constexpr KernelInfo info{
-      .op = M3D_OP_LINEAR_GELU, .inputs = 3, .attributes = {"keep"}, .flags = M3D_KERNEL_COUNTED};
-
-  static Product product(const Call& call) {
-    Product product = projection(call);
-    product.epilogue = Epilogue::gelu;
-    product.extra = optional_matrix_of(call.output(1));
-    return product;
-  }
-};
-
-struct LinearGeluGrad : WithEpilogue<LinearGeluGrad> {
-  static constexpr KernelInfo info{.op = M3D_OP_LINEAR_GELU_GRAD, .inputs = 3, .flags = M3D_KERNEL_COUNTED};
-
-  static Product product(const Call& call) {
-    return {.result = matrix_of(call.output(0)),
-            .left = matrix_of(call.input(0)),
-            .right = matrix_of(call.input(1)),
-            .epilogue = Epilogue::gelu_slope,
-            .extra = matrix_of(call.input(2))};
-  }
-};
-
 }  // namespace
 
 void project(const Work& work, const Matrix& x, const Matrix& w, const std::optional<Matrix>& bias,
              const Matrix& y) {
   for_each_piece(w.rows, [&](int64_t first, int64_t count) {
-    work.multiply({.result = y.some_columns(first, count),
-                   .left = x,
-                   .right = w.some_rows(first, count).transpose(),
-                   .bias = bias ? std::optional(bias->some_columns(first, count)) : std::nullopt});
+    multiply_as_asked(work,
+                      {.result = y.some_columns(first, count),
+                       .left = x,
+                       .right = w.some_rows(first, count).transpose(),
+                       .bias = bias ? std::optional(bias->some_columns(first, count)) : std::nullopt},
+                      e4m3);
   });
 }
 
 void project_back(Work work, const Matrix& dy, const Matrix& w, const std::optional<Matrix>& sum,
-                  const Matrix& dx) {
-  if (!is_awkward(w.rows)) return work.multiply({dx, dy, w, sum});
+                  const Matrix& dx, const std::optional<Matrix>& factors) {
+  if (!is_awkward(w.rows) && !factors) return multiply_as_asked(work, {dx, dy, w, sum}, e5m2);
   // The pieces meet in fp32, so that the result is still rounded once.
   const Matrix total = work.scratch(M3D_FP32, dx.rows, dx.columns);
   for_each_piece(w.rows, [&](int64_t first, int64_t count) {
     work.multiply({total, dy.some_columns(first, count), w.some_rows(first, count),
                    first > 0 ? std::optional(total) : std::nullopt});
   });
-  round_rows(work, total, sum, dx);
+  round_rows(work, total, factors, sum, dx);
 }
 
 void add_weight_gradient(Work work, const Matrix& dy, Matrix x, const Matrix& dw,
@@ -173,36 +125,35 @@ void add_weight_gradient(Work work, const Matrix& dy, Matrix x, const Matrix& dw
   }
   for_each_piece(dw.rows, [&](int64_t first, int64_t count) {
     const Matrix piece = dw.some_rows(first, count);
-    work.multiply({piece, dy.some_columns(first, count).transpose(), x, piece});
+    multiply_as_asked(work, {piece, dy.some_columns(first, count).transpose(), x, piece}, e5m2);
   });
 }
 
-std::optional<Matrix> add_weight_gradient_and_sum(Work& work, const Matrix& dy, const Matrix& x,
-                                                  const Matrix& dw) {
+Matrix add_weight_gradient_and_sum(Work& work, const Matrix& dy, const Matrix& x, const Matrix& dw) {
   const Matrix sums = work.scratch(M3D_FP32, 1, dw.rows);  // The epilogue cannot add to earlier sums.
-  const Product product{.result = dw,
-                        .left = dy.transpose(),
-                        .right = x,
-                        .sum = dw,
-                        .epilogue = Epilogue::left_sums,
-                        .extra = sums};
-  if (!work.can_multiply(product)) return std::nullopt;
-  work.multiply(product);
+  if (work.fp8) {
+    add_weight_gradient(work, dy, x, dw, std::nullopt);
+    sum_rows(work, dy, sums);
+  } else {
+    work.multiply({.result = dw,
+                   .left = dy.transpose(),
+                   .right = x,
+                   .sum = dw,
+                   .epilogue = Epilogue::left_sums,
+                   .extra = sums});
+  }
   return sums;
 }
 
 void require_alike(Tensor sum, Tensor result) {
   if (sum && row_stride(sum) != row_stride(result))
-    throw declined("the sum and the result differ in their strides");
+    throw declined("two operands that must be alike differ in their strides");
 }
 
 void add_linear_kernels(Provider& provider) {
   provider.add<Rehearsed<Linear>>(provider);
   provider.add<Rehearsed<LinearInputGrad>>(provider);
   provider.add<Rehearsed<LinearWeightGrad>>(provider);
-  provider.add<Rehearsed<LinearAdd>>(provider);
-  provider.add<Rehearsed<LinearGelu>>(provider);
-  provider.add<Rehearsed<LinearGeluGrad>>(provider);
 }
 
 }  // namespace m3d::cublas

@@ -12,27 +12,32 @@ namespace m3d::cublas {
 void project(const Work& work, const Matrix& x, const Matrix& w, const std::optional<Matrix>& bias,
              const Matrix& y);
 
-/// dx = dy w + sum.
+/// dx = dy w + sum. `factors`, if given, has one in fp32 for each row of the product.
 void project_back(Work work, const Matrix& dy, const Matrix& w, const std::optional<Matrix>& sum,
-                  const Matrix& dx);
+                  const Matrix& dx, const std::optional<Matrix>& factors = std::nullopt);
 
 /// dw += dy' x. If `live` is given, the other rows of x hold garbage, and those of dy zeros.
 void add_weight_gradient(Work work, const Matrix& dy, Matrix x, const Matrix& dw,
                          const std::optional<Live>& live);
 
-/// dw += dy' x, and in the same trip over dy its columns' sums, as one row of fp32 scratch memory. It does
-/// nothing and returns none if cuBLASLt cannot do that.
-std::optional<Matrix> add_weight_gradient_and_sum(Work& work, const Matrix& dy, const Matrix& x,
-                                                  const Matrix& dw);
+/// dw += dy' x, and the sums of dy's columns, as one row of fp32 scratch memory.
+Matrix add_weight_gradient_and_sum(Work& work, const Matrix& dy, const Matrix& x, const Matrix& dw);
 
-/// Declines a `sum` that is not laid out like the result to which a product adds it.
+/// Declines an operand, if it is there, that is not laid out like another, as a `sum` must be like the
+/// result.
 void require_alike(Tensor sum, Tensor result);
+
+/// Whether so many outputs miss the tensor cores' alignment, and are enough for that to matter.
+inline bool is_awkward(int64_t out) { return out % granule != 0 && out > 256; }
 
 /// Calls `body(work, first, chunk)` for each run of y's rows, with scratch memory of its shape.
 template <class Body>
 void for_each_chunk(Work work, const Layout& y, const Body& body) {
-  const int64_t size = chunk_size(y.rows, work.chunk_bytes() / (y.columns * bytes_of(y.dtype)), granule);
-  const Matrix chunk = work.scratch(y.dtype, size, y.columns);
+  constexpr int64_t tile_rows = 256;
+  constexpr int64_t cache_line = 128;
+  const int64_t most = work.chunk_bytes() / (y.columns * bytes_of(y.dtype));
+  const int64_t size = chunk_size(y.rows, most, most >= tile_rows ? tile_rows : granule);
+  const Matrix chunk = work.scratch(y.dtype, size, y.columns, 1, cache_line / bytes_of(y.dtype));
   for (int64_t first = 0; first < y.rows; first += size)
     body(work, first, chunk.some_rows(0, std::min(size, y.rows - first)));
 }

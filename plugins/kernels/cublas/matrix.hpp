@@ -11,6 +11,11 @@ namespace m3d::cublas {
 /// The tensor cores are fastest if every row's length and stride is a multiple of this many elements.
 inline constexpr int64_t granule = 8;
 
+/// @{ The types of a product's factors after quantization. No tensor has them.
+inline constexpr m3d_dtype e4m3 = 0x7E0008;
+inline constexpr m3d_dtype e5m2 = 0x7F0008;
+/// @}
+
 constexpr int64_t round_up(int64_t value, int64_t multiple) {
   return (value + multiple - 1) / multiple * multiple;
 }
@@ -64,15 +69,25 @@ inline std::optional<Matrix> optional_matrix_of(Tensor tensor) {
   return tensor ? std::optional(matrix_of(tensor)) : std::nullopt;
 }
 
-/// What a product does besides, with a matrix `extra`. GELU is its tanh form.
+/// What a product does besides. GELU is its tanh form, and `extra` has the result's shape unless that is
+/// said.
 enum class Epilogue : uint8_t {
   none,
-  gelu,  ///< It applies GELU last. `extra`, if given, is laid out like the result and gets GELU's input.
-  gelu_slope,  ///< It multiplies the result by GELU's slope at `extra`, which is laid out like it.
-  left_sums    ///< `extra`, one row of the result's type, gets the sum of each row of a transposed `left`.
+  gelu,        ///< It applies GELU last. `extra`, if given, gets GELU's input.
+  gelu_slope,  ///< It multiplies the result by GELU's slope at `extra`.
+  swiglu,      ///< It is SwiGLU's gate, and left * up.right its factor. `extra` and up.values, if given, get
+               ///< them.
+  swiglu_slope,  ///< It is the gradient of SwiGLU at `extra` and up.values, and becomes those of the two.
+  left_sums      ///< `extra`, one row of the result's type, gets the sum of each row of a transposed `left`.
 };
 
-/// result = factor * left * right + sum + bias, with fp32 sums. The result has the operands' type or fp32.
+/// The operands of a gate's factor.
+struct Up {
+  std::optional<Matrix> right, values, result;
+};
+
+/// result = factor * left * right + sum_factor * sum + bias, with fp32 sums. The result has the operands'
+/// type or fp32.
 struct Product {
   Matrix result, left, right;
   std::optional<Matrix> sum;   ///< Laid out like the result, which it may be.
@@ -80,6 +95,38 @@ struct Product {
   float factor = 1;
   Epilogue epilogue = Epilogue::none;
   std::optional<Matrix> extra{};
+  Up up{};
+  float sum_factor = 1;
+  std::optional<Matrix> scales{};  ///< With fp8 factors: two rows of fp32, which multiply `left` and `right`.
+
+  int64_t depth() const { return left.transposed ? left.rows : left.columns; }
+  /// Calls `visit` with each of the matrices.
+  template <class Visit>
+  void for_each_matrix(const Visit& visit) {
+    for (Matrix* matrix : {&result, &left, &right}) visit(*matrix);
+    for (std::optional<Matrix>* matrix : {&sum, &bias, &extra, &up.right, &up.values, &up.result, &scales}) {
+      if (*matrix) visit(**matrix);
+    }
+  }
+};
+
+/// All that decides how a product may be done.
+struct Form {
+  explicit Form(const Product& product)
+      : result(product.result),
+        left(product.left),
+        right(product.right),
+        epilogue(product.epilogue),
+        has_sum(product.sum),
+        has_bias(product.bias),
+        extra_stride(product.extra ? product.extra->stride : 0) {}
+
+  auto operator<=>(const Form&) const = default;  // NOLINT(modernize-use-nullptr)
+
+  Layout result, left, right;
+  Epilogue epilogue;
+  bool has_sum, has_bias;
+  int64_t extra_stride;
 };
 
 }  // namespace m3d::cublas

@@ -5,7 +5,7 @@
 #include <cublasLt.h>
 
 #include <map>
-#include <tuple>
+#include <vector>
 
 namespace m3d::cublas {
 namespace {
@@ -14,6 +14,8 @@ namespace {
 constexpr uint64_t most_workspace = uint64_t{32} << 20;
 /// No algorithm is faster for a stricter alignment.
 constexpr uint32_t best_alignment = 16;
+/// The heuristic's best, which are timed.
+constexpr int most_algorithms = 8;
 
 void check(cublasStatus_t status, const char* what) {
   if (status != CUBLAS_STATUS_SUCCESS)
@@ -49,6 +51,8 @@ void set(cublasLtMatmulPreference_t preference, cublasLtMatmulPreferenceAttribut
 OwnedLayout describe(const Layout& layout) {
   const cudaDataType type = layout.dtype == M3D_BF16   ? CUDA_R_16BF
                             : layout.dtype == M3D_FP16 ? CUDA_R_16F
+                            : layout.dtype == e4m3     ? CUDA_R_8F_E4M3
+                            : layout.dtype == e5m2     ? CUDA_R_8F_E5M2
                                                        : CUDA_R_32F;
   cublasLtMatrixLayout_t made = nullptr;
   check(cublasLtMatrixLayoutCreate(&made, type, layout.columns, layout.rows, layout.stride),
@@ -104,40 +108,50 @@ class Plan {
     if (product.extra && product.epilogue != Epilogue::left_sums)
       set<int64_t>(made, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, product.extra->stride);
     // Addresses are not known yet, and a tensor in an update is aligned only to an element.
-    aligned_ = choose(product, true);
-    unaligned_ = choose(product, false);
-    if (!aligned_) aligned_ = unaligned_;
+    aligned_ = offers(product, true);
+    if (!product.scales) unaligned_ = offers(product, false);
+    if (aligned_.empty()) aligned_ = unaligned_;
   }
 
-  bool exists() const { return aligned_.has_value(); }
+  int algorithms() const { return static_cast<int>(aligned_.size()); }
   std::size_t workspace(const Product& product) const {
-    if (!aligned_) throw failure("cuBLASLt has no algorithm for ", text_of(product));
-    return std::max(aligned_->workspaceSize, unaligned_ ? unaligned_->workspaceSize : 0);
+    if (aligned_.empty()) throw failure("cuBLASLt has no algorithm for ", text_of(product));
+    std::size_t most = unaligned_.empty() ? 0 : unaligned_[0].workspaceSize;
+    for (const Algorithm& algorithm : aligned_) most = std::max(most, algorithm.workspaceSize);
+    return most;
   }
 
-  void run(const Product& product, void* workspace, cudaStream_t stream) const {
+  void run(const Product& product, int algorithm, void* workspace, cudaStream_t stream) const {
     const Matrix& sum = product.sum ? *product.sum : product.result;
     const uintptr_t addresses = product.left.address | product.right.address | product.result.address |
                                 sum.address | (product.bias ? product.bias->address : 0) |
                                 (product.extra ? product.extra->address : 0);
-    const Choice& choice = addresses % best_alignment == 0 ? aligned_ : unaligned_;
-    if (!choice) throw failure("cuBLASLt has no algorithm for ", text_of(product), " at unaligned addresses");
+    const bool aligned = addresses % best_alignment == 0;
+    if (!aligned && unaligned_.empty())
+      throw failure("cuBLASLt has no algorithm for ", text_of(product), " at unaligned addresses");
+    const Algorithm& choice = aligned ? aligned_.at(algorithm) : unaligned_[0];
+    if (product.scales) point_at_scales(product.scales->address, product.scales->some_rows(1, 1).address);
     if (product.bias)
       set(operation_.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias->data<const void>());
     if (product.extra) set(operation_.get(), extra_pointer(product), product.extra->data<void>());
-    const float beta = product.sum ? 1 : 0;
+    const float beta = product.sum ? product.sum_factor : 0;
     check(cublasLtMatmul(handle_, operation_.get(), &product.factor, product.right.data<void>(), a_.get(),
                          product.left.data<void>(), b_.get(), &beta, sum.data<void>(), d_.get(),
-                         product.result.data<void>(), d_.get(), &choice->algo, workspace,
-                         choice->workspaceSize, stream),
+                         product.result.data<void>(), d_.get(), &choice.algo, workspace, choice.workspaceSize,
+                         stream),
           "cublasLtMatmul");
   }
 
  private:
-  using Choice = std::optional<cublasLtMatmulHeuristicResult_t>;
+  using Algorithm = cublasLtMatmulHeuristicResult_t;
 
-  /// By the heuristic and not by timing, so that every run makes the same choice.
-  Choice choose(const Product& product, bool aligned) const {
+  void point_at_scales(uintptr_t left, uintptr_t right) const {
+    set<uintptr_t>(operation_.get(), CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, right);
+    set<uintptr_t>(operation_.get(), CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, left);
+  }
+
+  /// The heuristic's, best first.
+  std::vector<Algorithm> offers(const Product& product, bool aligned) const {
     const auto alignment = [&](const Matrix& matrix) {
       return aligned ? best_alignment : static_cast<uint32_t>(bytes_of(matrix.dtype));
     };
@@ -156,27 +170,28 @@ class Plan {
       set<uintptr_t>(operation_.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, alignment(product.result));
     if (product.extra) set<uintptr_t>(operation_.get(), extra_pointer(product), alignment(product.result));
 
-    cublasLtMatmulHeuristicResult_t best{};
+    if (product.scales) point_at_scales(best_alignment, best_alignment);
+
+    std::vector<Algorithm> all(aligned ? most_algorithms : 1);
     int found = 0;
-    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
-        handle_, operation_.get(), a_.get(), b_.get(), d_.get(), d_.get(), made, 1, &best, &found);
-    if (status == CUBLAS_STATUS_NOT_SUPPORTED) return std::nullopt;
+    const cublasStatus_t status =
+        cublasLtMatmulAlgoGetHeuristic(handle_, operation_.get(), a_.get(), b_.get(), d_.get(), d_.get(),
+                                       made, static_cast<int>(all.size()), all.data(), &found);
+    // Some versions call an epilogue, a type or an alignment that they lack invalid.
+    const bool optional = !aligned || product.epilogue != Epilogue::none || product.scales;
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED || (status == CUBLAS_STATUS_INVALID_VALUE && optional))
+      return {};
     check(status, "cublasLtMatmulAlgoGetHeuristic");
-    return found > 0 && best.state == CUBLAS_STATUS_SUCCESS ? Choice(best) : std::nullopt;
+    all.resize(found);
+    std::erase_if(all, [](const Algorithm& algorithm) { return algorithm.state != CUBLAS_STATUS_SUCCESS; });
+    return all;
   }
 
   cublasLtHandle_t handle_;
   OwnedLayout a_, b_, d_;
   Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> operation_;
-  Choice aligned_, unaligned_;
+  std::vector<Algorithm> aligned_, unaligned_;
 };
-
-using Form = std::tuple<Layout, Layout, Layout, cublasLtEpilogue_t>;
-
-Form form_of(const Product& product) {
-  return {static_cast<const Layout&>(product.result), static_cast<const Layout&>(product.left),
-          static_cast<const Layout&>(product.right), epilogue_of(product)};
-}
 
 }  // namespace
 
@@ -186,7 +201,7 @@ struct Multiplier::State {
   std::map<Form, Plan> plans;
 
   const Plan& plan_of(const Product& product) {
-    return plans.try_emplace(form_of(product), handle.get(), product, tf32).first->second;
+    return plans.try_emplace(Form(product), handle.get(), product, tf32).first->second;
   }
 };
 
@@ -199,12 +214,21 @@ Multiplier::Multiplier(bool tf32) : state_(std::make_unique<State>()) {
 
 Multiplier::~Multiplier() = default;
 
-bool Multiplier::can(const Product& product) { return state_->plan_of(product).exists(); }
+std::string Multiplier::identity() const {
+  return concat("cuBLASLt ", cublasLtGetVersion(), state_->tf32 ? " with tf32" : "");
+}
 
-std::size_t Multiplier::plan(const Product& product) { return state_->plan_of(product).workspace(product); }
+int Multiplier::algorithms(const Product& product) {
+  const bool gated = product.epilogue == Epilogue::swiglu || product.epilogue == Epilogue::swiglu_slope;
+  return gated ? 0 : state_->plan_of(product).algorithms();
+}
 
-void Multiplier::run(const Product& product, void* workspace, cudaStream_t stream) {
-  state_->plans.at(form_of(product)).run(product, workspace, stream);
+std::size_t Multiplier::workspace(const Product& product) {
+  return state_->plan_of(product).workspace(product);
+}
+
+void Multiplier::run(const Product& product, int algorithm, void* workspace, cudaStream_t stream) {
+  state_->plans.at(Form(product)).run(product, algorithm, workspace, stream);
 }
 
 }  // namespace m3d::cublas

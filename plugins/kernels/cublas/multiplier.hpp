@@ -7,18 +7,20 @@
 
 namespace m3d::cublas {
 
-/// Multiplies on the GPU that was current when it was made. Products of one form share an algorithm.
+/// Multiplies on the GPU that was current when it was made. Products of one form share their algorithms.
 class Multiplier {
  public:
   explicit Multiplier(bool tf32);
   ~Multiplier();
 
-  /// Whether cuBLASLt has an algorithm. It may lack one for an epilogue on some cards or shapes.
-  bool can(const Product& product);
-  /// Chooses the algorithm, without looking at addresses, and returns the bytes of workspace that it needs.
-  std::size_t plan(const Product& product);
-  /// Queues a product that was planned. The workspace is aligned to 256 bytes.
-  void run(const Product& product, void* workspace, cudaStream_t stream);
+  /// cuBLASLt's version, and the options that its algorithms depend on.
+  std::string identity() const;
+  /// How many the heuristic offers, without looking at addresses. It may have none for an epilogue.
+  int algorithms(const Product& product);
+  /// The most bytes that any of them needs. It throws if there is none.
+  std::size_t workspace(const Product& product);
+  /// Queues a product that was asked about. The workspace is aligned to 256 bytes.
+  void run(const Product& product, int algorithm, void* workspace, cudaStream_t stream);
 
  private:
   struct State;

@@ -1,11 +1,13 @@
 // The provider, and how its kernels are written.
 //
 // An op here is a sequence of products and small kernels, written once as `run(call, work)`. To prepare a
-// node, that is rehearsed without memory: each product chooses its algorithm, and the scratch memory is added
-// up.
+// node, that is rehearsed without memory, to add up the scratch memory. Another rehearsal times each
+// product's ways.
 #pragma once
 
 #include <algorithm>
+#include <map>
+#include <utility>
 
 #include "multiplier.hpp"
 
@@ -15,48 +17,56 @@ struct Provider : KernelSet {
   explicit Provider(const Context& context);
 
   std::unique_ptr<Multiplier> multiplier;
+  std::string card;
+  int capability;       ///< As in 90.
   int64_t chunk_bytes;  ///< The most logits or scores to hold at once.
   bool fuses_gelu;
+  bool uses_hopper;                         ///< See hopper/products.hpp.
+  double least_timed_flops;                 ///< A smaller product takes its first way.
+  mutable std::map<Form, int64_t> choices;  ///< Among the ways of ways.hpp. The first, if a form is not here.
 };
 
 /// A launch, or its rehearsal. It is passed by value, so the scratch memory that a function takes is free
 /// again when that returns.
 class Work {
  public:
-  Work(const Provider& provider, const Launch& launch)
-      : provider_(&provider),
-        launch_(&launch),
-        free_(reinterpret_cast<uintptr_t>(launch.workspace<void>())) {}
+  Work(const Provider& provider, const Launch& launch, void* workspace)
+      : provider_(&provider), launch_(&launch), free_(reinterpret_cast<uintptr_t>(workspace)) {}
   /// A rehearsal, which raises `peak` to the bytes of workspace that a launch needs.
-  Work(const Provider& provider, std::size_t& peak) : provider_(&provider), peak_(&peak) {}
+  Work(const Provider& provider, std::size_t& peak, const Tuner* tuner = nullptr)
+      : provider_(&provider), peak_(&peak), tuner_(tuner) {}
 
   /// Null in a rehearsal.
   const Launch* launch() const { return launch_; }
+  /// Set in a rehearsal that chooses among ways.
+  const Tuner* tuner() const { return tuner_; }
+  const Provider& provider() const { return *provider_; }
   int64_t chunk_bytes() const { return provider_->chunk_bytes; }
 
-  /// Matrices that hold garbage, with each row aligned for the tensor cores.
-  Matrix scratch(m3d_dtype dtype, int64_t rows, int64_t columns, int64_t batch = 1) {
-    const int64_t stride = round_up(columns, granule);
-    const Matrix matrix{{dtype, rows, columns, stride, batch, rows * stride}, free_};
-    free_ += round_up(batch * rows * stride * bytes_of(dtype), 256);
+  /// Matrices that hold garbage, with each row aligned for the tensor cores, or to more elements.
+  Matrix scratch(m3d_dtype dtype, int64_t rows, int64_t columns, int64_t batch = 1,
+                 int64_t alignment = granule) {
+    const int64_t stride = round_up(columns, alignment);
+    return {{dtype, rows, columns, stride, batch, rows * stride},
+            take(batch * rows * stride * bytes_of(dtype))};
+  }
+  /// The address of so many bytes of scratch memory.
+  uintptr_t take(std::size_t bytes) {
+    const uintptr_t address = std::exchange(free_, free_ + round_up(static_cast<int64_t>(bytes), 256));
     if (peak_ != nullptr) *peak_ = std::max<std::size_t>(*peak_, free_);
-    return matrix;
+    return address;
   }
 
-  bool can_multiply(const Product& product) const { return provider_->multiplier->can(product); }
-  void multiply(const Product& product) const {
-    if (launch_ == nullptr) {
-      *peak_ = std::max(*peak_, free_ + provider_->multiplier->plan(product));
-    } else {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      provider_->multiplier->run(product, reinterpret_cast<void*>(free_), cuda::native(launch_->stream()));
-    }
-  }
+  /// In the way that was chosen for its form. See ways.hpp.
+  void multiply(const Product& product) const;
+
+  bool fp8 = false;  ///< The op has that attribute.
 
  private:
   const Provider* provider_;
   const Launch* launch_ = nullptr;
   std::size_t* peak_ = nullptr;
+  const Tuner* tuner_ = nullptr;
   uintptr_t free_ = 0;
 };
 
@@ -81,19 +91,32 @@ class Rehearsed {
   }
 
   Rehearsed(const Call& call, const Provider& provider) : provider_(&provider) {
-    Op::run(call, Work(provider, workspace_));
+    run(call, Work(provider, workspace_));
   }
   std::size_t workspace() const { return workspace_; }
-  void launch(const Call& call, const Launch& launch) const { Op::run(call, Work(*provider_, launch)); }
+  void tune(const Call& call, const Tuner& tuner) const {
+    std::size_t known = 0;
+    run(call, Work(*provider_, known, &tuner));
+  }
+  void launch(const Call& call, const Launch& launch) const {
+    run(call, Work(*provider_, launch, launch.workspace<void>()));
+  }
 
  private:
+  static void run(const Call& call, Work work) {
+    work.fp8 = call.attributes().boolean("fp8");
+    Op::run(call, work);
+  }
+
   const Provider* provider_;
   std::size_t workspace_ = 0;
 };
 
 void add_linear_kernels(Provider& provider);
+void add_fused_kernels(Provider& provider);
 void add_joined_kernels(Provider& provider);
 void add_cross_entropy_kernels(Provider& provider);
 void add_attention_kernels(Provider& provider);
+void add_orthogonalize_kernel(Provider& provider);
 
 }  // namespace m3d::cublas

@@ -23,11 +23,15 @@ __global__ void copy_kernel(Layout layout, const Bits* from, Bits* to, int64_t t
 }
 
 template <class T>
-__global__ void round_kernel(Layout layout, const float* from, const T* sum, T* to, int64_t to_stride) {
+__global__ void round_kernel(Layout layout, const float* from, const float* factors, const T* sum, T* to,
+                             int64_t to_stride) {
   cuda::for_each_pack<8>(layout.rows * layout.stride, [&](int64_t at, int64_t) {
     const int64_t left = layout.columns - at % layout.stride;
     const int64_t place = at / layout.stride * to_stride + at % layout.stride;
     cuda::Floats<8> values = cuda::load<8>(from + at, left).floats();
+    const float factor = factors != nullptr ? factors[at / layout.stride] : 1.F;
+    M3D_UNROLL
+    for (int i = 0; i < 8; ++i) values[i] *= factor;
     if (sum != nullptr) {
       const cuda::Floats<8> earlier = cuda::load<8>(sum + place, left).floats();
       M3D_UNROLL
@@ -87,6 +91,15 @@ void sum_runs(const Work& work, const Matrix& from, const Matrix& sums, const Li
   });
 }
 
+void sum_all(Work work, const Matrix& from, const Matrix& total, const Live& live, bool accumulate) {
+  // Enough runs to fill a large GPU with blocks, if each then has 128 rows.
+  const int64_t runs = std::min(1024 / cuda::divide_up(from.columns, block_columns), from.rows / 128);
+  if (runs <= 1) return sum_runs(work, from, total, live, accumulate);
+  const Matrix sums = work.scratch(M3D_FP32, runs, from.columns);
+  sum_runs(work, from, sums, live, false);
+  sum_runs(work, sums, total, {{runs, 1, nullptr}}, accumulate);
+}
+
 }  // namespace
 
 void copy_rows(const Work& work, const Matrix& from, const Matrix& to, const Live& live) {
@@ -101,22 +114,23 @@ void copy_rows(const Work& work, const Matrix& from, const Matrix& to, const Liv
   from.dtype == M3D_FP32 ? copy(uint32_t()) : copy(uint16_t());
 }
 
-void round_rows(const Work& work, const Matrix& from, const std::optional<Matrix>& sum, const Matrix& to) {
+void round_rows(const Work& work, const Matrix& from, const std::optional<Matrix>& factors,
+                const std::optional<Matrix>& sum, const Matrix& to) {
   if (work.launch() == nullptr) return;
   cuda::with_type(to.dtype, [&]<class T>(T) {
     cuda::launch(round_kernel<T>, cuda::pack_grid<8>(from.rows * from.stride), *work.launch(),
                  static_cast<const Layout&>(from), from.data<const float>(),
-                 sum ? sum->data<const T>() : nullptr, to.data<T>(), to.stride);
+                 factors ? factors->data<const float>() : nullptr, sum ? sum->data<const T>() : nullptr,
+                 to.data<T>(), to.stride);
   });
 }
 
-void add_rows(Work work, const Matrix& from, const Matrix& total, const Live& live) {
-  // Enough runs to fill a large GPU with blocks, if each then has 128 rows.
-  const int64_t runs = std::min(1024 / cuda::divide_up(from.columns, block_columns), from.rows / 128);
-  if (runs <= 1) return sum_runs(work, from, total, live, true);
-  const Matrix sums = work.scratch(M3D_FP32, runs, from.columns);
-  sum_runs(work, from, sums, live, false);
-  sum_runs(work, sums, total, {{runs, 1, nullptr}}, true);
+void add_rows(const Work& work, const Matrix& from, const Matrix& total, const Live& live) {
+  sum_all(work, from, total, live, true);
+}
+
+void sum_rows(const Work& work, const Matrix& from, const Matrix& total) {
+  sum_all(work, from, total, {{from.rows, 1, nullptr}}, false);
 }
 
 }  // namespace m3d::cublas

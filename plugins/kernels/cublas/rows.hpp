@@ -17,9 +17,13 @@ struct Live {
 void copy_rows(const Work& work, const Matrix& from, const Matrix& to, const Live& live);
 
 /// to = from + sum, where `from` is fp32 scratch memory. `sum` is laid out like `to`, which it may be.
-void round_rows(const Work& work, const Matrix& from, const std::optional<Matrix>& sum, const Matrix& to);
+/// `factors`, if given, has one for each row of `from`.
+void round_rows(const Work& work, const Matrix& from, const std::optional<Matrix>& factors,
+                const std::optional<Matrix>& sum, const Matrix& to);
 
 /// Adds the live rows to `total`, one row of fp32, in an order that depends only on the shape.
-void add_rows(Work work, const Matrix& from, const Matrix& total, const Live& live);
+void add_rows(const Work& work, const Matrix& from, const Matrix& total, const Live& live);
+/// The same for all rows, in place of what `total` held.
+void sum_rows(const Work& work, const Matrix& from, const Matrix& total);
 
 }  // namespace m3d::cublas

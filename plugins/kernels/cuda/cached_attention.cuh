@@ -1,5 +1,7 @@
 // Attention over a cache of keys and values. A block takes one head of one query, and goes through the keys
-// in tiles with a running softmax: first each thread scores a key, and then each sums a channel.
+// in tiles with a running softmax: first each thread scores a key, and then each sums a channel. Where
+// queries are too few to fill the GPU, as in decoding, several blocks take a query's tiles in turn, and a
+// second kernel merges them.
 #pragma once
 
 #include <m3d/cache.h>
@@ -53,7 +55,7 @@ M3D_DEVICE_INLINE float dot_with_key(const float* query, const T* key, int size)
 template <class T>
 __global__ void __launch_bounds__(cache_tile)
     cached_attention_kernel(const T* q, const T* keys, const T* values, const float* slopes, T* y,
-                            float scale, CacheShape at) {
+                            float scale, CacheShape at, float* partials) {
   __shared__ float weights[cache_tile];
   M3D_DYNAMIC_SHARED(float, query);  // [size], and then the sums of the values.
   float* sums = query + at.size;
@@ -72,7 +74,8 @@ __global__ void __launch_bounds__(cache_tile)
 
   float largest = -INFINITY;
   float total = 0;
-  for (int64_t first = 0; first < seen; first += cache_tile) {
+  for (int64_t first = int64_t{blockIdx.y} * cache_tile; first < seen;
+       first += int64_t{gridDim.y} * cache_tile) {
     const int64_t key = first + thread;
     const float score = key < seen ? scale * dot_with_key(query, keys + start + key * at.size, at.size) -
                                          slope * static_cast<float>(place - key)
@@ -90,11 +93,37 @@ __global__ void __launch_bounds__(cache_tile)
       sums[c] = sum;
     }
   }
-  for (int c = thread; c < at.size; c += cache_tile)
-    y[int64_t{blockIdx.x} * at.size + c] = static_cast<T>(sums[c] / total);
+  float* own = partials + (int64_t{blockIdx.x} * gridDim.y + blockIdx.y) * (at.size + 2);
+  for (int c = thread; c < at.size; c += cache_tile) {
+    if (gridDim.y == 1) y[int64_t{blockIdx.x} * at.size + c] = static_cast<T>(sums[c] / total);
+    if (gridDim.y > 1) own[2 + c] = sums[c];
+  }
+  if (gridDim.y == 1 || thread != 0) return;
+  own[0] = largest;
+  own[1] = total;
 }
 
-struct CachedAttention {
+/// Each split of a query left its largest score, its total and its sums. The first saw at least one key.
+template <class T>
+__global__ void merge_splits_kernel(const float* partials, int splits, int size, T* y) {
+  const float* first = partials + int64_t{blockIdx.x} * splits * (size + 2);
+  float largest = first[0];
+  for (int split = 1; split < splits; ++split) largest = fmaxf(largest, first[split * (size + 2)]);
+  for (int c = static_cast<int>(threadIdx.x); c < size; c += cache_tile) {
+    float total = 0;
+    float sum = 0;
+    for (int split = 0; split < splits; ++split) {
+      const float* part = first + split * (size + 2);
+      const float weight = expf(part[0] - largest);
+      total += weight * part[1];
+      sum += weight * part[2 + c];
+    }
+    y[int64_t{blockIdx.x} * size + c] = static_cast<T>(sum / total);
+  }
+}
+
+class CachedAttention {
+ public:
   static constexpr KernelInfo info{
       .op = M3D_OP_CACHED_ATTENTION, .inputs = 7, .attributes = {"head_size", "scale"}};
   static constexpr int widest = 4096;
@@ -106,6 +135,13 @@ struct CachedAttention {
     if (call.input(0).elements() / size > 1 << 30) throw declined("it takes at most 2^30 heads of queries");
   }
 
+  explicit CachedAttention(const Call& call)
+      : size_(call.input(4).width()),
+        queries_(blocks_for(call.input(0).elements(), size_)),
+        splits_(blocks_for(call.input(4).extent(2), cache_tile,
+                           std::clamp(enough_blocks / queries_, 1U, most_splits))) {}
+  std::size_t workspace() const { return splits_ > 1 ? sizeof(float) * queries_ * splits_ * (size_ + 2) : 0; }
+
   void launch(const Call& call, const Launch& where) const {
     const Tensor q = call.input(0);
     const Tensor keys = call.input(4);
@@ -116,16 +152,26 @@ struct CachedAttention {
                         static_cast<int>(q.width() / keys.width()),
                         static_cast<int>(keys.extent(1)),
                         static_cast<int>(keys.width())};
-    const Grid grid{blocks_for(q.rows() * at.heads, 1), cache_tile, 2 * sizeof(float) * at.size};
+    const Grid grid{{queries_, splits_}, cache_tile, 2 * sizeof(float) * at.size};
     with_type(q.dtype(), [&]<class T>(T) {
       cuda::launch(store_in_cache_kernel<T>, pack_grid<1>(call.input(1).elements()), where,
                    call.input(1).data<T>(), call.input(2).data<T>(), keys.data<T>(), values.data<T>(),
                    q.rows(), at);
       cuda::launch(cached_attention_kernel<T>, grid, where, q.data<T>(), keys.data<T>(), values.data<T>(),
                    call.input(6).data<float>(), call.output(0).data<T>(),
-                   static_cast<float>(call.attributes().number("scale")), at);
+                   static_cast<float>(call.attributes().number("scale")), at, where.workspace<float>());
+      if (splits_ == 1) return;
+      cuda::launch(merge_splits_kernel<T>, {queries_, cache_tile}, where, where.workspace<float>(),
+                   static_cast<int>(splits_), at.size, call.output(0).data<T>());
     });
   }
+
+ private:
+  static constexpr unsigned enough_blocks = 1024;
+  static constexpr unsigned most_splits = 64;
+
+  int64_t size_;
+  unsigned queries_, splits_;
 };
 
 }  // namespace m3d::cuda

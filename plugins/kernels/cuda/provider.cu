@@ -4,6 +4,7 @@
 #include "embedding.cuh"
 #include "embedding_norm.cuh"
 #include "norm.cuh"
+#include "norm_grad.cuh"
 #include "parts.cuh"
 #include "rotate.cuh"
 #include "scaling.cuh"

@@ -1,6 +1,8 @@
 // Rotary positions. A thread turns 8 pairs, so it reads all that it overwrites.
 #pragma once
 
+#include <m3d/strides.hpp>
+
 #include "shared.cuh"
 
 namespace m3d::cuda {
@@ -11,6 +13,7 @@ struct Rotation {
   int64_t entries;
   int heads, head_size, pairs;
   float sign;
+  int64_t x_stride, y_stride;
 };
 
 /// Turns the pairs of a head from `first` on. `angles` has the row's cosines, and then its sines.
@@ -37,34 +40,37 @@ M3D_DEVICE_INLINE void rotate_pairs(const T* x, T* y, const float* angles, const
   store(y + at[1], lefts[1], runs[1]);
 }
 
+/// A warp takes 32 of a row's runs of 8: block y the next 32.
 template <class T, bool Interleaved>
-__global__ void rotate_kernel(const T* x, T* y, Extent rows, Rotation by) {
-  const int turned = (by.pairs + 7) / 8;
-  const int copied = x == y ? 0 : (by.head_size - 2 * by.pairs + 7) / 8;
+__global__ void rotate_kernel(const T* x, T* y, Extent rows, Rotation by, int turned, int copied) {
   for_each_row(rows.get(), [&](int64_t row, int lane) {
-    const int64_t position = by.positions[row];
-    const float* angles = by.table + (position < 0            ? 0
-                                      : position < by.entries ? position
-                                                              : by.entries - 1) *
-                                         2 * by.pairs;
-    for (int task = lane; task < by.heads * (turned + copied); task += warp_size) {
-      const int64_t head = (row * by.heads + task / (turned + copied)) * by.head_size;
-      const int part = task % (turned + copied);
-      if (part < turned) {
-        rotate_pairs<T, Interleaved>(x + head, y + head, angles, by, part * 8);
-      } else {
-        const int at = 2 * by.pairs + (part - turned) * 8;
-        store(y + head + at, by.head_size - at, load<8>(x + head + at, by.head_size - at));
-      }
+    const int task = static_cast<int>(blockIdx.y) * warp_size + lane;
+    if (task >= by.heads * (turned + copied)) return;
+    const int part = task % (turned + copied);
+    const int head = task / (turned + copied) * by.head_size;
+    const T* from = x + row * by.x_stride + head;
+    T* to = y + row * by.y_stride + head;
+    if (part < turned) {
+      const int64_t position = by.positions[row];
+      const int64_t entry = position < 0 ? 0 : position < by.entries ? position : by.entries - 1;
+      rotate_pairs<T, Interleaved>(from, to, by.table + entry * 2 * by.pairs, by, part * 8);
+    } else {
+      const int at = 2 * by.pairs + (part - turned) * 8;
+      store(to + at, by.head_size - at, load<8>(from + at, by.head_size - at));
     }
   });
 }
 
-struct Rotate : OnFloats {
+struct Rotate {
   static constexpr KernelInfo info{.op = M3D_OP_ROTATE,
                                    .inputs = 3,
                                    .attributes = {"head_size", "interleaved", "inverse"},
-                                   .flags = M3D_KERNEL_COUNTED};
+                                   .flags = M3D_KERNEL_COUNTED | M3D_KERNEL_STRIDED};
+
+  static void supports(const Call& call) {
+    require_float(call.input(0));
+    require_dense({call.input(1), call.input(2)});
+  }
 
   void launch(const Call& call, const Launch& where) const {
     const Tensor x = call.input(0);
@@ -76,11 +82,17 @@ struct Rotate : OnFloats {
                       static_cast<int>(x.width() / head_size),
                       head_size,
                       static_cast<int>(table.width()),
-                      call.attributes().boolean("inverse") ? -1.F : 1.F};
+                      call.attributes().boolean("inverse") ? -1.F : 1.F,
+                      row_stride(x),
+                      row_stride(call.output(0))};
+    const int turned = (by.pairs + 7) / 8;
+    const int copied = x.data<void>() == call.output(0).data<void>() ? 0 : (head_size - 2 * by.pairs + 7) / 8;
+    Grid grid = row_grid(rows(x).bound);
+    grid.blocks.y = blocks_for(int64_t{by.heads} * (turned + copied), warp_size);
     with_type(x.dtype(), [&]<class T>(T) {
       cuda::launch(
-          call.attributes().boolean("interleaved") ? rotate_kernel<T, true> : rotate_kernel<T, false>,
-          row_grid(rows(x).bound), where, x.data<T>(), call.output(0).data<T>(), rows(x), by);
+          call.attributes().boolean("interleaved") ? rotate_kernel<T, true> : rotate_kernel<T, false>, grid,
+          where, x.data<T>(), call.output(0).data<T>(), rows(x), by, turned, copied);
     });
   }
 };

@@ -7,11 +7,23 @@
 
 namespace m3d::cuda {
 
+inline constexpr int sum_threads = 256;
+/// The blocks of one launch, each with a place in the workspace.
+inline constexpr unsigned most_sum_blocks = 4096;
+
+struct Terms {
+  const void* data;
+  Extent elements;
+};
+using TermRuns = BlockRuns<Terms, 100>;
+
 /// A lone block adds its sum to `out`. Several each store theirs.
 template <class T>
-__global__ void sum_kernel(const T* x, Extent elements, bool squared, double* out) {
+__global__ void sum_kernel(const __grid_constant__ TermRuns runs, bool squared, double* out) {
+  const TermRuns::Run run = runs.own();
+  const T* x = static_cast<const T*>(run.item.data);
   double sum = 0;
-  for_each_pack<8>(elements.get(), [&](int64_t at, int64_t left) {
+  run.for_each_pack<8>(run.item.elements.get(), [&](int64_t at, int64_t left) {
     const Pack<T, 8> pack = load<8>(x + at, left);
     M3D_UNROLL
     for (int i = 0; i < 8; ++i) {
@@ -23,28 +35,46 @@ __global__ void sum_kernel(const T* x, Extent elements, bool squared, double* ou
   if (threadIdx.x == 0) out[blockIdx.x] = gridDim.x == 1 ? *out + sum : sum;
 }
 
-class Sum : public OnAnyFloats {
- public:
+struct Sum : OnAnyFloats {
   static constexpr KernelInfo info{
       .op = M3D_OP_SUM, .inputs = 2, .attributes = {"squared"}, .flags = M3D_KERNEL_COUNTED};
 
-  explicit Sum(const Call& call) : grid_(pack_grid<16>(elements(call.input(0)).bound, 1024)) {}
-  std::size_t workspace() const { return grid_.blocks.x * sizeof(double); }
+  std::size_t workspace() const { return most_sum_blocks * sizeof(double); }
+  void launch(const Call& call, const Launch& where) const { launch_series(Series(call), where); }
 
-  void launch(const Call& call, const Launch& where) const {
-    const Tensor x = call.input(0);
-    double* total = call.input(1).data<double>();
-    double* partials = where.workspace<double>();
-    const unsigned blocks = grid_.blocks.x;
-    with_any_type(x.dtype(), [&]<class T>(T) {
-      cuda::launch(sum_kernel<T>, grid_, where, x.data<T>(), elements(x),
-                   call.attributes().boolean("squared"), blocks == 1 ? total : partials);
-    });
-    if (blocks > 1) cuda::launch(sum_kernel<double>, {1, 128}, where, partials, Extent{blocks}, false, total);
+  void launch_series(Series calls, const Launch& where) const {
+    for (std::size_t next = 0; next < calls.size();) {
+      const Call first = calls[next];
+      TermRuns runs;
+      for (; next < calls.size() && !runs.full() && adds_alike(first, calls[next]); ++next) {
+        const Tensor x = calls[next].input(0);
+        const unsigned blocks = blocks_for(elements(x).bound, sum_threads * 64, most_sum_blocks / 4);
+        if (runs.blocks() + blocks > most_sum_blocks) break;
+        runs.add({x.data<void>(), elements(x)}, blocks);
+      }
+      add(first, runs, where);
+    }
   }
 
  private:
-  Grid grid_;
+  static bool adds_alike(const Call& one, const Call& other) {
+    return one.input(0).dtype() == other.input(0).dtype() &&
+           one.input(1).data<void>() == other.input(1).data<void>() &&
+           one.attributes().boolean("squared") == other.attributes().boolean("squared");
+  }
+
+  static void add(const Call& like, const TermRuns& runs, const Launch& where) {
+    double* total = like.input(1).data<double>();
+    double* partials = where.workspace<double>();
+    with_any_type(like.input(0).dtype(), [&]<class T>(T) {
+      cuda::launch(sum_kernel<T>, {runs.blocks(), sum_threads}, where, runs,
+                   like.attributes().boolean("squared"), runs.blocks() == 1 ? total : partials);
+    });
+    if (runs.blocks() <= 1) return;
+    TermRuns rest;
+    rest.add({partials, Extent{runs.blocks()}}, 1);
+    cuda::launch(sum_kernel<double>, {1, sum_threads}, where, rest, false, total);
+  }
 };
 
 static __global__ void clip_scale_kernel(const double* squares, const double* given_unscale, double max_norm,

@@ -3,7 +3,7 @@ if(NOT M3D_HAS_CUDA)
 endif()
 find_path(M3D_CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
 if(NOT M3D_CUDNN_FRONTEND_DIR)
-  execute_process(COMMAND "${PROJECT_SOURCE_DIR}/tools/cudnn-frontend" --where
+  execute_process(COMMAND "${PROJECT_SOURCE_DIR}/tools/nvidia-headers" cudnn-frontend --where
                   OUTPUT_VARIABLE M3D_CUDNN_FRONTEND_DIR OUTPUT_STRIP_TRAILING_WHITESPACE)
 endif()
 if(NOT M3D_CUDNN_INCLUDE_DIR OR NOT EXISTS "${M3D_CUDNN_FRONTEND_DIR}/cudnn_frontend.h")

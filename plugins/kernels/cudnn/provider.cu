@@ -2,8 +2,9 @@
 #include <m3d/cuda_kernel.hpp>
 #include <m3d/strides.hpp>
 #include <map>
+#include <utility>
 
-#include "frontend/graph.hpp"
+#include "slices.hpp"
 
 namespace m3d::cudnn {
 namespace {
@@ -27,7 +28,7 @@ struct Extras {
 /// Whether a graph gets each sample's length. Without them, Hopper's gradient can be NaN in a partial tile of
 /// keys. The frontend supplies them only before cuDNN 9.16, and then by a copy from temporary main memory,
 /// which a CUDA graph would replay after that is freed.
-bool has_lengths(Tensor segments, int64_t seq) { return segments || seq % 128 != 0; }
+bool has_lengths(bool ends_in_padding, int64_t seq) { return ends_in_padding || seq % 128 != 0; }
 
 /// A block for each sample, which is whole without `segments`. The padding's queries stay in, because cuDNN
 /// need not write their results otherwise.
@@ -56,6 +57,18 @@ __global__ void clear_padding_kernel(uint4* dk, int64_t dk_stride, uint4* dv, in
     dk[blockIdx.x * dk_stride + i] = dv[blockIdx.x * dv_stride + i] = uint4{};
 }
 
+/// Adds a slice's term of dk or dv to the sums of its group, and stores them so far. A block takes a
+/// position.
+template <class T>
+__global__ void add_term_kernel(const T* term, float* sums, bool is_first, T* total, int64_t stride,
+                                int size) {
+  for (int i = static_cast<int>(threadIdx.x); i < size; i += static_cast<int>(blockDim.x)) {
+    const int64_t at = int64_t{blockIdx.x} * size + i;
+    sums[at] = (is_first ? 0.F : sums[at]) + static_cast<float>(term[at]);
+    total[blockIdx.x * stride + i] = static_cast<T>(sums[at]);
+  }
+}
+
 /// What lies between a tensor's rows, in elements.
 int64_t gap_of(Tensor tensor) {
   if (row_stride(tensor) % 8 != 0) throw declined("it takes only strides that are multiples of 8");
@@ -66,17 +79,28 @@ class Provider : public KernelSet {
  public:
   explicit Provider(const Context& context);
 
-  /// The compiled graph of a node whose q, k, v and segments are the inputs `q`, q + 1, q + 2 and `segments`.
-  const Graph& graph_for(const Call& call, uint32_t q, uint32_t segments) const {
-    Problem problem = problem_of(call, q, segments);
+  /// Of a node whose q, k, v and segments are the inputs `q`, q + 1, q + 2 and `segments`.
+  Slices slices_of(const Call& call, uint32_t q, uint32_t segments) const {
+    return {problem_of(call, q, segments), most_scores_bytes_};
+  }
+
+  /// The compiled graph of each slice.
+  const Graph& graph_for(const Slices& slices) const {
     // No other provider could follow cuDNN's masks, so it takes both passes or neither.
-    if (problem.dropout > 0) {
-      Problem other = problem;
-      other.gradient = !problem.gradient;
+    if (Problem other = slices.whole(); other.dropout > 0) {
+      other.gradient = !other.gradient;
       other.gradient_gaps = {};
-      compiled(other);
+      compiled(Slices(other, most_scores_bytes_).part());
     }
-    return compiled(problem);
+    return compiled(slices.part());
+  }
+
+  void mention_dropout() const {
+    if (std::exchange(mentioned_dropout_, true)) return;
+    context_.note(
+        "note: cuDNN draws attention's dropout masks, so they change with the layout and the micro-batch; "
+        "for m3d's "
+        "own, which are slow, set kernels.prefer = [{ type = \"cudnn\", dropout = false }]");
   }
 
  private:
@@ -92,9 +116,7 @@ class Provider : public KernelSet {
     if (queries.dtype() != M3D_BF16 && queries.dtype() != M3D_FP16)
       throw declined("it takes only bf16 and fp16");
     if (head_size % 8 != 0) throw declined("it takes only a head size that is a multiple of 8");
-    if (call.input(segments + 2)) throw declined("it takes no slopes, as ALiBi has");
-    if (call.input(segments) && !attributes.boolean("padded"))
-      throw declined("it masks only padding, and not the borders of documents");
+    const bool ends_in_padding = call.input(segments) && attributes.boolean("padded");
     if (attributes.number("dropout") > 0 && !no_dropout_.empty()) throw declined(no_dropout_);
     const bool gradient = q > 0;
     require_dense({call.input(segments)});
@@ -109,9 +131,11 @@ class Provider : public KernelSet {
                     .scale = static_cast<float>(attributes.number("scale")),
                     .dropout = static_cast<float>(attributes.number("dropout")),
                     .causal = attributes.boolean("causal"),
-                    .padded = has_lengths(call.input(segments), queries.extent(1)),
+                    .padded = has_lengths(ends_in_padding, queries.extent(1)),
                     .gradient = gradient,
-                    .deterministic = deterministic_};
+                    .deterministic = deterministic_,
+                    .segmented = call.input(segments) && !ends_in_padding,
+                    .sloped = static_cast<bool>(call.input(segments + 2))};
     for (uint32_t i = 0; i < 3; ++i) {
       problem.gaps.at(i) = gap_of(call.input(q + i));
       if (gradient) problem.gradient_gaps.at(i) = gap_of(call.output(i));
@@ -136,16 +160,14 @@ class Provider : public KernelSet {
   }
 
   const Library& library() const {
-    if (library_) return *library_;
-    int gpu = 0;
-    cudaDeviceProp properties{};
-    cuda::check(cudaGetDevice(&gpu), "cudaGetDevice");
-    cuda::check(cudaGetDeviceProperties(&properties, gpu), "cudaGetDeviceProperties");
-    library_ = std::make_unique<Library>(properties.major * 10 + properties.minor);
+    if (!library_) library_ = std::make_unique<Library>(cuda::capability_of(cuda::current_card()));
     return *library_;
   }
 
+  Context context_;
   bool deterministic_;
+  int64_t most_scores_bytes_;
+  mutable bool mentioned_dropout_ = false;
   std::string no_dropout_;  ///< Why not, if it is not to take dropout.
   mutable std::unique_ptr<Library> library_;
   mutable std::map<Problem, Outcome> outcomes_;
@@ -163,66 +185,113 @@ class Attention {
       // The garbage of samples past a count stays in their own results.
       .flags = M3D_KERNEL_COUNTED | M3D_KERNEL_STRIDED};
 
-  static void supports(const Call& call, const Provider& provider) { provider.graph_for(call, q, segments); }
+  static void supports(const Call& call, const Provider& provider) {
+    provider.graph_for(provider.slices_of(call, q, segments));
+  }
   Attention(const Call& call, const Provider& provider)
-      : graph_(&provider.graph_for(call, q, segments)),
-        batch_(call.input(q).extent(0)),
-        seq_(call.input(q).extent(1)) {}
-  std::size_t workspace() const { return Extras::bytes(batch_) + graph_->workspace(); }
+      : slices_(provider.slices_of(call, q, segments)), graph_(&provider.graph_for(slices_)) {
+    if (slices_.part().dropout > 0) provider.mention_dropout();
+  }
+  std::size_t workspace() const {
+    return Extras::bytes(slices_.part().batch) + 2 * term_bytes() + graph_->workspace();
+  }
 
   void launch(const Call& call, const Launch& launch) const {
-    const Extras extras(launch.workspace<std::byte>(), batch_);
-    Operands operands = operands_of(call);
-    if (has_lengths(call.input(segments), seq_)) {
-      cuda::launch(lengths_kernel, {static_cast<unsigned>(batch_), block_threads}, launch,
-                   call.input(segments).data<const int32_t>(), static_cast<int32_t>(seq_), extras);
-      operands[Operand::query_lengths] = extras.query_lengths;
-      operands[Operand::key_lengths] = extras.key_lengths;
-    }
-    if (const Attributes attributes = call.attributes(); attributes.number("dropout") > 0) {
-      cuda::launch(seed_kernel, {1, 1}, launch, static_cast<uint64_t>(attributes.integer("key")),
-                   call.input(segments + 1).data<const int64_t>(),
-                   static_cast<uint64_t>(attributes.integer("first_head")), extras);
-      operands[Operand::seed] = extras.seed;
-      operands[Operand::offset] = extras.offset;
-    }
-    graph_->run(launch.stream(), operands, launch.workspace<std::byte>() + Extras::bytes(batch_));
-    if (Gradient && call.input(segments)) {
-      cuda::launch(clear_padding_kernel, {static_cast<unsigned>(batch_ * seq_), 2 * cuda::warp_size}, launch,
-                   call.output(1).data<uint4>(), row_stride(call.output(1)) / 8, call.output(2).data<uint4>(),
-                   row_stride(call.output(2)) / 8, seq_, call.output(1).width() / 8, extras.key_lengths);
-    }
+    slices_.for_each([&](int64_t sample, int64_t head) { launch_slice(call, launch, sample, head); });
   }
 
  private:
-  static Operands operands_of(const Call& call) {
+  /// Of one head's term of dk or dv, and of their fp32 sums after it. They are needed only if slices split
+  /// groups.
+  std::size_t term_bytes() const {
+    const Problem& part = slices_.part();
+    return Gradient && slices_.splits_groups() ? cuda::divide_up(part.seq * part.head_size * 6, 256) * 256
+                                               : 0;
+  }
+
+  void launch_slice(const Call& call, const Launch& launch, int64_t sample, int64_t head) const {
+    const Problem& part = slices_.part();
+    const Extras extras(launch.workspace<std::byte>(), part.batch);
+    std::byte* terms = launch.workspace<std::byte>() + Extras::bytes(part.batch);
+    Operands operands = operands_of(call, sample, head);
+    const int32_t* padding = call.input(segments) && !part.segmented
+                                 ? call.input(segments).data<int32_t>() + sample * part.seq
+                                 : nullptr;
+    if (part.padded) {
+      cuda::launch(lengths_kernel, {static_cast<unsigned>(part.batch), block_threads}, launch, padding,
+                   static_cast<int32_t>(part.seq), extras);
+      operands[Operand::query_lengths] = extras.query_lengths;
+      operands[Operand::key_lengths] = extras.key_lengths;
+    }
+    if (const Attributes attributes = call.attributes(); part.dropout > 0) {
+      cuda::launch(seed_kernel, {1, 1}, launch, static_cast<uint64_t>(attributes.integer("key")),
+                   call.input(segments + 1).data<const int64_t>() + sample,
+                   static_cast<uint64_t>(attributes.integer("first_head") + head), extras);
+      operands[Operand::seed] = extras.seed;
+      operands[Operand::offset] = extras.offset;
+    }
+    Operands written = operands;
+    if (term_bytes() > 0) {
+      written[Operand::dk] = terms;
+      written[Operand::dv] = terms + term_bytes();
+    }
+    graph_->run(launch.stream(), written, terms + 2 * term_bytes());
+    if (!Gradient) return;
+    const auto stride = [&](Operand operand) { return slices_.whole().stride_of(operand); };
+    for (const Operand operand : {Operand::dk, Operand::dv}) {
+      if (term_bytes() == 0) break;
+      cuda::with_type(part.dtype, [&]<class T>(T) {
+        T* term = static_cast<T*>(written[operand]);
+        cuda::launch(add_term_kernel<T>, {static_cast<unsigned>(part.seq), 2 * cuda::warp_size}, launch, term,
+                     reinterpret_cast<float*>(term + part.seq * part.head_size), head % slices_.group() == 0,
+                     static_cast<T*>(operands[operand]), stride(operand), static_cast<int>(part.head_size));
+      });
+    }
+    if (padding == nullptr) return;
+    cuda::launch(clear_padding_kernel, {static_cast<unsigned>(part.batch * part.seq), 2 * cuda::warp_size},
+                 launch, static_cast<uint4*>(operands[Operand::dk]), stride(Operand::dk) / 8,
+                 static_cast<uint4*>(operands[Operand::dv]), stride(Operand::dv) / 8, part.seq,
+                 part.kv_heads * part.head_size / 8, extras.key_lengths);
+  }
+
+  Operands operands_of(const Call& call, int64_t sample, int64_t head) const {
+    const Problem& whole = slices_.whole();
     Operands operands;
-    operands[Operand::q] = call.input(q).data<void>();
-    operands[Operand::k] = call.input(q + 1).data<void>();
-    operands[Operand::v] = call.input(q + 2).data<void>();
-    operands[Operand::y] = (Gradient ? call.input(4) : call.output(0)).data<void>();
-    operands[Operand::lse] = (Gradient ? call.input(5) : call.output(1)).data<void>();
+    const auto with_heads = [&](Operand operand, Tensor tensor) {
+      operands[operand] = tensor.data<uint16_t>() + slices_.offset(operand, sample, head);
+    };
+    with_heads(Operand::q, call.input(q));
+    with_heads(Operand::k, call.input(q + 1));
+    with_heads(Operand::v, call.input(q + 2));
+    with_heads(Operand::y, Gradient ? call.input(4) : call.output(0));
+    operands[Operand::lse] =
+        (Gradient ? call.input(5) : call.output(1)).data<float>() + (sample * whole.heads + head) * whole.seq;
+    if (whole.segmented)
+      operands[Operand::query_segments] = operands[Operand::key_segments] =
+          call.input(segments).data<int32_t>() + sample * whole.seq;
+    if (whole.sloped) operands[Operand::slopes] = call.input(segments + 2).data<float>() + head;
     if (!Gradient) return operands;
-    operands[Operand::dy] = call.input(0).data<void>();
-    operands[Operand::dq] = call.output(0).data<void>();
-    operands[Operand::dk] = call.output(1).data<void>();
-    operands[Operand::dv] = call.output(2).data<void>();
+    with_heads(Operand::dy, call.input(0));
+    with_heads(Operand::dq, call.output(0));
+    with_heads(Operand::dk, call.output(1));
+    with_heads(Operand::dv, call.output(2));
     return operands;
   }
 
+  Slices slices_;
   const Graph* graph_;
-  int64_t batch_, seq_;
 };
 
 Provider::Provider(const Context& context)
-    : KernelSet(context, cuda::device_name), deterministic_(context["deterministic"].boolean()) {
+    : KernelSet(context, cuda::device_name),
+      context_(context),
+      deterministic_(context["deterministic"].boolean()),
+      most_scores_bytes_(static_cast<int64_t>(context["scratch_mb"].number() * 1e6)) {
   const auto names_gradient = [](const Option& rule) { return bool{rule["ops"][M3D_OP_ATTENTION_GRAD]}; };
   std::vector<Option> rules = context.setting("kernels.layers").list();
   rules.push_back(context.setting("kernels"));
   if (!context["dropout"].boolean()) {
-    no_dropout_ =
-        "its dropout depends on the layout; to allow it, set "
-        "kernels.prefer = [{ type = \"cudnn\", dropout = true }]";
+    no_dropout_ = "its option dropout is false";
   } else if (std::any_of(rules.begin(), rules.end(), names_gradient)) {
     no_dropout_ = "its dropout needs one provider for both passes, so name none for attention_grad";
   }

@@ -1,8 +1,10 @@
 // Linear layers that read one input, each in turn.
 #pragma once
 
+#include <m3d/fused_ops.h>
 #include <m3d/joined_ops.h>
 
+#include <cmath>
 #include <m3d/strides.hpp>
 
 #include "typed.hpp"
@@ -82,6 +84,44 @@ struct LinearJoinedWeightGrad : Joined<T> {
         if (dbias != nullptr) add_to(dbias[o], dot(x.rows(), column, &one, row_stride(dy), 0));
       });
     }
+  }
+};
+
+template <class T>
+struct LinearSwiglu : Joined<T> {
+  static constexpr KernelInfo info{M3D_OP_LINEAR_SWIGLU, 3, {"keep"}, M3D_KERNEL_STRIDED};
+
+  void launch(const Call& call, const Launch& launch) const {
+    const Tensor x = call.input(0);
+    launch.threads().parallel_for(x.rows(), [&](int64_t row, int /*worker*/) {
+      for (int64_t o = 0; o < call.output(0).width(); ++o) {
+        const double gate = dot(x.width(), this->row_of(x, row), this->row_of(call.input(1), o));
+        const double up = dot(x.width(), this->row_of(x, row), this->row_of(call.input(2), o));
+        this->row_of(call.output(0), row)[o] = static_cast<T>(gate / (1 + std::exp(-gate)) * up);
+        if (!call.output(1)) continue;
+        this->row_of(call.output(1), row)[o] = static_cast<T>(gate);
+        this->row_of(call.output(2), row)[o] = static_cast<T>(up);
+      }
+    });
+  }
+};
+
+template <class T>
+struct LinearSwigluGrad : Joined<T> {
+  static constexpr KernelInfo info{M3D_OP_LINEAR_SWIGLU_GRAD, 4, {}, M3D_KERNEL_STRIDED};
+
+  void launch(const Call& call, const Launch& launch) const {
+    const Tensor w = call.input(1);
+    launch.threads().parallel_for(call.input(0).rows(), [&](int64_t row, int /*worker*/) {
+      for (int64_t i = 0; i < w.width(); ++i) {
+        const double dy = dot(w.rows(), this->row_of(call.input(0), row), w.data<T>() + i, 1, row_stride(w));
+        const double gate = this->row_of(call.input(2), row)[i];
+        const double up = this->row_of(call.input(3), row)[i];
+        const double sigmoid = 1 / (1 + std::exp(-gate));
+        this->row_of(call.output(0), row)[i] = static_cast<T>(dy * up * sigmoid * (1 + gate * (1 - sigmoid)));
+        this->row_of(call.output(1), row)[i] = static_cast<T>(dy * gate * sigmoid);
+      }
+    });
   }
 };
 

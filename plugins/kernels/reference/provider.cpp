@@ -3,10 +3,12 @@
 #include "cached_attention.hpp"
 #include "convert.hpp"
 #include "elementwise.hpp"
+#include "fp8.hpp"
 #include "fused.hpp"
 #include "joined.hpp"
 #include "linear.hpp"
 #include "norm.hpp"
+#include "orthogonalize.hpp"
 #include "parts.hpp"
 #include "rows.hpp"
 #include "scaling.hpp"
@@ -29,10 +31,12 @@ class Provider : public KernelSet {
     add<Regroup>(*this);
     add<Reshape>(*this);
     add<DivideSamples>(*this);
+    add<Orthogonalize>(*this);
     add_typed<Add, Full, Accumulate, Sum, Embedding, EmbeddingGrad, SumListed, SumListedGrad>();
     add_typed<Linear, LinearInputGrad, LinearWeightGrad, LinearCrossEntropy, LinearCrossEntropyGrad>();
     add_typed<Norm, NormGrad, Rotate, Attention, AttentionGrad, CachedAttention>();
-    add_typed<LinearAdd, LinearGelu, LinearGeluGrad>();
+    add_typed<LinearAdd, LinearGelu, LinearGeluGrad, LinearSwiglu, LinearSwigluGrad>();
+    add_typed<LinearInFp8, LinearInputGradInFp8, LinearWeightGradInFp8>();
     add_typed<EmbeddingAdd, EmbeddingAddNorm, DropoutAdd, AddNorm, NormGradDropout>();
     add_typed<LinearJoined, LinearJoinedInputGrad, LinearJoinedWeightGrad>();
     add_typed<Dropout, ScaleHeads, ScaleHeadsGrad, LogitStatistics, SplitCrossEntropy>();

@@ -26,8 +26,10 @@ class Dense {
   }
 
   m3d::Value build(const m3d::Graph& graph, m3d::Value x) const {
+    // In the order of their weights, so that one product can compute both.
+    const m3d::Value gate = gate_ ? gate_(graph, x) : m3d::Value();
     const m3d::Value up = up_(graph, x);
-    const m3d::Value active = gate_ ? activation_(graph, gate_(graph, x), up) : activation_(graph, up);
+    const m3d::Value active = gate ? activation_(graph, gate, up) : activation_(graph, up);
     return down_(graph, activation_norm_ ? activation_norm_(graph, active) : active);
   }
 

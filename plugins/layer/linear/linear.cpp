@@ -4,7 +4,7 @@ namespace {
 
 class Linear {
  public:
-  explicit Linear(const m3d::Context& context) {
+  explicit Linear(const m3d::Context& context) : fp8_(takes_fp8(context)) {
     const int64_t outputs = context["outputs"].integer();
     const std::string split = context["split"].text();
     const m3d::Split cut{split == "inputs" ? 1 : 0, split.empty() ? 0 : context["granule"].integer()};
@@ -19,10 +19,20 @@ class Linear {
   }
 
   m3d::Value build(const m3d::Graph& graph, m3d::Value x) const {
-    return graph.apply(M3D_OP_LINEAR, {x, weight_(graph), bias_(graph)});
+    // The rows past a count hold garbage, which would decide the scale.
+    return graph.apply(M3D_OP_LINEAR, {x, weight_(graph), bias_(graph)},
+                       {{"fp8", fp8_ && x.type().count == 0}});
   }
 
  private:
+  /// The tensor cores take fp8 only in multiples of 16. Other layers, such as a classifier's, stay in bf16.
+  static bool takes_fp8(const m3d::Context& context) {
+    const m3d::Option precision = context.setting("run.precision");
+    return precision && precision.text() == "fp8" && context["inputs"].integer() % 16 == 0 &&
+           context["outputs"].integer() % 16 == 0;
+  }
+
+  bool fp8_;
   m3d::Parameter weight_;
   m3d::Parameter bias_;
 };

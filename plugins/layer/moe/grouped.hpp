@@ -20,8 +20,8 @@ struct Grouped {
   constexpr uint32_t bias_port(int64_t group, int64_t groups) const { return matrix_port(groups + group); }
 };
 
-inline constexpr Grouped forward{op::linear, M3D_OP_LINEAR, 1};
-inline constexpr Grouped input_grad{op::linear_input_grad, M3D_OP_LINEAR_INPUT_GRAD, 1};
-inline constexpr Grouped weight_grad{op::linear_weight_grad, M3D_OP_LINEAR_WEIGHT_GRAD, 2};
+inline constexpr Grouped forward{M3D_OP_GROUPED_LINEAR, M3D_OP_LINEAR, 1};
+inline constexpr Grouped input_grad{M3D_OP_GROUPED_LINEAR_INPUT_GRAD, M3D_OP_LINEAR_INPUT_GRAD, 1};
+inline constexpr Grouped weight_grad{M3D_OP_GROUPED_LINEAR_WEIGHT_GRAD, M3D_OP_LINEAR_WEIGHT_GRAD, 2};
 
 }  // namespace m3d::moe

@@ -94,12 +94,13 @@ struct Linear : Product<forward> {
     std::vector<Value> for_weights{dy, node.input(0), node.input(1)};
     for (uint32_t port = forward.matrix_port(0); port < node.input_count(); ++port)
       for_weights.push_back(back.accumulator(node.input(port)));
-    node.graph().apply(op::linear_weight_grad, for_weights, node.attributes());
+    node.graph().apply(M3D_OP_GROUPED_LINEAR_WEIGHT_GRAD, for_weights, node.attributes());
 
     std::vector<Value> for_input{dy, node.input(1)};
     for (int64_t group = 0; group < groups(node); ++group)
       for_input.push_back(node.input(forward.matrix_port(group)));
-    back.add(node.input(0), node.graph().apply(op::linear_input_grad, for_input, node.attributes()));
+    back.add(node.input(0),
+             node.graph().apply(M3D_OP_GROUPED_LINEAR_INPUT_GRAD, for_input, node.attributes()));
   }
   /// By outputs and by inputs, as the plain ops do, here and in the gradients.
   static void split(const Node& node, const Splits& ways) {
@@ -164,9 +165,9 @@ struct PutGroup {
 
 }  // namespace
 
-M3D_OP(op::linear, Linear);
-M3D_OP(op::linear_input_grad, LinearInputGrad);
-M3D_OP(op::linear_weight_grad, LinearWeightGrad);
+M3D_OP(M3D_OP_GROUPED_LINEAR, Linear);
+M3D_OP(M3D_OP_GROUPED_LINEAR_INPUT_GRAD, LinearInputGrad);
+M3D_OP(M3D_OP_GROUPED_LINEAR_WEIGHT_GRAD, LinearWeightGrad);
 M3D_OP(op::take_group, TakeGroup);
 M3D_OP(op::put_group, PutGroup);
 

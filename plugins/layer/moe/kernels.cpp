@@ -2,6 +2,12 @@
 #include "routing_kernels.hpp"
 #include "row_kernels.hpp"
 
+#if defined(M3D_CUDA_FORMULAS)
+#include "moving_kernels.cuh"
+#else
+#include "moving_kernels.hpp"
+#endif
+
 namespace m3d::moe {
 
 M3D_FORMULA_KERNELS("moe", RouteKernel, RouteGradKernel, LoadsKernel, BalanceKernel, BalanceGradKernel,

@@ -11,6 +11,12 @@
 
 namespace m3d::moe {
 
+#if defined(M3D_CUDA_FORMULAS)
+inline constexpr bool on_gpu = true;
+#else
+inline constexpr bool on_gpu = false;
+#endif
+
 /// Makes a body for runs of columns into one for single elements.
 template <class Body>
 struct ByElement {

@@ -100,7 +100,7 @@ class ExpertLinear {
     std::vector<Value> inputs{x, graph.at(expert_groups)};
     for (const Parameter& weight : weights_) inputs.push_back(weight(graph));
     for (const Parameter& bias : biases_) inputs.push_back(bias(graph));
-    return graph.apply(op::linear, inputs, {{"bound", x.type().extent(0) / top_k_}});
+    return graph.apply(M3D_OP_GROUPED_LINEAR, inputs, {{"bound", x.type().extent(0) / top_k_}});
   }
 
  private:

@@ -1,11 +1,13 @@
 // The specifications of this plugin's ops, in the notation of m3d/ops.h.
 //
 // A token makes k choices among E experts, and each choice gets a row of its own. So however the tokens are
-// routed, there are exactly tokens * k rows. An expert's rows lie together, as its group. `groups` is int64
-// [E, 2]: each group's first row and its size. The groups cover all rows.
+// routed, there are exactly tokens * k rows. An expert's rows lie together, as its group. `groups` and the
+// products over them are those of m3d/grouped_ops.h.
 //
 // Logits, gates, loads and losses, and their gradients, stay fp32 in a 16-bit graph.
 #pragma once
+
+#include <m3d/grouped_ops.h>
 
 namespace m3d::moe::op {
 
@@ -42,17 +44,6 @@ inline constexpr const char* combine = "moe_combine";
 
 /// `(rows, places, dy [..., n]) -> dgates [..., k]`: dgates[t, j] = dy[t] . rows[places[t, j]].
 inline constexpr const char* gates_grad = "moe_gates_grad";
-
-/// `(x [rows, in], groups, w [out, in] for each group, bias? [out] for each; bound) -> y [rows, out]`:
-/// `linear` on each group of rows. None has more than `bound`. An optional input is there for all groups, or
-/// for none.
-inline constexpr const char* linear = "grouped_linear";
-
-/// `(dy [rows, out], groups, w for each group; bound) -> dx [rows, in]`.
-inline constexpr const char* linear_input_grad = "grouped_linear_input_grad";
-
-/// `(dy, x, groups, dw!? for each group, dbias!? for each; bound)`.
-inline constexpr const char* linear_weight_grad = "grouped_linear_weight_grad";
 
 /// `(x [rows, n], groups, count int64 scalar; group, bound) -> part [bound, n]`: one group's rows, counted by
 /// `count`, which must be its size.

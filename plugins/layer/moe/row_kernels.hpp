@@ -1,4 +1,5 @@
-// The kernels that sort tokens by expert, and move rows. Each element has one writer, so none needs atomics.
+// The kernels that sort tokens by expert, and copy groups. Each element has one writer, so none needs
+// atomics.
 #pragma once
 
 #include "loops.hpp"
@@ -91,119 +92,15 @@ class SortKernel : public RowKernel<T> {
   int64_t experts_;
 };
 
-/// The operands of `dispatch` and `combine`.
-template <class T>
-struct Moving {
-  const T* from;
-  const int32_t* places;
-  const T* gates;
-  T* to;
-  int64_t top_k, width;
-
-  explicit Moving(const Call& call)
-      : from(call.input(0).data<T>()),
-        places(call.input(1).data<int32_t>()),
-        gates(call.input(2).data<T>()),
-        to(call.output(0).data<T>()),
-        top_k(call.input(1).width()),
-        width(call.input(0).width()) {}
-
-  M3D_FORMULA T gate(int64_t choice) const { return gates != nullptr ? gates[choice] : T(1); }
-};
-
-template <class T>
-struct DispatchKernel : RowKernel<T> {
-  using RowKernel<T>::RowKernel;
-  static constexpr KernelInfo info{op::dispatch, 3};
-
-  struct Body {
-    Moving<T> move;
-
-    M3D_FORMULA void operator()(int64_t token, int64_t first, int64_t end) const {
-      const T* x = move.from + token * move.width;
-      for (int64_t choice = token * move.top_k; choice < (token + 1) * move.top_k; ++choice) {
-        T* row = move.to + move.places[choice] * move.width;
-        const T gate = move.gate(choice);
-        M3D_INDEPENDENT
-        for (int64_t i = first; i < end; ++i) row[i] = gate * x[i];
-      }
-    }
-  };
-
-  void launch(const Call& call, const Launch& launch) const {
-    this->for_runs(launch, call.input(1).rows(), call.input(0).width(), Body{Moving<T>(call)});
-  }
-};
-
-template <class T>
-struct CombineKernel : RowKernel<T> {
-  using RowKernel<T>::RowKernel;
-  static constexpr KernelInfo info{op::combine, 3};
-
-  struct Body {
-    Moving<T> move;
-
-    M3D_FORMULA void operator()(int64_t token, int64_t first, int64_t end) const {
-      T* y = move.to + token * move.width;
-      for (int64_t i = first; i < end; ++i) y[i] = 0;
-      for (int64_t choice = token * move.top_k; choice < (token + 1) * move.top_k; ++choice) {
-        const T* row = move.from + move.places[choice] * move.width;
-        const T gate = move.gate(choice);
-        M3D_INDEPENDENT
-        for (int64_t i = first; i < end; ++i) y[i] += gate * row[i];
-      }
-    }
-  };
-
-  void launch(const Call& call, const Launch& launch) const {
-    this->for_runs(launch, call.input(1).rows(), call.input(0).width(), Body{Moving<T>(call)});
-  }
-};
-
-template <class T>
-struct GatesGradKernel : RowKernel<T> {
-  using RowKernel<T>::RowKernel;
-  static constexpr KernelInfo info{op::gates_grad, 3};
-
-  struct Body {
-    const T* rows;
-    const int32_t* places;
-    const T* all_dy;
-    T* dgates;
-    int64_t top_k, width;
-
-    M3D_FORMULA void operator()(int64_t choice) const {
-      constexpr int lanes = 8;  // Sums of their own, so that the loop vectorises in a fixed order.
-      const T* row = rows + places[choice] * width;
-      const T* dy = all_dy + choice / top_k * width;
-      std::array<T, lanes> sums{};
-      int64_t i = 0;
-      for (; i + lanes <= width; i += lanes) {
-        M3D_INDEPENDENT
-        for (int lane = 0; lane < lanes; ++lane) sums[lane] += dy[i + lane] * row[i + lane];
-      }
-      T total = 0;
-      for (; i < width; ++i) total += dy[i] * row[i];
-      for (const T sum : sums) total += sum;
-      dgates[choice] = total;
-    }
-  };
-
-  void launch(const Call& call, const Launch& launch) const {
-    const Tensor rows = call.input(0);
-    const Tensor places = call.input(1);
-    this->for_rows(launch, places.elements(), rows.width(),
-                   Body{rows.data<T>(), places.data<int32_t>(), call.input(2).data<T>(),
-                        call.output(0).data<T>(), places.width(), rows.width()});
-  }
-};
-
 /// Copies a group's rows out of all rows, or with `Put` into them. A 16-bit type is moved as its bits.
 template <class T, bool Put>
 struct GroupCopy : RowKernel<T> {
   using RowKernel<T>::RowKernel;
-  static constexpr KernelInfo info{
-      Put ? op::put_group : op::take_group, 3, {"group", Put ? "rows" : "bound"}, M3D_KERNEL_COUNTED};
+  static constexpr KernelInfo info{Put ? op::put_group : op::take_group,
+                                   3,
+                                   {"group", Put ? "rows" : "bound"},
+                                   M3D_KERNEL_COUNTED,
+                                   on_gpu ? "gives every expert a product as large as all tokens" : nullptr};
 
   static void supports(const Call& call) {
     if (M3D_DTYPE_BITS(call.input(0).dtype()) != 16) call.require(dtype_of<T>);

@@ -28,8 +28,10 @@ struct Linear {
     const Value x = node.input(0);
     const Value dy = back.take(node.output(0));
     node.graph().apply(M3D_OP_LINEAR_WEIGHT_GRAD,
-                       {dy, x, back.accumulator(node.input(1)), back.accumulator(node.input(2))});
-    back.add(x, node.graph().apply(M3D_OP_LINEAR_INPUT_GRAD, {dy, node.input(1), back.take(x)}));
+                       {dy, x, back.accumulator(node.input(1)), back.accumulator(node.input(2))},
+                       node.attributes());
+    back.add(x, node.graph().apply(M3D_OP_LINEAR_INPUT_GRAD, {dy, node.input(1), back.take(x)},
+                                   node.attributes()));
   }
   static double flops(const Node& node) { return products(node.type(0), node.type(1).extent(0)); }
   /// By outputs, by inputs and by rows, here and in the gradients. A partial bias is added only once.

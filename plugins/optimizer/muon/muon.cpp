@@ -1,5 +1,7 @@
 // Muon (Jordan et al., 2024), with the weight decay and the rate of Liu et al., 2025.
 
+#include <map>
+
 #include "common/adam/adam.hpp"
 #include "newton_schulz.hpp"
 
@@ -47,23 +49,47 @@ class Muon {
     m3d::Update for_adamw = update;
     for_adamw.learning_rate = update.graph.apply(M3D_OP_FULL, {update.learning_rate, update.learning_rate},
                                                  {{"value", context_["adamw_lr_scale"].number()}});
+    std::map<std::pair<int64_t, int64_t>, Batch> batches;  // By shape.
     for (const m3d::Trainable& parameter : update.parameters) {
-      if (parameter.role == M3D_ROLE_MATRIX && parameter.weight.type().rank == 2) {
-        update_matrix(update, parameter);
-      } else {
+      const m3d::Type type = parameter.weight.type();
+      if (parameter.role != M3D_ROLE_MATRIX || type.rank != 2) {
         m3d::adam::apply("adamw", context_, for_adamw, parameter);
+        continue;
       }
+      Batch& batch = batches[{type.extent(0), type.extent(1)}];
+      batch.push_back(&parameter);
+      if (is_full(update, batch)) update_matrices(update, std::exchange(batch, {}));
+    }
+    for (const auto& [shape, batch] : batches) {
+      if (!batch.empty()) update_matrices(update, batch);
     }
   }
 
  private:
-  void update_matrix(const m3d::Update& update, const m3d::Trainable& matrix) const {
-    const m3d::Value direction = update.apply_rule(
-        "muon_momentum", matrix, {"momentum"},
-        {{"momentum", context_["momentum"].number()}, {"nesterov", context_["nesterov"].boolean()}});
-    update.descend(
-        "muon", matrix, m3d::muon::orthogonalize(update, direction, context_["ns_steps"].integer()), {},
-        {{"factor", rate_factor(matrix.weight.type())}, {"weight_decay", matrix.weight_decay(context_)}});
+  /// Matrices of one shape, whose iterations run together.
+  using Batch = std::vector<const m3d::Trainable*>;
+
+  /// A pipeline allows no op on two parameters.
+  bool is_full(const m3d::Update& update, const Batch& batch) const {
+    constexpr int64_t enough_elements = 50'000'000;  // They fill a GPU, and take half a GB on the way.
+    return !m3d::muon::in_16_bits(update) || context_.setting("parallel.pipeline").integer_or(1) > 1 ||
+           std::ssize(batch) * batch[0]->weight.type().elements() >= enough_elements;
+  }
+
+  void update_matrices(const m3d::Update& update, const Batch& batch) const {
+    std::vector<m3d::Value> directions;
+    for (const m3d::Trainable* matrix : batch) {
+      directions.push_back(update.apply_rule(
+          "muon_momentum", *matrix, {"momentum"},
+          {{"momentum", context_["momentum"].number()}, {"nesterov", context_["nesterov"].boolean()}}));
+    }
+    directions = m3d::muon::orthogonalize(update, directions, context_["ns_steps"].integer());
+    for (std::size_t i = 0; i < batch.size(); ++i) {
+      const m3d::Trainable& matrix = *batch[i];
+      update.descend(
+          "muon", matrix, directions[i], {},
+          {{"factor", rate_factor(matrix.weight.type())}, {"weight_decay", matrix.weight_decay(context_)}});
+    }
   }
 
   /// An orthogonal matrix's elements have a root mean square of 1 / sqrt(its longer side).

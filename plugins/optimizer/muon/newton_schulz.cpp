@@ -1,5 +1,7 @@
 #include "newton_schulz.hpp"
 
+#include <m3d/orthogonalize.h>
+
 #include <m3d/formula_kernels.hpp>
 #include <m3d/op.hpp>
 
@@ -85,31 +87,68 @@ struct PolynomialKernel : FormulaKernel<T> {
   }
 };
 
-}  // namespace
-
-Value orthogonalize(const Update& update, Value x, int64_t iterations) {
-  const Graph& graph = update.graph;
+/// `given` has the attributes of the op `orthogonalize`.
+Value iterate(const Graph& graph, Value x, Value squares, Attributes given) {
   const bool tall = x.type().extent(0) > x.type().extent(1);
   const std::vector<Value> start =
-      graph.apply_all("muon_normalize", {x, update.sum_of_squares(x)}, {{"eps", 1e-7}});
+      graph.apply_all("muon_normalize", {x, squares}, {{"eps", given.number("eps")}});
   x = start[0];
   Value gram = start[1];
   // p(x x') x = x p(x' x), so either Gram matrix serves, and the smaller is cheaper. Both are symmetric.
-  for (int64_t iteration = 0; iteration < iterations; ++iteration) {
+  for (int64_t iteration = 0; iteration < given.integer("iterations"); ++iteration) {
     if (tall) {
       if (iteration > 0) gram = graph.apply(M3D_OP_FULL, {gram});
       graph.apply(M3D_OP_LINEAR_WEIGHT_GRAD, {x, x, gram});
     } else {
       gram = graph.apply(M3D_OP_LINEAR, {x, x});
     }
-    // Jordan's coefficients are steep at 0, at the price of singular values that end only near 1.
-    const Value factor = graph.apply("muon_polynomial", {gram, graph.apply(M3D_OP_LINEAR, {gram, gram})},
-                                     {{"a", 3.4445}, {"b", -4.7750}, {"c", 2.0315}});
+    const Value factor =
+        graph.apply("muon_polynomial", {gram, graph.apply(M3D_OP_LINEAR, {gram, gram})},
+                    {{"a", given.number("a")}, {"b", given.number("b")}, {"c", given.number("c")}});
     x = tall ? graph.apply(M3D_OP_LINEAR, {x, factor}) : graph.apply(M3D_OP_LINEAR_INPUT_GRAD, {factor, x});
   }
   return x;
 }
 
+struct Orthogonalize {
+  static void infer(const Node& node, const Signature& out) {
+    const Type x = node.type(0);
+    node.require(x.rank == 2, "it takes matrices, not ", x.str());
+    const uint32_t count = node.input_count() / 2;
+    node.require(count > 0 && node.input_count() == 2 * count, "each matrix needs the sum of its squares");
+    for (uint32_t port = 0; port < count; ++port) {
+      node.expect(port, x);
+      node.expect(count + port, Type(M3D_FP64, {}));
+      out.output(x, port);
+    }
+  }
+  static std::vector<Value> expand(const Node& node) {
+    std::vector<Value> results(node.input_count() / 2);
+    for (uint32_t port = 0; port < results.size(); ++port)
+      results[port] =
+          iterate(node.graph(), node.input(port), node.input(results.size() + port), node.attributes());
+    return results;
+  }
+};
+
+}  // namespace
+
+std::vector<Value> orthogonalize(const Update& update, const std::vector<Value>& matrices,
+                                 int64_t iterations) {
+  // Jordan's coefficients are steep at 0, at the price of singular values that end only near 1.
+  const std::array<Attribute, 5> all{
+      {{"iterations", iterations}, {"a", 3.4445}, {"b", -4.7750}, {"c", 2.0315}, {"eps", 1e-7}}};
+  const Attributes given(all.data(), all.size());
+  std::vector<Value> values = matrices;
+  if (!in_16_bits(update)) {
+    for (Value& x : values) x = iterate(update.graph, x, update.sum_of_squares(x), given);
+    return values;
+  }
+  for (const Value x : matrices) values.push_back(update.sum_of_squares(x));
+  return update.graph.apply_all(M3D_OP_ORTHOGONALIZE, values, given);
+}
+
+M3D_OP(M3D_OP_ORTHOGONALIZE, Orthogonalize);
 M3D_OP("muon_normalize", Normalize);
 M3D_FORMULA_KERNELS("muon_normalize", NormalizeKernel);
 M3D_OP("muon_polynomial", Polynomial);

@@ -5,7 +5,12 @@
 
 namespace m3d::muon {
 
-/// Adds the ops that keep the singular vectors of `x`, and bring its singular values near 1.
-Value orthogonalize(const Update& update, Value x, int64_t iterations);
+/// Whether the run computes in 16 bits, so that the iterations may too.
+inline bool in_16_bits(const Update& update) { return M3D_DTYPE_BITS(update.graph.dtype()) == 16; }
+
+/// Adds the ops that keep the singular vectors of matrices of one shape, and bring their singular values
+/// near 1.
+std::vector<Value> orthogonalize(const Update& update, const std::vector<Value>& matrices,
+                                 int64_t iterations);
 
 }  // namespace m3d::muon

@@ -14,10 +14,16 @@ function(m3d_stand_in target type)
 endfunction()
 
 m3d_stand_in(cublas_stand_in SHARED stand_in/cublas_lt.cpp)
-m3d_emulated_plugin(kernels/cublas LIBRARIES cublas_stand_in)
+m3d_stand_in(cudnn_stand_in STATIC stand_in/cudnn_graph.cpp)
+m3d_stand_in(hopper_stand_in STATIC stand_in/hopper.cpp)
+m3d_emulated_plugin(kernels/cublas LIBRARIES cublas_stand_in hopper_stand_in cudnn_stand_in common_io)
+
+if(TARGET plugin_kernels_cutlass)
+  m3d_stand_in(cutlass_stand_in STATIC stand_in/cutlass.cpp)
+  m3d_emulated_plugin(kernels/cutlass LIBRARIES cutlass_stand_in)
+endif()
 
 if(TARGET plugin_kernels_cudnn)
-  m3d_stand_in(cudnn_stand_in STATIC stand_in/cudnn_graph.cpp)
   m3d_emulated_plugin(kernels/cudnn LIBRARIES cudnn_stand_in)
 endif()
 

@@ -5,11 +5,22 @@
 
 namespace m3d::cuda {
 
+static __global__ void stray_kernel(char* nowhere) { *nowhere = 0; }
+
+/// It writes to an illegal address.
+struct StrayClear {
+  static constexpr KernelInfo info{.op = M3D_OP_CLEAR, .inputs = 1};
+  void launch(const Call& /*call*/, const Launch& where) const {
+    cuda::launch(stray_kernel, {1, 1}, where, nullptr);
+  }
+};
+
 struct Mutant : KernelSet {
   explicit Mutant(const Context& context) : KernelSet(context, device_name) {
     add<Embedding>(*this);
     add<EmbeddingGrad>(*this);
     add<Slice>(*this);
+    add<StrayClear>(*this);
   }
 };
 

@@ -16,6 +16,7 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <utility>
 
 #pragma GCC visibility push(default)
 namespace m3d::emulator {
@@ -116,6 +117,10 @@ template <class T>
 T atomicAdd(T* address, T value) {
   return __atomic_fetch_add(address, value,
                             __ATOMIC_RELAXED);  // No floats: their sum would depend on the order.
+}
+
+inline unsigned atomicMax(unsigned* address, unsigned value) {
+  return std::exchange(*address, *address > value ? *address : value);  // Only one stream has that address.
 }
 
 inline void __stwb(uint4* to, uint4 value) { *to = value; }

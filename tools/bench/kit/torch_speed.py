@@ -16,7 +16,6 @@ from torch_model import Model, make_batch
 from kit.workloads import WORKLOADS, Workload
 
 BACKENDS = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]
-DEEPEST_WHOLE = 12  # Deeper models are compiled a block at a time, as torchtitan does, to save minutes.
 
 
 def make_optimizers(model: Model, name: str) -> list[torch.optim.Optimizer]:
@@ -34,11 +33,12 @@ class Trainer:
             self.model = Model(shape)
             self.batches = [make_batch(shape) for _ in range(whole.batch // shape.batch)]
         self.device = device
+        self.compiled_whole = workload.compiled_whole
         self.optimizers = make_optimizers(self.model, workload.optimizer)
 
     def compile(self, backend: str) -> None:
         model = self.model
-        for part in [model] if len(model.blocks) <= DEEPEST_WHOLE else [*model.blocks, model.head]:
+        for part in [model] if self.compiled_whole else [*model.blocks, model.head]:
             part.compile(backend=backend)
 
     def step(self, micro_batches: int | None = None) -> float:
@@ -64,6 +64,8 @@ def main() -> None:
     parser.add_argument("--dry-run", action="store_true")
     args = parser.parse_args()
     workload = WORKLOADS[args.workload]
+    if args.steps == 0 and not workload.compiled_whole:
+        workload = workload.resized(layers=2)
     trainer = Trainer(workload.toy(), "cpu") if args.dry_run else Trainer(workload, "cuda")
     for mode in args.modes:
         if mode == "compiled":

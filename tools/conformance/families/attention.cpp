@@ -56,13 +56,17 @@ Case attention(Dice& dice) {
 /// Some samples start at 0, and some run past the end of the cache.
 Case cached_attention(Dice& dice) {
   const auto [batch, seq, capacity, kv_heads, group, size] = dice.fixed_or<std::array<int64_t, 6>>(
-      {{2, 3, 400, 1, 2, 64}, {1, 1, 1, 1, 1, 1}, {1, 27, 150, 1, 1, 131}, {3, 1, 300, 2, 3, 16}},
+      {{2, 3, 400, 1, 2, 64},
+       {1, 1, 1, 1, 1, 1},
+       {1, 27, 150, 1, 1, 131},
+       {3, 1, 300, 2, 3, 16},
+       {1, 1, 1100, 1, 2, 8}},
       {dice.size(2), dice.size(14), dice.size(60), dice.size(2), dice.size(2), dice.size(50)});
   const Shape q{batch, seq, kv_heads * group * size};
   const Shape kv{batch, seq, kv_heads * size};
   const Shape cache{batch, kv_heads, capacity, size};
   Port cached = dice.integers({batch, 1}, -1, capacity + 1).as(M3D_INT32);
-  cached.values[0] = dice.fixed_or<double>({290, 0, 127, 299, 0}, cached.values[0]);
+  cached.values[0] = dice.fixed_or<double>({290, 0, 127, 299, 700, 0}, cached.values[0]);
   return {M3D_OP_CACHED_ATTENTION,
           {dice.noise(q), dice.noise(kv), dice.noise(kv), cached, dice.noise(cache).in_place(),
            dice.noise(cache).in_place(), dice.maybe(dice.noise({kv_heads * group}, 0.02, 0.04).wide())},
@@ -73,7 +77,7 @@ Case cached_attention(Dice& dice) {
 /// What vendors' fused kernels take: heads of a multiple of 8, and no mask but the causal one.
 Case plain_attention(Dice& dice) {
   const auto [batch, seq, kv_heads, group, size] = dice.fixed_or<std::array<int64_t, 5>>(
-      {{2, 128, 2, 1, 64}, {1, 200, 1, 2, 128}},
+      {{2, 128, 2, 1, 64}, {1, 200, 1, 2, 128}, {2, 384, 1, 2, 64}, {1, 256, 2, 2, 128}},
       {dice.size(2), 1 + dice.size(70), dice.size(2), dice.size(3), 8 * dice.size(8)});
   const Shape q{batch, seq, kv_heads * group * size};
   const Shape kv{batch, seq, kv_heads * size};
@@ -88,6 +92,15 @@ Case plain_attention(Dice& dice) {
           {{"head_size", size}, {"scale", over_root(size)}, {"causal", dice.option()}},
           fp32_tolerance,
           4};
+}
+
+/// Plain heads with packed documents, ALiBi or both.
+Case masked_attention(Dice& dice) {
+  Case spec = plain_attention(dice);
+  const Shape lse = spec.outputs[1].shape;
+  if (dice.option()) spec.inputs[5] = dice.noise({lse[1]}, 0.02, 0.04).wide();
+  if (!spec.inputs[5] || dice.option()) spec.inputs[3] = segments(dice, lse[0], lse[2]);
+  return spec;
 }
 
 Case gradient_of_attention(const Dice& dice, const Case& forward, const Port& dy) {
@@ -134,9 +147,13 @@ std::vector<Family> attention_families() {
   return {
       {"attention", attention<false>},
       {"attention_grad", attention_grad<false>},
-      {.name = "attention_of_plain_heads", .make = plain_attention, .cases = 4},
-      {.name = "attention_grad_of_plain_heads", .make = attention_grad<false, plain_attention>, .cases = 4},
-      {.name = "attention_grad_of_padded_plain_heads", .make = padded_attention_grad, .cases = 4},
+      {.name = "attention_of_plain_heads", .make = plain_attention, .cases = 6},
+      {.name = "attention_of_masked_plain_heads", .make = masked_attention, .cases = 6},
+      {.name = "attention_grad_of_plain_heads", .make = attention_grad<false, plain_attention>, .cases = 6},
+      {.name = "attention_grad_of_masked_plain_heads",
+       .make = attention_grad<false, masked_attention>,
+       .cases = 6},
+      {.name = "attention_grad_of_padded_plain_heads", .make = padded_attention_grad, .cases = 6},
       {.name = "attention_of_extreme_scores", .make = attention<true>, .cases = 4, .fp32_only = true},
       {.name = "attention_grad_of_extreme_scores",
        .make = attention_grad<true>,

@@ -1,5 +1,9 @@
 // The kernels that activations and optimizers bring.
 
+#include <m3d/orthogonalize.h>
+
+#include <numeric>
+
 #include "tools/conformance/families/families.hpp"
 
 namespace m3d::conformance {
@@ -7,7 +11,8 @@ namespace {
 
 /// Inputs are mostly where the function bends, and some lie far out in its tails.
 Case activation(Dice& dice, const char* function, bool gated, bool gradient) {
-  const Shape shape = flat_shape(dice);
+  Shape shape = flat_shape(dice);
+  if (dice.between(0, 2) == 0) shape.back() = (shape.back() + 7) / 8 * 8;
   Port x = dice.noise(shape, 3).rows();
   for (double& value : x.values) value *= dice.between(0, 19) == 0 ? 64 : 1;
   Case spec{
@@ -17,6 +22,10 @@ Case activation(Dice& dice, const char* function, bool gated, bool gradient) {
   if (gated) spec.inputs.emplace_back(dice.noise(shape).rows());
   if (gradient) spec.outputs = {result(shape).may_replace(0)};
   if (gradient && gated) spec.outputs.push_back(result(shape).may_replace(2));
+  if (!gated || shape.size() < 2 || shape.back() % 8 != 0) return spec;
+  // As after a joined product. The results then have memory of their own.
+  spec.inputs.back()->place = Place::beside;
+  if (gradient) spec.outputs = {result(shape), result(shape).placed(Place::beside)};
   return spec;
 }
 
@@ -63,6 +72,24 @@ Case muon_polynomial(Dice& dice) {
           {{"a", 3.4}, {"b", -4.7}, {"c", 2.1}}};
 }
 
+/// The iterations magnify a rounding to bf16, so there are only two.
+Case orthogonalize(Dice& dice) {
+  const Shape shape = dice.fixed_or<Shape>({{72, 200}, {200, 72}}, {dice.size(40), dice.size(40)});
+  Case spec{.op = M3D_OP_ORTHOGONALIZE,
+            .attributes = {{"iterations", 2}, {"a", 3.4445}, {"b", -4.775}, {"c", 2.0315}, {"eps", 1e-7}}};
+  for (int64_t count = dice.size(3); count > 0; --count) {
+    spec.outputs.push_back(Port{shape}.may_replace(spec.inputs.size()));
+    spec.inputs.emplace_back(dice.noise(shape, static_cast<double>(count)));
+  }
+  for (std::size_t i = 0; i < spec.outputs.size(); ++i) {
+    const Values values = spec.inputs[i]->values;
+    const double squares = std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
+    spec.inputs.emplace_back(Port{{}, {squares}, M3D_FP64});
+  }
+  spec.tolerance = 8 * 0x1p-8;  // Each iteration rounds three matrices, and its terms reach 3.4.
+  return spec;
+}
+
 /// Each of the optimizers' ops brings its kernels, whose fp64 forms are their reference.
 void add_optimizers(std::vector<Family>& all) {
   const std::size_t first = all.size();
@@ -84,6 +111,7 @@ void add_optimizers(std::vector<Family>& all) {
     all.push_back({rule.op, [=](Dice& dice) { return update_rule(dice, rule); }, rule.op, rule.op});
   all.push_back({"muon_normalize", muon_normalize, "muon_normalize", "muon_normalize"});
   all.push_back({"muon_polynomial", muon_polynomial, "muon_polynomial", "muon_polynomial"});
+  all.push_back({.name = M3D_OP_ORTHOGONALIZE, .make = orthogonalize, .fused = true, .gpu_only = true});
   for (std::size_t i = first; i < all.size(); ++i) all[i].fp32_only = true;
 }
 

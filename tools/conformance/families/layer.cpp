@@ -30,25 +30,36 @@ std::array<int64_t, 3> few_row_sizes(Dice& dice) {
                                                {dice.size(16), dice.size(70), dice.size(130)});
 }
 
+/// Some of cuBLASLt's kernels round a product to 16 bits, and then again after they add a bias or a sum. The
+/// product is within 2 of the result, so the first rounding is at most two of the result's.
+Case allowing_a_rounded_product(Case spec) {
+  spec.inner_roundings += 2;
+  return spec;
+}
+
 template <auto Sizes>
 Case linear(Dice& dice) {
   const auto [rows, out, in] = Sizes(dice);
-  return {M3D_OP_LINEAR,
-          {dice.noise({rows, in}).rows().within(8), dice.noise({out, in}, over_root(in)),
-           dice.maybe(dice.noise({out}))},
-          {result({rows, out}).within(16)}};
+  Case spec{M3D_OP_LINEAR,
+            {dice.noise({rows, in}).rows().within(8), dice.noise({out, in}, over_root(in)),
+             dice.maybe(dice.noise({out}))},
+            {result({rows, out}).within(16)}};
+  return spec.inputs[2] ? allowing_a_rounded_product(spec) : spec;
 }
 
+template <auto Sizes>
 Case linear_input_grad(Dice& dice) {
-  const auto [rows, out, in] = linear_sizes(dice);
-  return {M3D_OP_LINEAR_INPUT_GRAD,
-          {dice.noise({rows, 1, out}).rows().within(8), dice.noise({out, in}, over_root(out)),
-           dice.maybe(dice.noise({rows, 1, in}).rows().within(16))},
-          {result({rows, 1, in}).may_replace(2).within(16)}};
+  const auto [rows, out, in] = Sizes(dice);
+  Case spec{M3D_OP_LINEAR_INPUT_GRAD,
+            {dice.noise({rows, 1, out}).rows().within(8), dice.noise({out, in}, over_root(out)),
+             dice.maybe(dice.noise({rows, 1, in}).rows().within(16))},
+            {result({rows, 1, in}).may_replace(2).within(16)}};
+  return spec.inputs[2] ? allowing_a_rounded_product(spec) : spec;
 }
 
+template <auto Sizes>
 Case linear_weight_grad(Dice& dice) {
-  const auto [rows, out, in] = linear_sizes(dice);
+  const auto [rows, out, in] = Sizes(dice);
   const bool weight = dice.between(0, 4) != 0;
   return {
       M3D_OP_LINEAR_WEIGHT_GRAD,
@@ -81,15 +92,16 @@ Case norm_grad(Dice& dice) {
 
 /// Sizes at which a product may take an epilogue.
 std::array<int64_t, 3> aligned_sizes(Dice& dice) {
-  return dice.fixed_or<std::array<int64_t, 3>>({{101, 56, 264}, {19, 392, 392}, {5, 2064, 40}},
-                                               {dice.size(70), 8 * dice.size(12), 8 * dice.size(12)});
+  return dice.fixed_or<std::array<int64_t, 3>>(
+      {{101, 56, 264}, {19, 392, 392}, {5, 2064, 40}, {530, 200, 72}},
+      {dice.size(70), 8 * dice.size(12), 8 * dice.size(12)});
 }
 
 Case linear_add(Dice& dice) {
   Case spec = linear<aligned_sizes>(dice);
   spec.op = M3D_OP_LINEAR_ADD;
   spec.inputs.emplace_back(dice.noise(spec.outputs[0].shape).rows());
-  return spec;
+  return allowing_a_rounded_product(spec);
 }
 
 Case linear_gelu(Dice& dice) {
@@ -109,6 +121,41 @@ Case linear_gelu_grad(Dice& dice) {
                      dice.noise({rows, in}, 2).rows()},
           .outputs = {result({rows, in})},
           .inner_roundings = 2};
+}
+
+Case linear_swiglu(Dice& dice) {
+  const auto [rows, out, in] = aligned_sizes(dice);
+  Case spec{.op = M3D_OP_LINEAR_SWIGLU,
+            .inputs = {dice.noise({rows, in}), dice.noise({out, in}, over_root(in)),
+                       dice.noise({out, in}, over_root(in))},
+            .outputs = {Port{{rows, out}}},
+            .inner_roundings = 4};  // Of the gate, at its steepest, and of its factor.
+  if (!dice.option()) return spec;
+  spec.outputs.insert(spec.outputs.end(), {Port{{rows, out}}, Port{{rows, out}}.placed(Place::beside)});
+  spec.attributes.emplace_back("keep", true);
+  return spec;
+}
+
+Case linear_swiglu_grad(Dice& dice) {
+  const auto [rows, out, in] = aligned_sizes(dice);
+  return {.op = M3D_OP_LINEAR_SWIGLU_GRAD,
+          .inputs = {dice.noise({rows, out}), dice.noise({out, in}, over_root(out)),
+                     dice.noise({rows, in}, 2), dice.noise({rows, in}).placed(Place::beside)},
+          .outputs = {Port{{rows, in}}, Port{{rows, in}}.placed(Place::beside)},
+          .inner_roundings = 2};
+}
+
+/// No rows are counted in fp8. Its tensor cores keep about 13 bits of a partial sum.
+template <Case (*Plain)(Dice&)>
+Case in_fp8(Dice& dice) {
+  Case spec = Plain(dice);
+  for (std::optional<Port>& port : spec.inputs) {
+    if (port) port->batched = false;
+  }
+  for (Port& port : spec.outputs) port.batched = false;
+  spec.attributes.emplace_back("fp8", true);
+  spec.tolerance = 0x1p-9;
+  return spec;
 }
 
 /// The sizes of linear layers that read one input.
@@ -146,7 +193,7 @@ Case linear_joined(Dice& dice) {
   if (dice.option())
     of.add(spec.inputs, parameters_place(dice), [&](int64_t out) { return dice.noise({out}); });
   of.add(spec.outputs, Place::beside, [&](int64_t out) { return Port{of.by_rows(out)}; });
-  return spec;
+  return spec.inputs.size() > 1 + of.widths.size() ? allowing_a_rounded_product(spec) : spec;
 }
 
 Case linear_joined_input_grad(Dice& dice) {
@@ -240,24 +287,33 @@ Case rotate(Dice& dice) {
   const int64_t entries = dice.size(20);
   const Shape x{dice.size(4), dice.fixed_or<int64_t>({700}, dice.size(20)), dice.size(4) * head_size};
   return {M3D_OP_ROTATE,
-          {dice.noise(x).rows(), ids(dice, {x[0], x[1]}, entries), dice.noise({entries, 2, pairs}).wide()},
-          {result(x).may_replace(0)},
+          {dice.noise(x).rows().within(8), ids(dice, {x[0], x[1]}, entries),
+           dice.noise({entries, 2, pairs}).wide()},
+          {result(x).may_replace(0).within(8)},
           {{"head_size", head_size}, {"interleaved", dice.option()}, {"inverse", dice.option()}}};
 }
 
 }  // namespace
 
 std::vector<Family> layer_families() {
+  const auto fp8 = [](const char* name, Case (*make)(Dice&)) {
+    return Family{.name = name, .make = make, .provider = "reference", .fused = true};
+  };
   return {
       {.name = "linear", .make = linear<linear_sizes>, .cases = 30},
       {"linear_of_few_rows", linear<few_row_sizes>},
-      {.name = "linear_input_grad", .make = linear_input_grad, .cases = 30},
-      {.name = "linear_weight_grad", .make = linear_weight_grad, .cases = 30},
+      {.name = "linear_input_grad", .make = linear_input_grad<linear_sizes>, .cases = 30},
+      {.name = "linear_weight_grad", .make = linear_weight_grad<linear_sizes>, .cases = 30},
       {"norm", norm},
       {"norm_grad", norm_grad},
       {.name = "linear_add", .make = linear_add, .fused = true},
       {.name = "linear_gelu", .make = linear_gelu, .provider = "reference", .fused = true},
       {.name = "linear_gelu_grad", .make = linear_gelu_grad, .provider = "reference", .fused = true},
+      {.name = "linear_swiglu", .make = linear_swiglu, .provider = "reference", .fused = true},
+      {.name = "linear_swiglu_grad", .make = linear_swiglu_grad, .provider = "reference", .fused = true},
+      fp8("linear_in_fp8", in_fp8<linear<aligned_sizes>>),
+      fp8("linear_input_grad_in_fp8", in_fp8<linear_input_grad<aligned_sizes>>),
+      fp8("linear_weight_grad_in_fp8", in_fp8<linear_weight_grad<aligned_sizes>>),
       {.name = "linear_joined", .make = linear_joined, .provider = "reference", .fused = true},
       {.name = "linear_joined_input_grad",
        .make = linear_joined_input_grad,

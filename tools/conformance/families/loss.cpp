@@ -40,6 +40,24 @@ Case cross_entropy_grad(Dice& dice) {
           8};
 }
 
+/// What Hopper's kernel takes: no bias, no count, and a width that is a multiple of 8. With `Extreme`, most
+/// targets' logits are tens below the largest.
+template <bool Extreme>
+Case plain_cross_entropy_grad(Dice& dice) {
+  const auto [rows, vocab, n] = dice.fixed_or<std::array<int64_t, 3>>(
+      {{300, 401, 72}, {3, 50257, 8}}, {dice.size(70), dice.size(300), 8 * dice.size(8)});
+  return {M3D_OP_LINEAR_CROSS_ENTROPY_GRAD,
+          {dice.noise({rows}, Extreme ? 0x1p-4 : 1).wide(),
+           Extreme ? dice.integers({rows, n}, -2, 2) : dice.noise({rows, n}),
+           Extreme ? dice.integers({vocab, n}, -2, 2) : dice.noise({vocab, n}, over_root(n)), std::nullopt,
+           Port{{rows}, ids(dice, {rows}, vocab).values, M3D_INT32},
+           dice.maybe(dice.noise({vocab, n}).wide().in_place())},
+          {Port{{rows, n}}, Port{{rows}}.wide()},
+          {},
+          fp32_tolerance,
+          8};
+}
+
 /// The middle one of three parts of the classes. With `Extreme`, logits are in the thousands.
 template <bool Extreme>
 Case logit_statistics(Dice& dice) {
@@ -84,6 +102,10 @@ std::vector<Family> loss_families() {
        .make = cross_entropy_grad<true>,
        .cases = 4,
        .fp32_only = true},
+      {.name = "cross_entropy_grad_of_a_plain_head", .make = plain_cross_entropy_grad<false>, .cases = 6},
+      {.name = "cross_entropy_grad_of_a_plain_head_far_off",
+       .make = plain_cross_entropy_grad<true>,
+       .cases = 6},
       {"logit_statistics", logit_statistics<false>},
       {"split_cross_entropy", split_cross_entropy<false>},
       {.name = "statistics_of_extreme_logits", .make = logit_statistics<true>, .cases = 4, .fp32_only = true},

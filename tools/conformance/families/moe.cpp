@@ -98,7 +98,8 @@ Case move_rows(Dice& dice) {
   const Shape tokens = routed.each(n);
   const Shape rows{routed.rows(), n};
   return {Combine ? "moe_combine" : "moe_dispatch",
-          {dice.noise(Combine ? rows : tokens), routed.places, dice.maybe(dice.noise(routed.places.shape))},
+          {dice.noise(Combine ? rows : tokens), routed.places,
+           dice.maybe(dice.noise(routed.places.shape).wide())},
           {Port{Combine ? tokens : rows}}};
 }
 
@@ -107,7 +108,7 @@ Case gates_grad(Dice& dice) {
   const int64_t n = dice.size(40);
   return {"moe_gates_grad",
           {dice.noise({routed.rows(), n}), routed.places, dice.noise(routed.each(n), over_root(n))},
-          {Port{routed.places.shape}}};
+          {Port{routed.places.shape}.wide()}};
 }
 
 /// Groups of rows, of which some are empty, and one is as large as it may be.
@@ -148,11 +149,11 @@ Case copy_group(Dice& dice) {
 
 enum class Product : uint8_t { forward, input_grad, weight_grad };
 
-template <Product Kind>
+template <Product Kind, int Granule = 1>
 Case grouped(Dice& dice) {
   const Groups groups(dice);
-  const int64_t in = dice.size(70);
-  const int64_t out = dice.size(70);
+  const int64_t in = Granule * dice.fixed_or<int64_t>({17}, dice.size(70 / Granule));
+  const int64_t out = Granule * dice.fixed_or<int64_t>({19}, dice.size(70 / Granule));
   const Shape x{groups.rows, in};
   const Shape y{groups.rows, out};
   Case spec{"grouped_linear", {dice.noise(x, over_root(in)), groups.ranges}, {Port{y}}};
@@ -163,7 +164,8 @@ Case grouped(Dice& dice) {
             {dice.noise(y, over_root(groups.bound)), dice.noise(x), groups.ranges}};
   const auto for_each_group = [&](const Shape& shape) {
     for (int64_t group = 0; group < groups.count; ++group)
-      spec.inputs.emplace_back(dice.noise(shape))->changed = Kind == Product::weight_grad;
+      spec.inputs.emplace_back(Kind == Product::weight_grad ? dice.noise(shape).wide().in_place()
+                                                            : dice.noise(shape));
   };
   for_each_group({out, in});
   if (Kind != Product::input_grad && dice.option()) for_each_group({out});
@@ -178,12 +180,8 @@ std::vector<Family> moe_families() {
     return Family{.name = name, .make = make, .provider = "moe", .reference = "moe", .fp32_only = fp32_only};
   };
   const auto product = [](const char* name, Case (*make)(Dice&)) {
-    return Family{.name = name,
-                  .make = make,
-                  .provider = "expert_linear",
-                  .reference = "expert_linear",
-                  .fp32_only = true,
-                  .fused = true};
+    return Family{
+        .name = name, .make = make, .provider = "expert_linear", .reference = "expert_linear", .fused = true};
   };
   return {own("moe_route", route),
           own("moe_route_grad", route_grad),
@@ -191,14 +189,17 @@ std::vector<Family> moe_families() {
           own("moe_balance", balance<false>),
           own("moe_balance_grad", balance<true>),
           own("moe_sort", sort),
-          own("moe_dispatch", move_rows<false>),
-          own("moe_combine", move_rows<true>),
-          own("moe_gates_grad", gates_grad),
+          own("moe_dispatch", move_rows<false>, false),
+          own("moe_combine", move_rows<true>, false),
+          own("moe_gates_grad", gates_grad, false),
           own("take_group", copy_group<false>, false),
           own("put_group", copy_group<true>, false),
           product("grouped_linear", grouped<Product::forward>),
           product("grouped_linear_input_grad", grouped<Product::input_grad>),
-          product("grouped_linear_weight_grad", grouped<Product::weight_grad>)};
+          product("grouped_linear_weight_grad", grouped<Product::weight_grad>),
+          product("grouped_linear_aligned", grouped<Product::forward, 8>),
+          product("grouped_linear_input_grad_aligned", grouped<Product::input_grad, 8>),
+          product("grouped_linear_weight_grad_aligned", grouped<Product::weight_grad, 8>)};
 }
 
 }  // namespace m3d::conformance

@@ -119,6 +119,7 @@ void print_as_json(const PlanReport& report) {
     if (const std::vector<std::string> layers = layers_of(survey.kernels, entry); !layers.empty())
       json["kernels"].back()["layers"] = layers;
   }
+  json["free_bytes"] = report.planner.capacity;
   json["notes"] = report.notes;
   cli::print_json(json);
 }

@@ -25,7 +25,7 @@ KernelUses count_kernels(const Planner& planner, const core::Plan& plan) {
       if (launch->choice.provider == nullptr) continue;
       KernelUse& use = uses[{launch->node.raw.op,
                              planner.target.absence ? "assumed" : launch->choice.provider->spec().name}];
-      use.launches += replays;
+      use.launches += launch->follows ? 0 : replays;
       use.bytes += static_cast<double>(replays) * cli::bytes_moved(*launch);
       use.declined.insert(launch->choice.declined.begin(), launch->choice.declined.end());
       if (!launch->node.origin.path.empty()) use.paths.insert(launch->node.origin.path);

@@ -36,6 +36,42 @@ void require(fe::error_t result) {
 /// The frontend's ids start at 1.
 int64_t id_of(Operand operand) { return static_cast<int64_t>(operand) + 1; }
 
+/// All that happens to the scores, where cuDNN's own options are not enough. Its ALiBi has slopes of its own,
+/// which are wrong for a rank's part of the heads. A null tensor leaves a step out.
+struct Scores {
+  using Mode = fe::PointwiseMode_t;
+  using Type = fe::DataType_t;
+
+  Tensor operator()(const std::shared_ptr<fe::graph::Graph>& graph, Tensor scores) const {
+    namespace standard = fe::graph::attn::score_modifiers;
+    const auto step = [](Mode mode, Type type = Type::FLOAT) {
+      return fe::graph::Pointwise_attributes().set_mode(mode).set_compute_data_type(type);
+    };
+    const auto typed = [](Tensor tensor, Type type) { return tensor->set_data_type(type), tensor; };
+    if (slopes) {
+      const auto index = [&](int axis) {
+        return typed(graph->pointwise(scores, step(Mode::GEN_INDEX, Type::INT32).set_axis(axis)),
+                     Type::INT32);
+      };
+      Tensor distance = graph->pointwise(index(2), index(3), step(Mode::SUB, Type::INT32));
+      if (!causal) distance = graph->pointwise(distance, step(Mode::ABS));
+      scores = graph->pointwise(scores, graph->pointwise(distance, slopes, step(Mode::MUL)), step(Mode::SUB));
+    }
+    if (query_segments) {
+      // A query may see none of a tile's keys, and minus infinity would then make its running softmax NaN. A
+      // power of two stays exact under any factor.
+      const auto hidden = std::make_shared<fe::graph::Tensor_attributes>(-0x1p100F);
+      const Tensor same = graph->pointwise(query_segments, key_segments, step(Mode::CMP_EQ, Type::BOOLEAN));
+      scores = graph->pointwise(scores, hidden, typed(same, Type::BOOLEAN), step(Mode::BINARY_SELECT));
+    }
+    if (key_lengths) scores = standard::padding_mask(graph, scores, key_lengths, query_lengths);
+    return causal ? standard::causal_mask(graph, scores) : scores;
+  }
+
+  Tensor slopes, query_segments, key_segments, query_lengths, key_lengths;
+  bool causal;
+};
+
 /// Adds a problem's tensors and its one node to a graph.
 class Builder {
  public:
@@ -66,11 +102,17 @@ class Builder {
  private:
   template <class Attributes>
   Attributes with_options(Attributes attributes) {
-    attributes.set_attn_scale(problem_.scale).set_causal_mask(problem_.causal);
-    if (problem_.padded) {
-      attributes.set_padding_mask(true)
-          .set_seq_len_q(input(Operand::query_lengths))
-          .set_seq_len_kv(input(Operand::key_lengths));
+    attributes.set_attn_scale(problem_.scale);
+    const Tensor query_lengths = problem_.padded ? input(Operand::query_lengths) : nullptr;
+    const Tensor key_lengths = problem_.padded ? input(Operand::key_lengths) : nullptr;
+    if (problem_.padded) attributes.set_seq_len_q(query_lengths).set_seq_len_kv(key_lengths);
+    if (problem_.segmented || problem_.sloped) {
+      attributes.set_score_mod(Scores{problem_.sloped ? input(Operand::slopes) : nullptr,
+                                      problem_.segmented ? input(Operand::query_segments) : nullptr,
+                                      problem_.segmented ? input(Operand::key_segments) : nullptr,
+                                      query_lengths, key_lengths, problem_.causal});
+    } else {
+      attributes.set_causal_mask(problem_.causal).set_padding_mask(problem_.padded);
     }
     if (problem_.dropout > 0)
       attributes.set_dropout(problem_.dropout, input(Operand::seed), input(Operand::offset));
@@ -97,6 +139,12 @@ class Builder {
     const auto list = [&](int64_t length, fe::DataType_t type) {
       tensor.set_dim({length, 1, 1, 1}).set_stride({1, 1, 1, 1}).set_data_type(type);
     };
+    // A slice's part of such a tensor may start at any element.
+    const auto part = [&](const std::vector<int64_t>& shape, const std::vector<int64_t>& strides,
+                          fe::DataType_t type) {
+      tensor.set_dim(shape).set_stride(strides).set_data_type(type).set_alignment(
+          operand == Operand::slopes || seq % 4 != 0 ? 4 : 16);
+    };
     tensor.set_uid(id_of(operand));
     switch (operand) {
       case Operand::q:
@@ -114,10 +162,15 @@ class Builder {
       case Operand::seed:
       case Operand::offset:
         return list(1, fe::DataType_t::INT64);
+      case Operand::query_segments:
+        return part({batch, 1, seq, 1}, {seq, seq, 1, 1}, fe::DataType_t::INT32);
+      case Operand::key_segments:
+        return part({batch, 1, 1, seq}, {seq, seq, seq, 1}, fe::DataType_t::INT32);
+      case Operand::slopes:
+        return part({1, problem_.heads, 1, 1}, {problem_.heads, 1, 1, 1}, fe::DataType_t::FLOAT);
       case Operand::lse:
-        tensor.set_dim({batch, problem_.heads, seq, 1})
-            .set_stride({problem_.heads * seq, seq, 1, 1})
-            .set_data_type(fe::DataType_t::FLOAT);
+        return part({batch, problem_.heads, seq, 1}, {problem_.heads * seq, seq, 1, 1},
+                    fe::DataType_t::FLOAT);
     }
   }
 

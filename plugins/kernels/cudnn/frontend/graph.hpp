@@ -11,11 +11,28 @@
 
 namespace m3d::cudnn {
 
-/// The tensors of a graph. The first nine are those of ops.h. The lengths are int32 [batch], and
-/// dropout's seed and offset are int64 scalars.
-enum class Operand { q, k, v, y, lse, dy, dq, dk, dv, query_lengths, key_lengths, seed, offset };
+/// The tensors of a graph. The first nine are those of ops.h, and so are the last three, of which two are its
+/// `segments`. The lengths are int32 [batch], and dropout's seed and offset are int64 scalars.
+enum class Operand {
+  q,
+  k,
+  v,
+  y,
+  lse,
+  dy,
+  dq,
+  dk,
+  dv,
+  query_lengths,
+  key_lengths,
+  seed,
+  offset,
+  query_segments,
+  key_segments,
+  slopes
+};
 
-/// An attention node, or its gradient's.
+/// An attention node or its gradient's, or a slice of one.
 struct Problem {
   m3d_dtype dtype;
   int64_t batch, seq, heads, kv_heads, head_size;
@@ -27,6 +44,9 @@ struct Problem {
   bool deterministic;
   /// The elements between one position's heads and the next's, in q, k and v, and in their gradients.
   std::array<int64_t, 3> gaps{}, gradient_gaps{};
+  int64_t result_gap = 0;  ///< The same in y and dy.
+  bool segmented = false;  ///< A query sees only the keys of its own segment.
+  bool sloped = false;     ///< It has ALiBi's slopes.
 
   /// Of an operand that has heads.
   int64_t heads_of(Operand operand) const {
@@ -38,7 +58,7 @@ struct Problem {
     const int64_t width = heads_of(operand) * head_size;
     const auto index = static_cast<std::size_t>(operand);
     if (operand <= Operand::v) return width + gaps.at(index);
-    return operand < Operand::dq ? width
+    return operand < Operand::dq ? width + result_gap
                                  : width + gradient_gaps.at(index - static_cast<std::size_t>(Operand::dq));
   }
 
@@ -49,7 +69,7 @@ struct Problem {
 struct Operands {
   void*& operator[](Operand operand) { return pointers.at(static_cast<std::size_t>(operand)); }
 
-  std::array<void*, static_cast<std::size_t>(Operand::offset) + 1> pointers{};
+  std::array<void*, static_cast<std::size_t>(Operand::slopes) + 1> pointers{};
 };
 
 /// cuDNN, for one GPU. It is loaded when first needed, and both constructors decline without it.

@@ -11,7 +11,6 @@
 #include <cmath>
 #include <cstdio>
 #include <cstring>
-#include <numbers>
 #include <numeric>
 #include <vector>
 
@@ -27,6 +26,9 @@ namespace {
 
 std::atomic<uint64_t> heuristics, products, flops, aligned_flops, summing_products;
 std::atomic<bool> has_epilogues{true};
+std::atomic<int> fastest_algorithm{0};
+std::atomic<int> last_algorithm{0};
+constexpr int algorithms = 3;
 
 struct Layout {
   cudaDataType type;
@@ -51,6 +53,7 @@ struct Operation {
   void* bias = nullptr;
   void* aux = nullptr;
   int64_t aux_ld = 0;
+  std::array<const float*, 2> scales{};
 };
 
 struct Preference {
@@ -62,7 +65,8 @@ struct Preference {
 struct Algorithm {
   std::array<int64_t, 3> sizes;
   std::array<uint32_t, 6> alignment;  ///< Of A, B, C, D, the bias and the auxiliary matrix.
-  uint32_t rounds_halfway;
+  uint16_t rounds_halfway;
+  uint16_t number;
   uint64_t workspace;
 };
 static_assert(sizeof(Algorithm) <= sizeof(cublasLtMatmulAlgo_t));
@@ -83,11 +87,6 @@ cublasStatus_t set(T& attribute, const void* value, std::size_t bytes) {
     return refuse(CUBLAS_STATUS_INVALID_VALUE, "an attribute's size");
   std::memcpy(&attribute, value, sizeof(T));
   return CUBLAS_STATUS_SUCCESS;
-}
-
-/// GELU as the manual gives it.
-double gelu(double x) {
-  return 0.5 * x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
 }
 
 /// D = alpha op(A) op(B) + beta C + bias, where D is m x n and the sum runs over k.
@@ -119,7 +118,8 @@ struct Product {
       return refuse(CUBLAS_STATUS_NOT_SUPPORTED, "this epilogue");
     if (has_aux() && (operation.aux_ld % 8 != 0 || operation.aux_ld < m()))
       return refuse(CUBLAS_STATUS_INVALID_VALUE, "the auxiliary matrix's leading dimension");
-    return has_epilogues ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
+    if (has_epilogues) return CUBLAS_STATUS_SUCCESS;
+    return sums_b() ? CUBLAS_STATUS_INVALID_VALUE : CUBLAS_STATUS_NOT_SUPPORTED;
   }
 
   /// D's element (i, j), from what the product and C give.
@@ -130,7 +130,18 @@ struct Product {
     if (has(CUBLASLT_EPILOGUE_GELU)) return static_cast<float>(gelu(value));
     if (!has(CUBLASLT_EPILOGUE_DGELU)) return value;
     const double x = element(type, operation.aux, j * operation.aux_ld + i);
-    return static_cast<float>(value * (gelu(x + 1e-5) - gelu(x - 1e-5)) / 2e-5);
+    return static_cast<float>(value * slope(gelu, x));
+  }
+
+  cublasStatus_t check_fp8() const {
+    const auto& [a, b, c, d] = layouts;
+    const bool listed = size_of(b.type) == 1 && (a.type == CUDA_R_8F_E4M3 || b.type == CUDA_R_8F_E4M3) &&
+                        size_of(d.type) > 1 && operation.compute == CUBLAS_COMPUTE_32F &&
+                        (operation.epilogue & ~CUBLASLT_EPILOGUE_BIAS) <= CUBLASLT_EPILOGUE_DEFAULT;
+    const bool aligned = a.alignment() == 16 && b.alignment() == 16 && d.alignment() == 16;
+    return listed && aligned && transposed(0) && !transposed(1)
+               ? CUBLAS_STATUS_SUCCESS
+               : refuse(CUBLAS_STATUS_NOT_SUPPORTED, "this product in fp8");
   }
 
   cublasStatus_t check() const {
@@ -145,6 +156,7 @@ struct Product {
         c.type != d.type) {
       return refuse(CUBLAS_STATUS_INVALID_VALUE, "the shapes do not match");
     }
+    if (size_of(a.type) == 1) return check_fp8();
     const bool narrow = a.type == CUDA_R_16BF || a.type == CUDA_R_16F;
     const bool listed = operation.compute == CUBLAS_COMPUTE_32F
                             ? (narrow || a.type == CUDA_R_32F) && (d.type == a.type || d.type == CUDA_R_32F)
@@ -167,6 +179,7 @@ struct Product {
             element(layout.type, pointers.at(matrix), batch * layout.batch_stride + column * layout.ld + row);
         if (operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32)
           value = std::bit_cast<float>(std::bit_cast<uint32_t>(value) & ~0x1FFFU);
+        if (const float* scale = operation.scales.at(matrix)) value *= *scale;
         lines[along_columns ? column * depth + row : row * depth + column] = value;
       }
     }
@@ -243,7 +256,11 @@ Product product_of(void* operation, void* a, void* b, void* c, void* d) {
 
 }  // namespace
 
-CublasUse cublas_use() { return {heuristics, products, flops, aligned_flops, summing_products}; }
+CublasUse cublas_use() {
+  return {heuristics, products, flops, aligned_flops, summing_products, last_algorithm};
+}
+
+void make_fastest(int algorithm) { fastest_algorithm = algorithm; }
 
 void offer_epilogues(bool offered) { has_epilogues = offered; }
 
@@ -262,6 +279,8 @@ cublasStatus_t cublasLtDestroy(cublasLtHandle_t lightHandle) {
   delete lightHandle;
   return CUBLAS_STATUS_SUCCESS;
 }
+
+size_t cublasLtGetVersion() { return 1; }
 
 const char* cublasLtGetStatusName(cublasStatus_t status) {
   return status == CUBLAS_STATUS_NOT_SUPPORTED ? "CUBLAS_STATUS_NOT_SUPPORTED" : "another status";
@@ -310,6 +329,8 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
   if (attr == CUBLASLT_MATMUL_DESC_BIAS_POINTER) return set(operation.bias, buf, sizeInBytes);
   if (attr == CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER) return set(operation.aux, buf, sizeInBytes);
   if (attr == CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD) return set(operation.aux_ld, buf, sizeInBytes);
+  if (attr == CUBLASLT_MATMUL_DESC_A_SCALE_POINTER) return set(operation.scales[0], buf, sizeInBytes);
+  if (attr == CUBLASLT_MATMUL_DESC_B_SCALE_POINTER) return set(operation.scales[1], buf, sizeInBytes);
   return refuse(CUBLAS_STATUS_NOT_SUPPORTED, "this attribute of an operation");
 }
 
@@ -356,9 +377,12 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*lightHandle*/,
         wishes.reductions & (CUBLASLT_REDUCTION_SCHEME_INPLACE | CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE);
     algorithm.workspace = std::min<uint64_t>(wishes.workspace, product.m() * product.n() * 4);
   }
-  heuristicResultsArray[0] = {.workspaceSize = algorithm.workspace, .state = CUBLAS_STATUS_SUCCESS};
-  std::memcpy(&heuristicResultsArray[0].algo, &algorithm, sizeof algorithm);
-  *returnAlgoCount = 1;
+  *returnAlgoCount = std::min(requestedAlgoCount, algorithms);
+  for (; algorithm.number < *returnAlgoCount; ++algorithm.number) {
+    cublasLtMatmulHeuristicResult_t& result = heuristicResultsArray[algorithm.number];
+    result = {.workspaceSize = algorithm.workspace, .state = CUBLAS_STATUS_SUCCESS};
+    std::memcpy(&result.algo, &algorithm, sizeof algorithm);
+  }
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -394,6 +418,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
   flops += work;
   summing_products += product.sums_b() ? 1 : 0;
   aligned_flops += aligned ? work : 0;
+  last_algorithm = algorithm.number;
+  if (algorithm.number != fastest_algorithm) enqueue(stream, [] {});
   const cudaError_t status = enqueue(stream, [=] {
     if (workspaceSizeInBytes > 0) std::memset(workspace, 0xFF, workspaceSizeInBytes);
     product.run(algorithm);

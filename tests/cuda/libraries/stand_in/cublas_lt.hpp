@@ -22,8 +22,12 @@ struct CublasUse {
   uint64_t flops;
   uint64_t aligned_flops;  ///< In products that meet every condition under "Tensor Core Usage" in the manual.
   uint64_t summing_products;  ///< Those with the epilogue BGRADB.
+  int last_algorithm;         ///< That of the last product, by its place among the heuristic's three.
 };
 CublasUse cublas_use();
+
+/// Every other algorithm takes two launches in place of one. At first it is 0.
+void make_fastest(int algorithm);
 
 /// While this is false, the heuristic finds nothing for an epilogue other than the bias.
 void offer_epilogues(bool offered);

@@ -87,7 +87,15 @@ class Head {
     return static_cast<float*>(
         operands_[Operand::lse])[(sample_ * problem_.heads + head_) * problem_.seq + i];
   }
-  double score(int64_t i, int64_t j) { return problem_.scale * dot(Operand::q, i, Operand::k, j); }
+  double score(int64_t i, int64_t j) {
+    const auto segment = [&](Operand side, int64_t position) {
+      return static_cast<int32_t*>(operands_[side])[sample_ * problem_.seq + position];
+    };
+    if (problem_.segmented && segment(Operand::query_segments, i) != segment(Operand::key_segments, j))
+      return -INFINITY;
+    const double slope = problem_.sloped ? static_cast<float*>(operands_[Operand::slopes])[head_] : 0;
+    return problem_.scale * dot(Operand::q, i, Operand::k, j) - slope * static_cast<double>(std::abs(i - j));
+  }
   double probability(int64_t i, int64_t j) { return std::exp(score(i, j) - lse(i)); }
   double kept(int64_t i, int64_t j) {
     if (problem_.dropout == 0) return 1;
@@ -122,7 +130,10 @@ void compute(const Problem& problem, const Operands& operands) {
 }  // namespace
 
 struct Library::State {};
-Library::Library(int /*capability*/) {}
+Library::Library(int /*capability*/) {
+  if (std::getenv("M3D_STAND_IN_NO_CUDNN") != nullptr)
+    throw declined("cuDNN is not installed: the test hid it");
+}
 Library::~Library() = default;
 
 struct Graph::State : Problem {};
@@ -137,8 +148,12 @@ void Graph::compile() {}
 std::size_t Graph::workspace() const { return workspace_bytes; }
 
 void Graph::run(void* stream, const Operands& operands, void* workspace) const {
-  for (const void* pointer : operands.pointers) {
-    if (reinterpret_cast<uintptr_t>(pointer) % 16 != 0)
+  for (std::size_t i = 0; i < operands.pointers.size(); ++i) {
+    const auto operand = static_cast<Operand>(i);
+    const bool loose =
+        operand == Operand::slopes ||
+        (state_->seq % 4 != 0 && (operand == Operand::lse || operand >= Operand::query_segments));
+    if (reinterpret_cast<uintptr_t>(operands.pointers.at(i)) % (loose ? 4 : 16) != 0)
       throw failure("cuDNN needs tensors aligned to 16 bytes");
   }
   if (state_->gradient && !state_->padded && state_->seq % 128 != 0)

@@ -1,0 +1,92 @@
+#include "ways.hpp"
+
+#include "epilogues.hpp"
+#include "hopper/products.hpp"
+#include "rows.hpp"
+
+namespace m3d::cublas {
+namespace {
+
+/// The product that comes before the epilogue's own pass. It goes where a kept copy would.
+Product without_epilogue(const Product& product) {
+  const bool keeps =
+      product.extra && (product.epilogue == Epilogue::gelu || product.epilogue == Epilogue::swiglu);
+  Product plain = product;
+  plain.result = keeps ? *product.extra : product.result;
+  plain.epilogue = Epilogue::none;
+  plain.extra = std::nullopt;
+  plain.up = {};
+  return plain;
+}
+
+void call_cublas(Work work, const Product& product, int algorithm) {
+  Multiplier& multiplier = *work.provider().multiplier;
+  const uintptr_t workspace = work.take(multiplier.workspace(product));
+  if (work.launch() == nullptr) return;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  multiplier.run(product, algorithm, reinterpret_cast<void*>(workspace),
+                 cuda::native(work.launch()->stream()));
+}
+
+void run_apart(Work work, const Product& product, int algorithm) {
+  const Product plain = without_epilogue(product);
+  call_cublas(work, plain, algorithm);
+  if (product.epilogue == Epilogue::left_sums) return sum_rows(work, product.left, *product.extra);
+  Product second = plain;
+  if (product.up.right) {
+    // It must have the first one's form, whose algorithm it takes.
+    second.result.address =
+        product.up.values ? product.up.values->address
+                          : work.take(plain.result.rows * plain.result.stride * bytes_of(plain.result.dtype));
+    second.right.address = product.up.right->address;
+    call_cublas(work, second, algorithm);
+  }
+  apply_epilogue(work, product, plain.result, second.result);
+}
+
+std::string text_of(const Layout& layout) {
+  return concat(layout.batch > 1 ? concat(layout.batch, '/', layout.batch_stride, 'x') : "", layout.rows, 'x',
+                layout.columns, '/', layout.stride, layout.transposed ? "'" : "", ':', layout.dtype);
+}
+
+}  // namespace
+
+Ways::Ways(const Provider& provider, const Product& product)
+    : own_(provider.uses_hopper && hopper::takes(product) ? 1 : 0),
+      fused_(provider.multiplier->algorithms(product)),
+      apart_(product.epilogue != Epilogue::none ? provider.multiplier->algorithms(without_epilogue(product))
+                                                : 0) {}
+
+std::string Ways::key(const Provider& provider, const Product& product) const {
+  const Form form(product);
+  return concat(provider.card, ", ", provider.multiplier->identity(), ", ", text_of(form.left), " * ",
+                text_of(form.right), " = ", text_of(form.result), form.has_sum ? " + sum" : "",
+                form.has_bias ? " + bias" : "", ", epilogue ", static_cast<int>(form.epilogue), '/',
+                form.extra_stride, ", ways ", own_, '+', fused_, '+', apart_);
+}
+
+void Ways::run(Work work, const Product& product, int64_t choice) const {
+  const auto way = static_cast<int>(std::min<int64_t>(choice, count() - 1));
+  if (way >= own_ + fused_) return run_apart(work, product, way - own_ - fused_);
+  if (way >= own_ || own_ == 0) return call_cublas(work, product, way - own_);  // That reports having no way.
+  if (work.launch() != nullptr) hopper::multiply(product, cuda::native(work.launch()->stream()));
+}
+
+void Work::multiply(const Product& product) const {
+  const Ways ways(*provider_, product);
+  if (launch_ != nullptr) {
+    const auto chosen = provider_->choices.find(Form(product));
+    return ways.run(*this, product, chosen != provider_->choices.end() ? chosen->second : 0);
+  }
+  if (tuner_ == nullptr) {
+    for (int way = 0; way < std::max(ways.count(), 1); ++way) ways.run(*this, product, way);
+  } else if (ways.count() > 1) {
+    const double flops = 2.0 * static_cast<double>(product.result.batch * product.result.rows) *
+                         static_cast<double>(product.result.columns * product.depth());
+    provider_->choices[Form(product)] = tuner_->choose(ways.key(*provider_, product), [&] {
+      return flops >= provider_->least_timed_flops ? fastest_way(*provider_, product, tuner_->launch()) : 0;
+    });
+  }
+}
+
+}  // namespace m3d::cublas

@@ -1,0 +1,67 @@
+// How a node is cut into launches of one graph. cuDNN's deterministic gradient holds 2 bytes for each score,
+// so it gets only some samples at a time, or some heads of one sample.
+#pragma once
+
+#include <algorithm>
+
+#include "frontend/graph.hpp"
+
+namespace m3d::cudnn {
+
+class Slices {
+ public:
+  /// A slice's scores take at most `most_bytes`, unless it is a single head.
+  Slices(const Problem& whole, int64_t most_bytes) : whole_(whole), part_(whole) {
+    // Dropout's masks follow the slices, so then the forward pass needs the same.
+    if (!whole.deterministic || (!whole.gradient && whole.dropout == 0)) return;
+    const int64_t side = (whole.seq + 127) / 128 * 128;
+    const int64_t heads = std::max<int64_t>(most_bytes / (2 * side * side), 1);
+    if (heads >= whole.heads) {
+      const auto divide_up = [](int64_t a, int64_t b) { return (a + b - 1) / b; };
+      part_.batch = divide_up(whole.batch, divide_up(whole.batch, heads / whole.heads));
+      return;
+    }
+    const auto divides_evenly = [&](int64_t count) {
+      return whole.heads % count == 0 && (count % group() == 0 || group() % count == 0);
+    };
+    part_.batch = 1;
+    for (part_.heads = heads; !divides_evenly(part_.heads);) --part_.heads;
+    part_.kv_heads = std::max<int64_t>(part_.heads / group(), 1);
+    part_.result_gap += (whole.heads - part_.heads) * whole.head_size;
+    for (std::size_t i = 0; i < 3; ++i) {
+      const int64_t skipped =
+          (i == 0 ? whole.heads - part_.heads : whole.kv_heads - part_.kv_heads) * whole.head_size;
+      part_.gaps.at(i) += skipped;
+      if (whole.gradient)
+        part_.gradient_gaps.at(i) = i > 0 && splits_groups() ? 0 : whole.gradient_gaps.at(i) + skipped;
+    }
+  }
+
+  const Problem& whole() const { return whole_; }
+  /// What each launch does.
+  const Problem& part() const { return part_; }
+  int64_t group() const { return whole_.heads / whole_.kv_heads; }
+  /// Then a slice's dk and dv are dense, and only a term of the whole's.
+  bool splits_groups() const { return part_.heads < group(); }
+
+  /// Calls `body(first sample, first head)`. The last samples may overlap earlier ones, whose results they
+  /// replace.
+  template <class Body>
+  void for_each(const Body& body) const {
+    for (int64_t sample = 0; sample < whole_.batch; sample += part_.batch) {
+      for (int64_t head = 0; head < whole_.heads; head += part_.heads)
+        body(std::min(sample, whole_.batch - part_.batch), head);
+    }
+  }
+
+  /// The elements from the start of an operand with heads to a slice's part of it.
+  int64_t offset(Operand operand, int64_t sample, int64_t head) const {
+    return sample * whole_.seq * whole_.stride_of(operand) +
+           head * whole_.heads_of(operand) / whole_.heads * whole_.head_size;
+  }
+
+ private:
+  Problem whole_, part_;
+};
+
+}  // namespace m3d::cudnn
