@@ -10,8 +10,8 @@ typedef struct m3d_job {
   uint64_t size;  ///< Set by the host.
   /// "threads" (`--ranks`), "openmpi", "mpich", "slurm", "jsrun" or "torchrun".
   const char* launcher;
-  int32_t rank;        ///< This one's, from 0.
-  int32_t ranks;       ///< At least 2. Only `m3d check device` asks for a job, and then a group, of 1.
+  int32_t rank;   ///< This one's, from 0.
+  int32_t ranks;  ///< At least 2. If the manifest provides a `device`, its check has a job and a group of 1.
   int32_t local_rank;  ///< Among those on its node.
   uint32_t demanded;   ///< 1 if the config names this communicator, and 0 if `auto` is trying it.
   double timeout;      ///< The seconds after which a wait for another rank fails.

@@ -32,7 +32,8 @@ M3D_DEVICE_INLINE int64_t row_of(int64_t index, int64_t width) {
                                     : index / width;
 }
 
-inline int64_t width_of(Tensor tensor) { return tensor.rank() > 0 ? tensor.width() : 1; }
+/// A vector counts as a column, since its length may be a count.
+inline int64_t width_of(Tensor tensor) { return tensor.rank() > 1 ? tensor.width() : 1; }
 
 template <class Formula, bool Gated, class T>
 __global__ void activation_kernel(Formula formula, Columns<T> x, Columns<T> factor, Columns<T> y,

@@ -17,7 +17,8 @@ std::vector<Family> own_families() {
   std::vector<Family> all = families();
   std::erase_if(all, [](const Family& family) {
     return family.name.starts_with("linear") || family.name.starts_with("attention") ||
-           family.name.starts_with("cross_entropy") || family.name.starts_with("grouped_linear");
+           family.name.starts_with("cross_entropy") || family.name.starts_with("grouped_linear") ||
+           family.gpu_only;
   });
   return all;
 }

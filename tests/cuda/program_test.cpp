@@ -76,6 +76,22 @@ TEST_F(WithGpu, AutoTakesItInBf16) {
   EXPECT_EQ(metric("loss").size(), 6U);
 }
 
+TEST_F(WithGpu, SlowKernelsAreAnnouncedWithTheReason) {
+  EXPECT_THAT(m3d("run", {"train.steps=1", "checkpoint.every=0"}).err,
+              testing::Not(testing::HasSubstr("slow:")));
+  EXPECT_TRUE(ends(
+      m3d("run", {"train.steps=1", "checkpoint.every=0", "run.precision=fp32", "model.mlp.type=moe"}), 0,
+      {"slow: attention runs in cublas, which writes its scores to memory; not cudnn: it takes only bf16",
+       "no provider has a grouped product"}));
+  EXPECT_TRUE(ends(m3d("run", {"train.steps=1", "model.attention_dropout=0.1"}), 0,
+                   {"masks, so they change with the layout"}));
+}
+
+TEST_F(WithGpu, Fp8IsRefusedBeforeAda) {
+  const Variable ampere("M3D_STAND_IN_CAPABILITY", "80");
+  EXPECT_TRUE(ends(m3d("run", {"run.precision=fp8"}), 2, {"fp8 needs compute capability 8.9"}));
+}
+
 TEST_F(WithGpu, KernelsThatCannotBeLoadedAreOnlyAReasonForAuto) {
   folder.write("broken/kernels/cublas/plugin.toml",
                read_file(source_dir() / "plugins/kernels/cublas/plugin.toml"));
@@ -120,15 +136,16 @@ TEST_F(WithGpu, GeneratesTheTextThatTheCpuDoes) {
 }
 
 TEST_F(WithGpu, CheckDevicePassesIt_Plain) {
-  EXPECT_TRUE(ends(run_m3d({{"check", "device", "cuda", "--quick"}, folder.path()}), 0,
-                   {"ok      norm_grad: fp32, bf16", "ok      GPT in bf16", "ok      tensor 2", "MFU",
-                    "norm (cuda)", "cuda passed every check"}));
+  EXPECT_TRUE(
+      ends(run_m3d({{"check", "device", "cuda", "--quick"}, folder.path()}), 0,
+           {"ok      norm_grad: fp32 ", "(cuda), bf16 ", "ok      nccl: an all-reduce", "ok      GPT in bf16",
+            "ok      tensor 2", "MFU", "norm (cuda)", "cuda passed every check"}));
 }
 
 TEST_F(WithGpu, CheckDeviceFailsKernelsThatLoseDigits_Plain) {
   const std::string coarse = "kernels.prefer=[{type='cublas', tf32=true}]";
   EXPECT_TRUE(ends(run_m3d({{"check", "device", "cuda", "--quick", "--set", coarse}, folder.path()}), 1,
-                   {"FAILED  linear: in fp32", "ok      norm", "of the checks of cuda failed"}));
+                   {"FAILED  linear: in fp32 (cublas)", "ok      norm", "of the checks of cuda failed"}));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cmath>
+#include <numeric>
 #include <random>
 
 #include "tests/cuda/emulated.hpp"
@@ -39,6 +40,7 @@ class CudaRun : public testing::Test {
       train = { steps = 20, batch = 4, micro_batch = 2, loss_scale = { initial = 256 } }
       optimizer = { lr = 3e-3 }
       eval = { every = 0 }
+      kernels = { prefer = [{ type = "cudnn", dropout = false }] }
       run = { threads = 1 })",
             folder_.path(), assignments};
   }
@@ -106,6 +108,43 @@ TEST_F(CudaRun, EveryOptimizerMatchesTheCpu) {
     // Without biases: the keys' has a gradient of 0 but for rounding, and Lion follows its sign.
     expect_as_on_the_cpu({"optimizer.type=" + optimizer, "model.layers=1", "model.bias=false"}, "fp32", 2e-5);
   }
+}
+
+TEST_F(CudaRun, MuonInBf16MovesTheWeightsAsInFp64) {
+  const Assignments muon{"optimizer.type=muon", "optimizer.weight_decay=0", "model.bias=false"};
+  const auto change = [&](const std::string& device, const std::string& precision) {
+    TestRun run = start(device, precision, muon);
+    const std::vector<double> before = run.weights().at("blocks.1.mlp.up.weight");
+    run.step();
+    std::vector<double> after = run.weights().at("blocks.1.mlp.up.weight");
+    std::ranges::transform(after, before, after.begin(), std::minus());
+    return after;
+  };
+  const auto dot = [](const auto& a, const auto& b) {
+    return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+  };
+  const std::vector<double> expected = change("cpu", "fp64");
+  for (const char* device : {"cuda", "cpu"}) {
+    const std::vector<double> actual = change(device, "bf16");
+    EXPECT_NEAR(dot(actual, actual) / dot(expected, expected), 1, 0.05) << device;
+    EXPECT_NEAR(dot(actual, expected) / dot(expected, expected), 1, 0.05) << device;
+  }
+}
+
+TEST_F(CudaRun, LlamaWithItsGateInItsProductsMatchesTheCpu) {
+  for (const std::string recompute : {"none", "selective", "full"}) {
+    expect_as_on_the_cpu({"model.activation=swiglu", "model.bias=false", "model.position=rope",
+                          "model.init_std=0.2", "model.layers=1", "train.recompute=" + recompute},
+                         "bf16", 0x1p-5);
+  }
+}
+
+TEST_F(CudaRun, Fp8FollowsTheCpusImitationAndNotBf16) {
+  const Assignments model{"model.hidden=48", "model.layers=1", "model.init_std=0.3",
+                          "model.activation=swiglu"};
+  const double imitated = curve(start("cpu", "fp8", model), 1)[0];
+  const double in_fp8 = curve(start("cuda", "fp8", model), 1)[0];
+  EXPECT_LT(4 * std::abs(in_fp8 - imitated), std::abs(curve(start("cuda", "bf16", model), 1)[0] - imitated));
 }
 
 TEST_F(CudaRun, AStepThatOverflowsInFp16ChangesNoWeight) {

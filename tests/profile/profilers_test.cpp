@@ -384,8 +384,9 @@ TEST_F(CudaProfilers, TimesAreTheDevicesOwnEvenBetweenReplayedGraphs) {
   expect_exact_accounts(found);
   EXPECT_NEAR(found.at("peak_flops"), 989.4e12, 0.1e12);
   const Json update = entry(found.at("ops"), "op", "adamw");
-  EXPECT_EQ(update.at("launches"), 20);                 // One for each parameter.
-  EXPECT_NEAR(update.at("seconds"), 20 * 0.002, 1e-9);  // One CUDA kernel makes the rule, and one applies it.
+  EXPECT_EQ(update.at("launches"), 20);  // One for each parameter.
+  EXPECT_NEAR(update.at("seconds"), 2 * 0.002,
+              1e-9);  // With weight decay and without, a kernel makes the rule, and one applies it.
   // Both look-ups and the first norm are one kernel.
   EXPECT_NEAR(entry(found.at("layers"), "path", "position").at("forward_seconds"), 0.002, 1e-9);
 }

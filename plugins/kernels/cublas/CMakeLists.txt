@@ -8,7 +8,7 @@ target_include_directories(hopper_kernels PRIVATE "${PROJECT_SOURCE_DIR}/plugins
 target_link_libraries(hopper_kernels PRIVATE m3d::sdk)
 set(portable "${M3D_CUDA_GENCODE}")
 set(M3D_CUDA_GENCODE "arch=compute_90a,code=sm_90a")
-m3d_use_cuda(hopper_kernels SOURCES hopper/attention.cu hopper/products.cu)
+m3d_use_cuda(hopper_kernels SOURCES hopper/attention.cu hopper/products.cu hopper/weight_gradient.cu)
 set(M3D_CUDA_GENCODE "${portable}")
 
 m3d_builtin_plugin(CUDA LIBRARIES CUDA::cublasLt common_io hopper_kernels)

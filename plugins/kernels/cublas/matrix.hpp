@@ -90,7 +90,7 @@ struct Up {
 /// type or fp32.
 struct Product {
   Matrix result, left, right;
-  std::optional<Matrix> sum;   ///< Laid out like the result, which it may be.
+  std::optional<Matrix> sum;  ///< Laid out like the result, which it may be. With a transposed `left`, it is.
   std::optional<Matrix> bias;  ///< One row of the result's type.
   float factor = 1;
   Epilogue epilogue = Epilogue::none;

@@ -81,6 +81,18 @@ __global__ void __launch_bounds__(warps* cuda::warp_size)
   result = accumulate ? result + total : total;
 }
 
+__global__ void terms_kernel(Layout layout, const float* from, float* total) {
+  cuda::for_each_pack<4>(layout.columns, [&](int64_t at, int64_t left) {
+    cuda::Floats<4> sum = cuda::load<4>(total + at, left).floats();
+    for (int64_t row = 0; row < layout.rows; ++row) {
+      const cuda::Floats<4> term = cuda::load<4>(from + row * layout.stride + at, 4).floats();
+      M3D_UNROLL
+      for (int i = 0; i < 4; ++i) sum[i] += term[i];
+    }
+    cuda::store(total + at, left, sum);
+  });
+}
+
 void sum_runs(const Work& work, const Matrix& from, const Matrix& sums, const Live& live, bool accumulate) {
   if (work.launch() == nullptr) return;
   const cuda::Grid grid{{cuda::blocks_for(from.columns, block_columns), static_cast<unsigned>(sums.rows)},
@@ -127,6 +139,12 @@ void round_rows(const Work& work, const Matrix& from, const std::optional<Matrix
 
 void add_rows(const Work& work, const Matrix& from, const Matrix& total, const Live& live) {
   sum_all(work, from, total, live, true);
+}
+
+void add_terms(const Work& work, const Matrix& from, const Matrix& total) {
+  if (work.launch() == nullptr) return;
+  cuda::launch(terms_kernel, cuda::pack_grid<4>(from.columns), *work.launch(),
+               static_cast<const Layout&>(from), from.data<const float>(), total.data<float>());
 }
 
 void sum_rows(const Work& work, const Matrix& from, const Matrix& total) {

@@ -23,7 +23,9 @@ void round_rows(const Work& work, const Matrix& from, const std::optional<Matrix
 
 /// Adds the live rows to `total`, one row of fp32, in an order that depends only on the shape.
 void add_rows(const Work& work, const Matrix& from, const Matrix& total, const Live& live);
-/// The same for all rows, in place of what `total` held.
+/// The same for a few long rows of fp32 scratch memory.
+void add_terms(const Work& work, const Matrix& from, const Matrix& total);
+/// Like add_rows, for all rows, in place of what `total` held.
 void sum_rows(const Work& work, const Matrix& from, const Matrix& total);
 
 }  // namespace m3d::cublas

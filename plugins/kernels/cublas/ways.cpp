@@ -2,6 +2,7 @@
 
 #include "epilogues.hpp"
 #include "hopper/products.hpp"
+#include "hopper/weight_gradient.hpp"
 #include "rows.hpp"
 
 namespace m3d::cublas {
@@ -44,6 +45,23 @@ void run_apart(Work work, const Product& product, int algorithm) {
   apply_epilogue(work, product, plain.result, second.result);
 }
 
+void run_own(Work work, const Product& product) {
+  const Launch* launch = work.launch();
+  if (hopper::takes(product)) {
+    if (launch != nullptr) hopper::multiply(product, cuda::native(launch->stream()));
+    return;
+  }
+  const hopper::WeightGradient cut(product);
+  Matrix total = product.result;  // Which is its own sum, as one row.
+  total.stride = total.columns *= std::exchange(total.rows, 1);
+  const Matrix terms = work.scratch(M3D_FP32, cut.slices, total.columns);
+  std::optional<Matrix> sums;
+  if (product.extra) sums = work.scratch(M3D_FP32, cut.slices * cut.across, product.result.rows);
+  if (launch != nullptr) hopper::multiply_in_slices(product, terms, sums, cuda::native(launch->stream()));
+  add_terms(work, terms, total);
+  if (sums) sum_rows(work, *sums, *product.extra);
+}
+
 std::string text_of(const Layout& layout) {
   return concat(layout.batch > 1 ? concat(layout.batch, '/', layout.batch_stride, 'x') : "", layout.rows, 'x',
                 layout.columns, '/', layout.stride, layout.transposed ? "'" : "", ':', layout.dtype);
@@ -52,7 +70,8 @@ std::string text_of(const Layout& layout) {
 }  // namespace
 
 Ways::Ways(const Provider& provider, const Product& product)
-    : own_(provider.uses_hopper && hopper::takes(product) ? 1 : 0),
+    : own_(provider.uses_hopper && (hopper::takes(product) || hopper::WeightGradient::takes(product)) ? 1
+                                                                                                      : 0),
       fused_(provider.multiplier->algorithms(product)),
       apart_(product.epilogue != Epilogue::none ? provider.multiplier->algorithms(without_epilogue(product))
                                                 : 0) {}
@@ -69,7 +88,7 @@ void Ways::run(Work work, const Product& product, int64_t choice) const {
   const auto way = static_cast<int>(std::min<int64_t>(choice, count() - 1));
   if (way >= own_ + fused_) return run_apart(work, product, way - own_ - fused_);
   if (way >= own_ || own_ == 0) return call_cublas(work, product, way - own_);  // That reports having no way.
-  if (work.launch() != nullptr) hopper::multiply(product, cuda::native(work.launch()->stream()));
+  run_own(work, product);
 }
 
 void Work::multiply(const Product& product) const {

@@ -1,6 +1,6 @@
 // The ways to do a product, in the order in which a choice numbers them:
 //
-// 1. Hopper's own kernel, for the epilogues that it has.
+// 1. Hopper's own kernel, for the epilogues that it has, or for a small weight's gradient.
 // 2. Each algorithm of cuBLASLt that has the epilogue.
 // 3. Each that lacks it, with the epilogue as a pass of its own.
 #pragma once

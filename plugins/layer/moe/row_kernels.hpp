@@ -100,7 +100,10 @@ struct GroupCopy : RowKernel<T> {
                                    3,
                                    {"group", Put ? "rows" : "bound"},
                                    M3D_KERNEL_COUNTED,
-                                   on_gpu ? "gives every expert a product as large as all tokens" : nullptr};
+                                   on_gpu
+                                       ? "gives every expert a product as large as all tokens, since no "
+                                         "provider has a grouped product for these sizes and this precision"
+                                       : nullptr};
 
   static void supports(const Call& call) {
     if (M3D_DTYPE_BITS(call.input(0).dtype()) != 16) call.require(dtype_of<T>);

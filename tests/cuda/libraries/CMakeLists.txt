@@ -41,7 +41,11 @@ add_dependencies(test_cuda_libraries emulated_plugins deferred_device test_plugi
 if(TARGET cudnn_graph)
   target_include_directories(test_cuda_libraries PRIVATE "${PROJECT_SOURCE_DIR}/plugins")
   target_link_libraries(test_cuda_libraries PRIVATE cudnn_graph)
-  target_compile_definitions(test_cuda_libraries PRIVATE M3D_DRIVER_STUB="${CUDA_cuda_driver_LIBRARY}")
+  add_library(driver_stand_in SHARED stand_in/driver.cpp)
+  set_target_properties(driver_stand_in PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                        LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/driver")
+  add_dependencies(test_cuda_libraries driver_stand_in)
+  target_compile_definitions(test_cuda_libraries PRIVATE M3D_DRIVER_STAND_IN="$<TARGET_FILE:driver_stand_in>")
   set_target_properties(test_cuda_libraries PROPERTIES BUILD_RPATH "${CUDAToolkit_LIBRARY_DIR}")
 else()
   m3d_left_out(Cudnn "the tests of cuDNN need cudnn.h, and its frontend from tools/install-deps")

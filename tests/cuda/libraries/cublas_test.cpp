@@ -14,13 +14,18 @@ std::vector<Family> its_families() {
   std::vector<Family> all = families();
   std::erase_if(all, [](const Family& family) {
     return !family.name.starts_with("linear") && !family.name.starts_with("attention") &&
-           !family.name.starts_with("cross_entropy");
+           !family.name.starts_with("cross_entropy") && !family.gpu_only;
   });
   return all;
 }
 
-/// It takes these only in 16 bits.
-bool has_gelu(const Family& family) { return family.name.starts_with("linear_gelu"); }
+/// The precisions in which it takes a family.
+std::vector<m3d_dtype> dtypes_of(const Family& family) {
+  if (family.fp32_only) return {M3D_FP32};
+  if (family.name.starts_with("linear_swiglu") || family.name.ends_with("fp8")) return {M3D_BF16};
+  if (family.name.starts_with("linear_gelu")) return {M3D_BF16, M3D_FP16};
+  return {M3D_FP32, M3D_BF16, M3D_FP16};
+}
 
 class CublasKernel : public testing::TestWithParam<Family> {
  protected:
@@ -28,12 +33,8 @@ class CublasKernel : public testing::TestWithParam<Family> {
 };
 
 TEST_P(CublasKernel, MatchesTheReferenceInEveryPrecision) {
-  if (!has_gelu(GetParam())) {
-    EXPECT_EQ(bench.check("cublas", GetParam(), M3D_FP32), "") << "in fp32";
-  }
-  if (GetParam().fp32_only) return;
-  EXPECT_EQ(bench.check("cublas", GetParam(), M3D_BF16), "") << "in bf16";
-  EXPECT_EQ(bench.check("cublas", GetParam(), M3D_FP16), "") << "in fp16";
+  for (const m3d_dtype dtype : dtypes_of(GetParam()))
+    EXPECT_EQ(bench.check("cublas", GetParam(), dtype), "") << std::hex << dtype;
 }
 
 class ChunkedCublasKernel : public CublasKernel {};
@@ -42,7 +43,9 @@ TEST_P(ChunkedCublasKernel, MatchesTheReference) {
   const Target target = bench.on_gpu("cublas", {{"scratch_mb", 0.02}});
   const int first = GetParam().fp32_only && !exhaustive() ? 2 : 0;  // The first two are slow.
   EXPECT_EQ(check_family(target, bench.on_cpu("reference"), GetParam(),
-                         has_gelu(GetParam()) ? M3D_BF16 : M3D_FP32, first, exhaustive() ? 100 : 3)
+                         GetParam().name.find("plain_head") != std::string::npos ? m3d_dtype{M3D_BF16}
+                                                                                 : dtypes_of(GetParam())[0],
+                         first, exhaustive() ? 100 : 3)
                 .problem,
             "");
 }
@@ -58,7 +61,7 @@ Port filled(const Shape& shape, double value) { return {shape, {value}}; }
 
 TEST(Cublas, KeepsAnOddVocabularyOnTheFastestKernels) {
   const KernelBench bench;
-  const Target target = bench.on_gpu("cublas");
+  const Target target = bench.on_gpu("cublas", {{"hopper", false}});
   const Port x = filled({3, 8}, 1);
   const Port w = filled({50257, 8}, 1);
   const Port y = filled({3, 50257}, 1);
@@ -128,6 +131,34 @@ TEST(Cublas, SumsJoinedBiasGradientsWithOrWithoutTheEpilogue) {
       EXPECT_EQ(cublas_use().products - before, adjoined ? 1U : 2U);
     }
   }
+}
+
+// The values are those of the OCP's formats. 400 sets the scale to 1 in E4M3, and to 128 in E5M2.
+TEST(Cublas, RoundsToFp8AsTheReferenceDoesAndBothAsTheFormatsSay) {
+  const KernelBench bench;
+  const Values numbers{400, 17, 19, -1.0625, 1.1875, 0x1p-10, 0x1.8p-10, 0x1.8p-9};
+  Port identity{{8, 8}, Values(64)};
+  for (int i = 0; i < 8; ++i) identity.values[i * 9] = 1;
+  const auto expect = [&](const char* op, const Values& rounded) {
+    const Case spec{op, {Port{{1, 8}, numbers}, identity}, {Port{{1, 8}}}, {{"fp8", true}}};
+    EXPECT_EQ(run(bench.on_gpu("cublas"), spec, {.dtype = M3D_BF16}), Results{rounded}) << op;
+    EXPECT_EQ(run(bench.on_cpu("reference"), spec), Results{rounded}) << op;
+  };
+  expect(M3D_OP_LINEAR, {384, 16, 20, -1, 1.25, 0, 0x1p-9, 0x1p-8});
+  expect(M3D_OP_LINEAR_INPUT_GRAD, {384, 16, 20, -1, 1.25, 0x1p-10, 0x1.8p-10, 0x1.8p-9});
+}
+
+TEST(Cutlass, MatchesThePlainProductsOfEachGroup) {
+  if (!std::filesystem::exists(emulated_plugins() + "/kernels/cutlass"))
+    GTEST_SKIP() << "cutlass was not built";
+  const KernelBench bench;
+  int checked = 0;
+  for (const Family& family : families()) {
+    if (!family.name.starts_with("grouped") || !family.name.ends_with("aligned")) continue;
+    for (const m3d_dtype dtype : {M3D_BF16, M3D_FP16}) EXPECT_EQ(bench.check("cutlass", family, dtype), "");
+    ++checked;
+  }
+  EXPECT_EQ(checked, 3);
 }
 
 TEST(Cublas, RoundsOperandsOnlyWithTf32) {

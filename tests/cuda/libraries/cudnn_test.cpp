@@ -3,10 +3,12 @@
 #include <dlfcn.h>
 #include <gmock/gmock.h>
 
+#include <nlohmann/json.hpp>
 #include <numeric>
 
 #include "kernels/cudnn/frontend/graph.hpp"
 #include "tests/cuda/kernel_bench.hpp"
+#include "tests/support/program.hpp"
 #include "tests/support/throws.hpp"
 
 namespace m3d::test {
@@ -30,8 +32,8 @@ std::string describe_gpu(int capability) {
 
 class CudnnGraph : public testing::TestWithParam<int> {
  protected:
-  /// cuDNN offers no engine unless it can open the driver's library, though it then calls nothing in it.
-  void* driver = dlopen("libcuda.so.1", RTLD_NOW) != nullptr ? nullptr : dlopen(M3D_DRIVER_STUB, RTLD_NOW);
+  /// It takes the place of the driver's library, by which cuDNN loads its kernels.
+  void* driver = dlopen(M3D_DRIVER_STAND_IN, RTLD_NOW);
   /// Or cuDNN would unload it after each use, and it would leak.
   void* compiler = dlopen(concat("libnvrtc.so.", CUDART_VERSION / 1000).c_str(), RTLD_NOW);
   cudnn::Library library{GetParam(), describe_gpu(GetParam())};
@@ -84,6 +86,89 @@ TEST_P(CudnnGraph, IsDeclinedWithCudnnsReason) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Capability, CudnnGraph, testing::Values(80, 90), testing::PrintToStringParamName());
+
+/// Plans on the stand-ins, and has the real cuDNN compile each graph that they were asked for.
+class CudnnPlans : public CudnnGraph {
+ protected:
+  /// Returns the largest workspace.
+  std::size_t expect_fused(const std::filesystem::path& recipe, std::vector<std::string> assignments) {
+    SCOPED_TRACE(recipe.filename().string() + testing::PrintToString(assignments));
+    Invocation plan{{"plan", recipe, "--json"},
+                    folder.path(),
+                    {{"M3D_OFFLINE", "1"},
+                     {"M3D_STAND_IN_MEMORY", "85e9"},
+                     {"M3D_STAND_IN_CUDNN_LOG", folder / "problems"}}};
+    // Unfused, the planner asks only about the graphs that it takes.
+    assignments.insert(assignments.end(), {"kernels.prefer=['cudnn']", "kernels.fuse=false"});
+    for (const std::string& assignment : assignments)
+      plan.arguments.insert(plan.arguments.end(), {"--set", assignment});
+    const Outcome outcome = run_m3d(plan);
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    std::set<std::string> uses;
+    const nlohmann::json kernels = nlohmann::json::parse(outcome.out).at("kernels");
+    for (const nlohmann::json& use : kernels) {
+      if (use.at("op").get<std::string>().starts_with("attention"))
+        uses.insert(use.at("op").get<std::string>() + " by " + use.at("provider").get<std::string>());
+    }
+    EXPECT_THAT(uses, testing::ElementsAre("attention by cudnn", "attention_grad by cudnn"));
+
+    const std::string logged = read_file(folder / "problems");
+    std::filesystem::remove(folder / "problems");
+    std::size_t largest = 0;
+    for (std::size_t at = 0; at < logged.size(); at += sizeof(cudnn::Problem)) {
+      cudnn::Problem problem{};
+      logged.copy(reinterpret_cast<char*>(&problem), sizeof problem, at);
+      if (!workspaces.contains(problem)) {
+        cudnn::Graph graph(library, problem);
+        graph.compile();
+        workspaces[problem] = graph.workspace();
+      }
+      largest = std::max(largest, workspaces[problem]);
+    }
+    return largest;
+  }
+
+  EmulatedGpu emulated;
+  TempDir folder;
+  std::map<cudnn::Problem, std::size_t> workspaces;
+};
+
+TEST_P(CudnnPlans, EveryRecipesAttention_Plain) {
+  folder.write("large/config.json", R"({"model_type": "bert", "hidden_size": 1024, "num_hidden_layers": 2,
+                                        "num_attention_heads": 16, "intermediate_size": 4096})");
+  folder.write("large/vocab.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\n");
+  folder.write("small/config.json", R"({"model_type": "gpt2", "n_layer": 2, "vocab_size": 5})");
+  folder.write("small/vocab.txt", read_file(folder / "large/vocab.txt"));
+  for (const auto& entry : std::filesystem::directory_iterator(source_dir() / "configs")) {
+    if (entry.path().extension() != ".toml") continue;
+    const std::string text = read_file(entry.path());
+    std::vector<std::string> assignments;
+    if (text.find("\nfrom = ") != std::string::npos) {
+      assignments = {text.find("gpt2") != std::string::npos ? "model.from=small" : "model.from=large"};
+    } else if (text.find("\nvocab = ") == std::string::npos) {
+      assignments = {"model.vocab=50257"};
+    }
+    EXPECT_LT(expect_fused(entry.path(), assignments), 6e9);
+  }
+}
+
+TEST_P(CudnnPlans, ALongSampleInLittleMemory_Plain) {
+  for (const std::string kv_heads : {"32", "8"}) {
+    const std::size_t workspace =
+        expect_fused(source_dir() / "configs/llama-135m.toml",
+                     {"model.layers=1", "model.hidden=4096", "model.heads=32", "model.kv_heads=" + kv_heads,
+                      "data.seq_len=32768", "train.batch=1"});
+    EXPECT_GT(workspace, 2.0 * 32768 * 32768);  // One head's scores, so it is the real cuDNN's figure.
+    EXPECT_LT(workspace, 6e9);
+  }
+}
+
+TEST_P(CudnnPlans, PackedDocumentsAndAlibi_Plain) {
+  expect_fused(source_dir() / "configs/gpt2-1.5b.toml",
+               {"model.layers=1", "data.reset_attention=true", "model.position=alibi"});
+}
+
+INSTANTIATE_TEST_SUITE_P(Capability, CudnnPlans, testing::Values(90), testing::PrintToStringParamName());
 
 /// Three samples of 20 tokens, of which 20, 7 and 1 are not padding.
 class Cudnn : public testing::Test {
@@ -139,22 +224,49 @@ TEST_F(Cudnn, MatchesTheReferenceWithCausalAndPaddingMasksAndGroupedQueries) {
   }
 }
 
+// The scores of all heads fit, then those of 3, and of 1.
+constexpr std::array scratch_sizes{100.0, 0.1, 0.01};
+
 TEST_F(Cudnn, PassesTheChecksThatARealGpuGets) {
   int checked = 0;
   for (const Family& family : families()) {
     if (!family.name.ends_with("plain_heads")) continue;
-    EXPECT_EQ(check_family(bench.on_gpu("cudnn"), reference, family, M3D_BF16, 2, 4).problem, "");
+    for (std::size_t i = 0; i < scratch_sizes.size(); ++i) {
+      const int first = 4 + 2 * static_cast<int>(i);
+      EXPECT_EQ(check_family(bench.on_gpu("cudnn", {{"scratch_mb", scratch_sizes.at(i)}}), reference, family,
+                             M3D_BF16, first, first + 2)
+                    .problem,
+                "");
+    }
     // Those checks leave out strides if the kernel declines them.
     EXPECT_NO_THROW(Node(bench.on_gpu("cudnn"), family.make(dice), {.dtype = M3D_BF16, .adjoined = true}));
     ++checked;
   }
-  EXPECT_EQ(checked, 3);
+  EXPECT_EQ(checked, 5);
 }
 
-TEST_F(Cudnn, DrawsItsOwnMasksOnlyIfAskedAndTheSameInBothPasses) {
+TEST_F(Cudnn, GivesTheSameGradientsInSlices) {
+  const Case padded = forward(false, true);
+  const Case spec = backward(padded, run(bench.on_gpu("cudnn"), padded, {.dtype = M3D_FP16}));
+  const Results expected =
+      run(reference, backward(padded, run(reference, padded, {.dtype = M3D_FP64})), {.dtype = M3D_FP64});
+  for (const double megabytes : {0.27, 0.14, 0.07, 0.01}) {
+    const Results gradients =
+        run(bench.on_gpu("cudnn", {{"scratch_mb", megabytes}}), spec, {.dtype = M3D_FP16});
+    for (std::size_t i = 0; i < 3; ++i)
+      EXPECT_THAT(gradients[i], testing::Pointwise(testing::DoubleNear(0x1p-8), expected[i])) << megabytes;
+  }
+}
+
+class CudnnDropout : public Cudnn, public testing::WithParamInterface<double> {};
+
+INSTANTIATE_TEST_SUITE_P(Megabytes, CudnnDropout, testing::Values(100, 0.27, 0.01));
+
+TEST_P(CudnnDropout, DrawsItsOwnMasksUnlessToldNotToAndTheSameInBothPasses) {
   const Case spec = forward(true, false, 0.5);
-  M3D_EXPECT_ERROR(run(bench.on_gpu("cudnn"), spec, {.dtype = M3D_FP16}), Error, "no kernel takes attention");
-  const Target gpu = bench.on_gpu("cudnn", {{"dropout", true}});
+  M3D_EXPECT_ERROR(run(bench.on_gpu("cudnn", {{"dropout", false}}), spec, {.dtype = M3D_FP16}), Error,
+                   "no kernel takes attention");
+  const Target gpu = bench.on_gpu("cudnn", {{"scratch_mb", GetParam()}});
   const Results results = run(gpu, spec, {.dtype = M3D_FP16});
   EXPECT_NE(run(gpu, forward(true, false, 0.5, 3), {.dtype = M3D_FP16})[0], results[0]);
   // y is linear in v, so with one mask dy . y equals dv . v.

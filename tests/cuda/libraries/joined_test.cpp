@@ -83,10 +83,14 @@ TEST_F(Joined, WithRecomputationGroupedQueriesAndOtherBlocks) {
          {"model.block=parallel", "model.bias=false", "model.position=alibi"}, {6, 6, 6});
 }
 
-TEST_F(Joined, NotWhereANeighbourNeedsDenseTensorsOrAWidthIsOdd) {
-  expect(1, {}, {"model.position=rope", "model.activation=swiglu", "model.ffn_hidden=24"}, {});
-  expect(1, {}, {"model.head_size=5"}, {});
+TEST_F(Joined, UnderRopeAndForAGate) {
+  expect(1, {}, {"model.position=rope", "model.activation=swiglu", "model.ffn_hidden=24"}, {10, 10, 10});
+  expect(1, {"train.recompute=selective"},
+         {"model.position={type='rope', fraction=0.5}", "model.activation=geglu", "model.ffn_hidden=24"},
+         {10, 10, 10});
 }
+
+TEST_F(Joined, NotWhereAWidthIsOdd) { expect(1, {}, {"model.head_size=5"}, {}); }
 
 TEST_F(Joined, OnTwoByTwoByTwoWithZero3_Plain) {
   if (!std::filesystem::exists(emulated_plugins() + "/communicator/nccl"))

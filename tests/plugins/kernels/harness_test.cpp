@@ -81,7 +81,13 @@ TEST_P(EveryKernel, LosesNoNan) {
   EXPECT_EQ(seen == 0, reads_no_floats.contains(GetParam().name));
 }
 
-INSTANTIATE_TEST_SUITE_P(Kernels, EveryKernel, testing::ValuesIn(families()),
+std::vector<Family> cpu_families() {
+  std::vector<Family> all = families();
+  std::erase_if(all, [](const Family& family) { return family.gpu_only; });
+  return all;
+}
+
+INSTANTIATE_TEST_SUITE_P(Kernels, EveryKernel, testing::ValuesIn(cpu_families()),
                          [](const auto& family) { return family.param.name; });
 
 TEST(Kernels, EveryOpOfEveryProviderHasCases) {

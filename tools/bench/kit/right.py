@@ -77,8 +77,8 @@ def require_library(session: Session, checks: DeviceChecks, library: str) -> str
 
 
 def require_nccl(checks: DeviceChecks) -> str:
-    found = checks.found.get("collectives", {})
-    if found.get("communicator") != "nccl":
+    found = checks.found.get("nccl", {"summary": "this build lacks it"})
+    if not found.get("ran"):
         raise CheckFailed(f"NCCL did not run: {found.get('summary')}")
     return "nccl exchanged with one rank"
 

@@ -97,6 +97,12 @@ std::array<int64_t, 3> aligned_sizes(Dice& dice) {
       {dice.size(70), 8 * dice.size(12), 8 * dice.size(12)});
 }
 
+/// What a GPU cuts along the rows, since the weights alone are too few to fill it.
+std::array<int64_t, 3> many_row_sizes(Dice& dice) {
+  return dice.fixed_or<std::array<int64_t, 3>>({{1100, 264, 24}, {2053, 24, 264}},
+                                               {1023 + dice.size(200), 8 * dice.size(3), 8 * dice.size(3)});
+}
+
 Case linear_add(Dice& dice) {
   Case spec = linear<aligned_sizes>(dice);
   spec.op = M3D_OP_LINEAR_ADD;
@@ -304,6 +310,7 @@ std::vector<Family> layer_families() {
       {"linear_of_few_rows", linear<few_row_sizes>},
       {.name = "linear_input_grad", .make = linear_input_grad<linear_sizes>, .cases = 30},
       {.name = "linear_weight_grad", .make = linear_weight_grad<linear_sizes>, .cases = 30},
+      {.name = "linear_weight_grad_of_many_rows", .make = linear_weight_grad<many_row_sizes>, .cases = 4},
       {"norm", norm},
       {"norm_grad", norm_grad},
       {.name = "linear_add", .make = linear_add, .fused = true},

@@ -115,11 +115,13 @@ void print_as_json(const PlanReport& report) {
                                {"provider", key.second},
                                {"launches", use.launches},
                                {"bytes_moved", whole(use.bytes)},
+                               {"flops", whole(use.flops)},
                                {"declined", use.declined}});
     if (const std::vector<std::string> layers = layers_of(survey.kernels, entry); !layers.empty())
       json["kernels"].back()["layers"] = layers;
   }
-  json["free_bytes"] = report.planner.capacity;
+  if (!report.planner.target.absence && setup.device_facts.shared_by_node == 0)
+    json["free_bytes"] = report.planner.capacity;
   json["notes"] = report.notes;
   cli::print_json(json);
 }

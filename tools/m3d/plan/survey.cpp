@@ -26,6 +26,7 @@ KernelUses count_kernels(const Planner& planner, const core::Plan& plan) {
       KernelUse& use = uses[{launch->node.raw.op,
                              planner.target.absence ? "assumed" : launch->choice.provider->spec().name}];
       use.launches += launch->follows ? 0 : replays;
+      use.flops += static_cast<double>(replays) * launch->node.flops;
       use.bytes += static_cast<double>(replays) * cli::bytes_moved(*launch);
       use.declined.insert(launch->choice.declined.begin(), launch->choice.declined.end());
       if (!launch->node.origin.path.empty()) use.paths.insert(launch->node.origin.path);
@@ -165,6 +166,7 @@ Survey survey(Planner& planner, uint64_t limit) {
     for (auto& [key, use] : stage.kernels) {
       KernelUse& all = found.kernels[key];
       all.launches += use.launches;
+      all.flops += use.flops;
       all.bytes += use.bytes;
       all.declined.merge(use.declined);
       all.paths.merge(use.paths);

@@ -10,7 +10,8 @@ namespace m3d::planning {
 
 struct KernelUse {
   int64_t launches = 0;  ///< In one step.
-  double bytes = 0;      ///< That those read and write.
+  double flops = 0;
+  double bytes = 0;  ///< That those read and write.
   std::set<std::string> declined;
   std::set<std::string> paths;  ///< Of the layers that its nodes come from.
 };

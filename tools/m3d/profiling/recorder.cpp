@@ -27,7 +27,8 @@ const char* group_name(int group) {
   return group >= core::first_tie_group ? "tied stages" : "all ranks";
 }
 
-/// The launches whose inputs come from just one parameter's buffers.
+/// The launches whose inputs come from just one parameter's buffers. The first of a series does the work of
+/// all.
 std::map<const core::Launch*, const core::Parameter*> parameters_in(const core::Program& update) {
   std::map<const core::Launch*, const core::Parameter*> found;
   std::unordered_map<m3d_value, const core::Parameter*> sources;
@@ -38,7 +39,7 @@ std::map<const core::Launch*, const core::Parameter*> parameters_in(const core::
       read.insert(buffer != nullptr ? buffer->parameter : sources[input]);
     }
     read.erase(nullptr);
-    if (read.size() != 1) continue;
+    if (read.size() != 1 || launch->series.size() > 1) continue;
     found[launch.get()] = *read.begin();
     for (const m3d_value output : launch->node.outputs) sources[output] = *read.begin();
   }

@@ -437,15 +437,12 @@ void launch_all(const AttentionGradient& of, std::byte* workspace, const Launch&
                          reinterpret_cast<uintptr_t>(workspace + offset)};
     return of.is_grouped() ? partial : result;
   };
-  const auto map = [](const Matrix& matrix, int rows) {
-    return tensor_map(matrix.data<void>(), matrix.rows, matrix.columns, matrix.stride, rows, 64);
-  };
   const int64_t planes = of.batch * of.heads();
   const int64_t most_planes = std::max<int64_t>(cached_bytes / (of.seq * Size * 8), 1);
-  const Parameters on{map(of.q, queries),
-                      map(of.dy, queries),
-                      map(of.k, key_block),
-                      map(of.v, key_block),
+  const Parameters on{tensor_map(of.q, queries, 64),
+                      tensor_map(of.dy, queries, 64),
+                      tensor_map(of.k, key_block, 64),
+                      tensor_map(of.v, key_block, 64),
                       of_each_head(of.dk, scratch.dk),
                       of_each_head(of.dv, scratch.dv),
                       floats(scratch.dq),

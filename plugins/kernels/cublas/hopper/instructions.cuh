@@ -6,6 +6,8 @@
 
 #include <m3d/cuda_kernel.hpp>
 
+#include "kernels/cublas/matrix.hpp"
+
 namespace m3d::cublas::hopper {
 
 inline constexpr int warpgroup_size = 128;
@@ -79,6 +81,36 @@ M3D_DEVICE_INLINE void sync_cluster() {
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
+/// A ring of stages in shared memory, which the copy engine fills. `count` is how many came before.
+template <int Stages, int StageBytes, int BarriersStart>
+struct Pipeline {
+  uint32_t shared;
+
+  M3D_DEVICE_INLINE uint32_t stage(uint32_t count) const { return shared + count % Stages * StageBytes; }
+  M3D_DEVICE_INLINE Barrier full(uint32_t count) const {
+    return Barrier{shared + BarriersStart}[count % Stages];
+  }
+  M3D_DEVICE_INLINE Barrier empty(uint32_t count) const { return full(count)[Stages]; }
+
+  /// All threads call it. So many arrivals release a stage.
+  M3D_DEVICE_INLINE void init(int readers) const {
+    if (threadIdx.x >= Stages) return;
+    full(threadIdx.x).init(1);
+    empty(threadIdx.x).init(readers);
+  }
+  /// Waits until the stage is free, and returns the barrier for its loads.
+  M3D_DEVICE_INLINE Barrier fill(uint32_t count) const {
+    empty(count).wait(count / Stages % 2 ^ 1);
+    full(count).arrive_expecting(StageBytes);
+    return full(count);
+  }
+  M3D_DEVICE_INLINE void wait_until_full(uint32_t count) const { full(count).wait(count / Stages % 2); }
+  /// One arrival of a warp in each block of a pair, since both load into the stage.
+  M3D_DEVICE_INLINE void release_for_pair(uint32_t count, int lane) const {
+    if (lane < 2) empty(count).arrive_in(lane);
+  }
+};
+
 /// @{ A named barrier among so many threads. Number 0 is __syncthreads'.
 M3D_DEVICE_INLINE void sync_at(int name, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
@@ -95,8 +127,7 @@ M3D_DEVICE_INLINE void publish_shared() { asm volatile("fence.proxy.async.shared
 
 /// Describes a bf16 matrix that is copied in boxes. A box's rows are 64 or 128 bytes, and are swizzled to
 /// match.
-inline CUtensorMap tensor_map(const void* data, int64_t rows, int64_t columns, int64_t stride, int box_rows,
-                              int box_columns) {
+inline CUtensorMap tensor_map(const Matrix& matrix, int box_rows, int box_columns) {
   static const auto encode = [] {
     void* function = nullptr;
 #if CUDART_VERSION >= 12050
@@ -109,18 +140,18 @@ inline CUtensorMap tensor_map(const void* data, int64_t rows, int64_t columns, i
 #endif
     return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
   }();
-  const cuuint64_t sizes[2] = {static_cast<cuuint64_t>(columns), static_cast<cuuint64_t>(rows)};
-  const cuuint64_t row_bytes = stride * sizeof(cuda::Bf16);
+  const cuuint64_t sizes[2] = {static_cast<cuuint64_t>(matrix.columns), static_cast<cuuint64_t>(matrix.rows)};
+  const cuuint64_t row_bytes = matrix.stride * sizeof(cuda::Bf16);
   const cuuint32_t box[2] = {static_cast<cuuint32_t>(box_columns), static_cast<cuuint32_t>(box_rows)};
   const cuuint32_t steps[2] = {1, 1};
   CUtensorMap map;
-  const CUresult result = encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2, const_cast<void*>(data), sizes,
+  const CUresult result = encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2, matrix.data<void>(), sizes,
                                  &row_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
                                  box_columns == 64 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
                                  CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (result != CUDA_SUCCESS)
-    throw failure("cuTensorMapEncodeTiled failed with ", static_cast<int>(result), " for [", rows, ", ",
-                  columns, "]");
+    throw failure("cuTensorMapEncodeTiled failed with ", static_cast<int>(result), " for [", matrix.rows,
+                  ", ", matrix.columns, "]");
   return map;
 }
 
@@ -285,6 +316,12 @@ M3D_DEVICE_INLINE void multiply(float (&d)[N], Factor a, Factor b, bool adds) {
                                        ", %60, %61, %62, %63}, %64, %65, adds, 1, 1, %67, %68; }"
                  : M3D_32(0), M3D_32(32)
                  : M3D_FACTORS);
+  } else if constexpr (N == 128) {
+    asm volatile(
+        M3D_WGMMA(256, "%130") "{" M3D_FIRST_60 M3D_10(6) M3D_10(7) M3D_10(8) M3D_10(9) M3D_10(10) M3D_10(
+            11) ", %120, %121, %122, %123, %124, %125, %126, %127}, %128, %129, adds, 1, 1, %131, %132; }"
+        : M3D_32(0), M3D_32(32), M3D_32(64), M3D_32(96)
+        : M3D_FACTORS);
   } else {
     static_assert(N == 96);
     asm volatile(M3D_WGMMA(192, "%98") "{" M3D_FIRST_60 M3D_10(6) M3D_10(7)

@@ -76,30 +76,21 @@ M3D_DEVICE_INLINE Tile tile_at(const Parameters& on, int index) {
           within / height};
 }
 
-struct Pipeline {
-  uint32_t shared;
-
-  M3D_DEVICE_INLINE uint32_t left(uint32_t step) const { return shared + step % stages * stage_bytes; }
-  M3D_DEVICE_INLINE uint32_t right(uint32_t step) const { return left(step) + left_bytes; }
-  M3D_DEVICE_INLINE Barrier full(uint32_t step) const {
-    return Barrier{shared + barriers_start}[step % stages];
-  }
-  M3D_DEVICE_INLINE Barrier empty(uint32_t step) const { return full(step)[stages]; }
+struct Stages : Pipeline<stages, stage_bytes, barriers_start> {
+  M3D_DEVICE_INLINE uint32_t left(uint32_t step) const { return stage(step); }
+  M3D_DEVICE_INLINE uint32_t right(uint32_t step) const { return stage(step) + left_bytes; }
   M3D_DEVICE_INLINE Barrier loaded(int warp) const { return full(0)[2 * stages + warp * slots]; }
-  M3D_DEVICE_INLINE static uint32_t parity(uint32_t step) { return step / stages % 2; }
 };
 
 template <class Formula>
-M3D_DEVICE_INLINE void load_factors(const Parameters& on, Pipeline pipeline) {
+M3D_DEVICE_INLINE void load_factors(const Parameters& on, Stages pipeline) {
   const int half = blockIdx.x % 2;
   uint32_t step = 0;
   for (int index = 0; has_tile(on, index); ++index) {
     const Tile tile = tile_at(on, index);
     const int column = tile.across * Traits<Formula>::width;
     for (int depth = 0; depth < on.depth_steps * tile_depth; depth += tile_depth, ++step) {
-      pipeline.empty(step).wait(Pipeline::parity(step) ^ 1);
-      const Barrier full = pipeline.full(step);
-      full.arrive_expecting(stage_bytes);
+      const Barrier full = pipeline.fill(step);
       load_box(pipeline.left(step), on.left, tile.row, depth, full);
       if constexpr (Traits<Formula>::backward) {
         M3D_UNROLL
@@ -120,9 +111,9 @@ using Sums = float[2][tile_columns / 2];
 
 /// Queues a tile's products. All but the last step's are done when it returns.
 template <bool Backward>
-M3D_DEVICE_INLINE void start_tile(Sums& sums, Pipeline pipeline, uint32_t first, int steps, int lane) {
+M3D_DEVICE_INLINE void start_tile(Sums& sums, Stages pipeline, uint32_t first, int steps, int lane) {
   for (uint32_t step = first; step < first + steps; ++step) {
-    pipeline.full(step).wait(Pipeline::parity(step));
+    pipeline.wait_until_full(step);
     const Factor left(pipeline.left(step));
     const Factor right(pipeline.right(step), Backward ? right_bytes / 3 : 0);
     start_products();
@@ -135,7 +126,7 @@ M3D_DEVICE_INLINE void start_tile(Sums& sums, Pipeline pipeline, uint32_t first,
     }
     commit_products();
     wait_for_products<1>();
-    if (step > first && lane < 2) pipeline.empty(step - 1).arrive_in(lane);
+    if (step > first) pipeline.release_for_pair(step - 1, lane);
   }
 }
 
@@ -150,7 +141,7 @@ class Finisher {
   using Of = Traits<Formula>;
 
  public:
-  M3D_DEVICE_INLINE Finisher(const Parameters& on, Pipeline pipeline, int warp, int lane)
+  M3D_DEVICE_INLINE Finisher(const Parameters& on, Stages pipeline, int warp, int lane)
       : on_(on),
         slots_(pipeline.shared + slots_start + warp * slots * slot_bytes),
         loaded_(pipeline.loaded(warp)),
@@ -317,7 +308,7 @@ class Finisher {
 };
 
 template <class Formula>
-M3D_DEVICE_INLINE void compute_tiles(const Parameters& on, Pipeline pipeline, int warp) {
+M3D_DEVICE_INLINE void compute_tiles(const Parameters& on, Stages pipeline, int warp) {
   const int group = warp / 4;
   const int lane = threadIdx.x % cuda::warp_size;
   Finisher<Formula> finisher(on, pipeline, warp, lane);
@@ -331,7 +322,7 @@ M3D_DEVICE_INLINE void compute_tiles(const Parameters& on, Pipeline pipeline, in
     wait_for_products<0>();
     pin(sums[0]);
     pin(sums[1]);
-    if (lane < 2) pipeline.empty(first + on.depth_steps - 1).arrive_in(lane);
+    pipeline.release_for_pair(first + on.depth_steps - 1, lane);
     finisher.finish(sums);
   }
   if (lane == 0) wait_for_stores<0>();
@@ -341,11 +332,8 @@ template <class Formula>
 __global__ void __cluster_dims__(2, 1, 1) __launch_bounds__(3 * warpgroup_size, 1)
     product_kernel(const __grid_constant__ Parameters on) {
   if (Traits<Formula>::is_exponential && on.again && *on.exponentials.overflowed == 0) return;
-  const Pipeline pipeline{aligned_shared()};
-  if (threadIdx.x < stages) {
-    pipeline.full(threadIdx.x).init(1);
-    pipeline.empty(threadIdx.x).init(2 * 4);  // The warps of one warpgroup in each block.
-  }
+  const Stages pipeline{{aligned_shared()}};
+  pipeline.init(2 * 4);  // The warps of one warpgroup in each block.
   if (threadIdx.x < consumer_warps * slots) pipeline.loaded(0)[threadIdx.x].init(1);
   publish_barriers();
   sync_cluster();
@@ -363,17 +351,13 @@ __global__ void __cluster_dims__(2, 1, 1) __launch_bounds__(3 * warpgroup_size, 
   }
 }
 
-CUtensorMap map_of(const Matrix& matrix, int box_rows, int box_columns) {
-  return tensor_map(matrix.data<void>(), matrix.rows, matrix.columns, matrix.stride, box_rows, box_columns);
-}
-
 template <class Formula>
 void launch(const Product& product, Parameters& on, cudaStream_t stream) {
   using Of = Traits<Formula>;
-  const auto pieces_of = [](const Matrix& matrix) { return map_of(matrix, piece_rows, piece_columns); };
-  on.left = map_of(product.left, tile_rows, tile_depth);
-  on.right[0] = map_of(product.right, Of::backward ? tile_depth / 2 : tile_columns / 2, 64);
-  on.right[1] = product.up.right ? map_of(*product.up.right, tile_columns / 2, 64) : on.right[0];
+  const auto pieces_of = [](const Matrix& matrix) { return tensor_map(matrix, piece_rows, piece_columns); };
+  on.left = tensor_map(product.left, tile_rows, tile_depth);
+  on.right[0] = tensor_map(product.right, Of::backward ? tile_depth / 2 : tile_columns / 2, 64);
+  on.right[1] = product.up.right ? tensor_map(*product.up.right, tile_columns / 2, 64) : on.right[0];
   on.outputs[0] = pieces_of(product.result);
   if (product.up.result) on.outputs[1] = pieces_of(*product.up.result);
   CUtensorMap* extras = Of::backward ? on.inputs : on.outputs + 1;

@@ -48,11 +48,10 @@ struct Scores {
       return fe::graph::Pointwise_attributes().set_mode(mode).set_compute_data_type(type);
     };
     const auto typed = [](Tensor tensor, Type type) { return tensor->set_data_type(type), tensor; };
+    const auto index = [&](int axis) {
+      return typed(graph->pointwise(scores, step(Mode::GEN_INDEX, Type::INT32).set_axis(axis)), Type::INT32);
+    };
     if (slopes) {
-      const auto index = [&](int axis) {
-        return typed(graph->pointwise(scores, step(Mode::GEN_INDEX, Type::INT32).set_axis(axis)),
-                     Type::INT32);
-      };
       Tensor distance = graph->pointwise(index(2), index(3), step(Mode::SUB, Type::INT32));
       if (!causal) distance = graph->pointwise(distance, step(Mode::ABS));
       scores = graph->pointwise(scores, graph->pointwise(distance, slopes, step(Mode::MUL)), step(Mode::SUB));
@@ -61,7 +60,14 @@ struct Scores {
       // A query may see none of a tile's keys, and minus infinity would then make its running softmax NaN. A
       // power of two stays exact under any factor.
       const auto hidden = std::make_shared<fe::graph::Tensor_attributes>(-0x1p100F);
-      const Tensor same = graph->pointwise(query_segments, key_segments, step(Mode::CMP_EQ, Type::BOOLEAN));
+      // A step's first operand must be one that cuDNN computes, so this starts from a zero.
+      const auto integers = [&](const Tensor& a, const Tensor& b, Mode mode) {
+        return typed(graph->pointwise(a, b, step(mode, Type::INT32)), Type::INT32);
+      };
+      const Tensor zero =
+          integers(index(2), std::make_shared<fe::graph::Tensor_attributes>(int32_t{0}), Mode::MUL);
+      const Tensor same = graph->pointwise(integers(zero, query_segments, Mode::ADD), key_segments,
+                                           step(Mode::CMP_EQ, Type::BOOLEAN));
       scores = graph->pointwise(scores, hidden, typed(same, Type::BOOLEAN), step(Mode::BINARY_SELECT));
     }
     if (key_lengths) scores = standard::padding_mask(graph, scores, key_lengths, query_lengths);

@@ -3,6 +3,7 @@
 // workspace, and for queries and keys past their lengths.
 #include <cmath>
 #include <cstring>
+#include <fstream>
 #include <m3d/cuda.hpp>
 #include <m3d/random.hpp>
 
@@ -144,7 +145,12 @@ Graph::Graph(const Library& /*library*/, const Problem& problem)
     throw declined("cuDNN says: the head size must be at most 128");
 }
 Graph::~Graph() = default;
-void Graph::compile() {}
+void Graph::compile() {
+  // For the test that shows these problems to the real cuDNN.
+  if (const char* log = std::getenv("M3D_STAND_IN_CUDNN_LOG"))
+    std::ofstream(log, std::ios::app)
+        .write(reinterpret_cast<const char*>(static_cast<Problem*>(state_.get())), sizeof(Problem));
+}
 std::size_t Graph::workspace() const { return workspace_bytes; }
 
 void Graph::run(void* stream, const Operands& operands, void* workspace) const {

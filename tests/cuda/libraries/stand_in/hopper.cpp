@@ -4,6 +4,7 @@
 
 #include "kernels/cublas/hopper/attention.hpp"
 #include "kernels/cublas/hopper/products.hpp"
+#include "kernels/cublas/hopper/weight_gradient.hpp"
 #include "kernels/cudnn/frontend/graph.hpp"
 #include "numbers.hpp"
 #include "tests/cuda/stand_in/stand_in.hpp"
@@ -80,6 +81,23 @@ void multiply(const Product& product, cudaStream_t stream) {
 void multiply(const Product& product, const Exponentials& rows, bool again, cudaStream_t stream) {
   queue(product, stream, [=](int64_t i) {
     if (!again || *rows.overflowed != 0) exponentials_of_row(product, rows, again, i);
+  });
+}
+
+// Each term is the same share of the whole.
+void multiply_in_slices(const Product& product, const Matrix& terms, const std::optional<Matrix>& sums,
+                        cudaStream_t stream) {
+  const auto share = [](const Matrix& among, int64_t column, double whole) {
+    for (int64_t row = 0; row < among.rows; ++row)
+      among.data<float>()[row * among.stride + column] =
+          static_cast<float>(whole / static_cast<double>(among.rows));
+  };
+  queue(product, stream, [=](int64_t i) {
+    for (int64_t j = 0; j < product.result.columns; ++j)
+      share(terms, i * product.result.columns + j, dot(product, product.right, i, j));
+    double sum = 0;
+    for (int64_t k = 0; k < product.depth(); ++k) sum += at(product.left, i, k);
+    if (sums) share(*sums, i, sum);
   });
 }
 
