@@ -208,7 +208,12 @@ KernelChoice KernelChooser::choose(const Node& node, const m3d_call& call) {
       choice.declined.push_back(spec->name + ": it is for the device " + in_quotes(spec->provided("device")));
       return false;
     }
-    return offer(provider(*spec, options), call, choice);
+    const std::pair earlier(choice.provider, choice.kernel);
+    if (!offer(provider(*spec, options), call, choice)) return false;
+    if (choice.kernel->slow == nullptr) return true;
+    // The first slow kernel is kept in case no other provider has a fast one.
+    if (earlier.second != nullptr) std::tie(choice.provider, choice.kernel) = earlier;
+    return false;
   };
   if (const Setting* demanded = demand(node)) {
     takes(demanded->component, demanded);

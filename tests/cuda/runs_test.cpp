@@ -55,6 +55,22 @@ class CudaRun : public testing::Test {
     return all;
   }
 
+  /// What the first step adds to a matrix of the last block.
+  static std::vector<double> first_change(TestRun&& run) {
+    const std::vector<double> before = run.weights().at("blocks.1.mlp.up.weight");
+    run.step();
+    std::vector<double> after = run.weights().at("blocks.1.mlp.up.weight");
+    std::ranges::transform(after, before, after.begin(), std::minus());
+    return after;
+  }
+  static double relative_error(std::vector<double> actual, const std::vector<double>& expected) {
+    const auto norm = [](const std::vector<double>& x) {
+      return std::sqrt(std::inner_product(x.begin(), x.end(), x.begin(), 0.0));
+    };
+    std::ranges::transform(actual, expected, actual.begin(), std::minus());
+    return norm(actual) / norm(expected);
+  }
+
   void expect_as_on_the_cpu(const Assignments& assignments, const std::string& precision,
                             double tolerance) const {
     const std::vector<double> expected = curve(start("cpu", "fp64", assignments));
@@ -112,23 +128,9 @@ TEST_F(CudaRun, EveryOptimizerMatchesTheCpu) {
 
 TEST_F(CudaRun, MuonInBf16MovesTheWeightsAsInFp64) {
   const Assignments muon{"optimizer.type=muon", "optimizer.weight_decay=0", "model.bias=false"};
-  const auto change = [&](const std::string& device, const std::string& precision) {
-    TestRun run = start(device, precision, muon);
-    const std::vector<double> before = run.weights().at("blocks.1.mlp.up.weight");
-    run.step();
-    std::vector<double> after = run.weights().at("blocks.1.mlp.up.weight");
-    std::ranges::transform(after, before, after.begin(), std::minus());
-    return after;
-  };
-  const auto dot = [](const auto& a, const auto& b) {
-    return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
-  };
-  const std::vector<double> expected = change("cpu", "fp64");
-  for (const char* device : {"cuda", "cpu"}) {
-    const std::vector<double> actual = change(device, "bf16");
-    EXPECT_NEAR(dot(actual, actual) / dot(expected, expected), 1, 0.05) << device;
-    EXPECT_NEAR(dot(actual, expected) / dot(expected, expected), 1, 0.05) << device;
-  }
+  const std::vector<double> expected = first_change(start("cpu", "fp64", muon));
+  for (const char* device : {"cuda", "cpu"})
+    EXPECT_LT(relative_error(first_change(start(device, "bf16", muon)), expected), 0.1) << device;
 }
 
 TEST_F(CudaRun, LlamaWithItsGateInItsProductsMatchesTheCpu) {
@@ -139,12 +141,14 @@ TEST_F(CudaRun, LlamaWithItsGateInItsProductsMatchesTheCpu) {
   }
 }
 
+// Where fused kernels skip a rounding to bf16, a few numbers round the other way in fp8.
 TEST_F(CudaRun, Fp8FollowsTheCpusImitationAndNotBf16) {
-  const Assignments model{"model.hidden=48", "model.layers=1", "model.init_std=0.3",
-                          "model.activation=swiglu"};
-  const double imitated = curve(start("cpu", "fp8", model), 1)[0];
-  const double in_fp8 = curve(start("cuda", "fp8", model), 1)[0];
-  EXPECT_LT(4 * std::abs(in_fp8 - imitated), std::abs(curve(start("cuda", "bf16", model), 1)[0] - imitated));
+  const Assignments model{"model.hidden=48", "model.activation=swiglu", "optimizer={type='sgd', lr=1}"};
+  const std::vector<double> imitated = first_change(start("cpu", "fp8", model));
+  const double in_fp8 = relative_error(first_change(start("cuda", "fp8", model)), imitated);
+  const double in_bf16 = relative_error(first_change(start("cuda", "bf16", model)), imitated);
+  EXPECT_LT(in_fp8, in_bf16);
+  EXPECT_LT(in_bf16, 0x1p-3);  // One rounding to E5M2.
 }
 
 TEST_F(CudaRun, AStepThatOverflowsInFp16ChangesNoWeight) {

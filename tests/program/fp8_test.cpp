@@ -13,14 +13,15 @@ TEST_F(Fp8, EndsFiveHundredStepsWithinOnePercentOfBf16_Plain) {
   const auto final_loss = [&](const std::string& precision) {
     double sum = 0;
     for (const std::string seed : {"1", "2", "3"}) {
-      const Outcome outcome = m3d(
-          "run", {"run.device=cpu", "run.precision=" + precision, "run.seed=" + seed, "run.threads=1",
-                  "run.dir=" + precision + seed, "data.path=" + data_file("text/shakespeare.txt").string(),
-                  "model.hidden=32", "data.seq_len=32", "train.batch=8", "train.steps=500",
-                  "optimizer.lr=3e-3", "eval.every=0"});
+      const std::string run = precision + seed;
+      const Outcome outcome =
+          m3d("run",
+              {"run.device=cpu", "run.precision=" + precision, "run.seed=" + seed, "run.threads=1",
+               "run.dir=" + run, "data.path=" + data_file("text/shakespeare.txt").string(), "model.hidden=32",
+               "data.seq_len=32", "train.batch=8", "train.steps=500", "optimizer.lr=3e-3", "eval.every=0"});
       EXPECT_TRUE(ends(outcome, 0));
       EXPECT_EQ(outcome.err.find("only imitates fp8") != std::string::npos, precision == "fp8");
-      const Words losses = metric("loss", precision + seed);
+      const Words losses = metric("loss", run);
       for (std::size_t step = 450; step < 500; ++step) sum += std::stod(losses.at(step));
     }
     return sum / 150;

@@ -26,18 +26,7 @@ from train_speed import HERE, add_options
 LEAST_ROUNDS = 3
 
 
-def gpu(args: argparse.Namespace, part: Part, _folder: Path) -> Report:
-    def count() -> str:
-        command = [sys.executable, str(HERE / "gpu_work.py"), "--build", str(args.m3d.parents[1])]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        if done.returncode != 0:
-            raise Unmeasured(done.stderr.strip())
-        return done.stdout.strip()
-
-    return Report("Launches and bytes on a GPU, for docs/gpu.md", [part.once("plans", count)])
-
-
-PARTS = {part.__name__: part for part in (speed, memory, sharding, lengths, odd_sizes, quality, gpu)}
+PARTS = {part.__name__: part for part in (speed, memory, sharding, lengths, odd_sizes, quality)}
 
 
 def hardware() -> str:
@@ -76,10 +65,6 @@ def begin(args: argparse.Namespace, results: Results) -> None:
     setup = setup_of(args)
     if "sharding" in args.parts and shutil.which("mpirun") is None:
         sys.exit("sharding needs mpirun; install Open MPI, or name the other parts")
-    if "gpu" in args.parts and not (args.m3d.parents[1] / "tests/cuda/plugins").is_dir():
-        sys.exit(
-            "gpu needs a build with the tests and a CUDA toolkit; run tools/test, or name the other parts"
-        )
     for name in args.parts:
         if args.fresh or not results.parts.get(name, {}).get("measured"):
             results.parts[name] = {"setup": setup, "measured": {}}

@@ -113,9 +113,9 @@ struct Product {
 /// All that decides how a product may be done.
 struct Form {
   explicit Form(const Product& product)
-      : result(product.result),
-        left(product.left),
-        right(product.right),
+      : result(static_cast<const Layout&>(product.result)),
+        left(static_cast<const Layout&>(product.left)),
+        right(static_cast<const Layout&>(product.right)),
         epilogue(product.epilogue),
         has_sum(product.sum),
         has_bias(product.bias),

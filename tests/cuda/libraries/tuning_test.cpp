@@ -13,7 +13,7 @@ namespace {
 
 class Tuning : public Job {
  protected:
-  ~Tuning() override { stand_in::make_fastest(0); }
+  void TearDown() override { stand_in::make_fastest(0); }
 
   /// The algorithm of a step's last product, which is a weight's gradient.
   int algorithm_of(const std::string& run, int fastest, const Keys& keys = {}, int ranks = 1) const {

@@ -30,8 +30,8 @@ SMALL = {
 
 
 class DeviceChecks:
-    """`m3d check device`, shared among processes. A fault on the GPU spoils all that its process does later, so a
-    check that did not pass there runs again alone."""
+    """`m3d check device`, shared among processes. A fault on the GPU spoils all that its process does later,
+    so a check that did not pass starts a new one."""
 
     def __init__(
         self, session: Session, label: str, patterns: Sequence[str], keys: Sequence[str] = ()
@@ -118,7 +118,7 @@ def sanitize(session: Session, name: str) -> str:
 
 
 def compare_gradients(session: Session, name: str) -> Record:
-    """After a first step, so that no bias is 0. With next to no momentum, SGD's state is the second's gradient."""
+    """In step 2, when no bias is 0. With next to no momentum, SGD's state is the last gradient."""
     project = session.project(f"gradients {name}", COMPARED[name])
     keys = ["optimizer={type='sgd', lr=0.05, momentum=1e-30}", "train.clip_norm=0", "schedule.type=constant"]
     project.train("run", keys, "--until", "2")

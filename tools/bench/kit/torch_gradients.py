@@ -1,4 +1,4 @@
-"""Compares the loss and every gradient of a run's second step with PyTorch's in fp32, and prints a line of JSON.
+"""Compares the loss and every gradient of a run's second step with PyTorch's in fp32, as JSON.
 
 Each may be off by as much as twice PyTorch's own in bf16.
 """
@@ -67,7 +67,7 @@ def differentiate(model: Model, tokens: Tensor, in_bf16: bool) -> dict[str, Tens
 
 
 def judge(ours: dict[str, Tensor], exact: dict[str, Tensor], theirs: dict[str, Tensor]) -> dict[str, object]:
-    """Errors are norms of differences, over the exact norm. A key's bias has no gradient, so it takes its query's."""
+    """Errors are relative, by norms. A key's bias has no gradient, so its query's sets the scale."""
     errors = {}
     for path, expected in exact.items():
         size = exact[path.replace("key.bias", "query.bias")].norm().clamp_min(1e-30)

@@ -1,7 +1,7 @@
 """Times PyTorch's bf16 training step on a GPU, eager and compiled, and prints a JSON line for each.
 
-The step is m3d's: fp32 master weights and gradients, a bf16 residual stream, clipping, and the update. PyTorch
-gets its fused AdamW, cuDNN's attention, and a vocabulary that is padded to a multiple of 128.
+The step is m3d's: fp32 master weights and gradients, a bf16 residual stream, clipping, and the update.
+PyTorch gets its fused AdamW, cuDNN's attention, and a vocabulary that is padded to a multiple of 128.
 """
 
 import argparse

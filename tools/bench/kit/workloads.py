@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from shapes import Shape
 from train_speed import BERT, GPT2, SPECIAL_TOKENS, write_tokens
@@ -19,7 +20,7 @@ class Workload:
         False  # Others are compiled a block at a time, as torchtitan does, to save minutes.
     )
 
-    def resized(self, **sizes: int) -> "Workload":
+    def resized(self, **sizes: Any) -> "Workload":
         return replace(self, shape=replace(self.shape, **sizes))
 
     def toy(self) -> "Workload":

@@ -8,8 +8,9 @@
 namespace m3d::planning {
 namespace {
 
-/// A guess may be this much too large, in memory or in time, and its candidate is still planned.
+/// A guess may be this much too large, in time and in memory, and its candidate is still planned.
 constexpr double slack = 1.03;
+constexpr double memory_slack = 1.06;  // ZeRO-2's gradients in flight often fit in the activations' gaps.
 /// Planning a rank takes time in proportion to the model's parameter tensors, and some time besides.
 constexpr int64_t tensors_besides = 400;
 /// For each finding that is wanted: about twenty ranks of a model with a hundred blocks.
@@ -95,7 +96,7 @@ class Search {
   void plan_quickest(std::vector<Candidate> all) {
     const double allowance = candidates_.base().hardware.figures.at("workspace").number;
     std::erase_if(all, [&](const Candidate& each) {
-      return each.guess.bytes + allowance > slack * static_cast<double>(limit_);
+      return each.guess.bytes + allowance > memory_slack * static_cast<double>(limit_);
     });
     std::ranges::stable_sort(all, {}, [](const Candidate& each) { return each.guess.seconds; });
     all.erase(std::unique(all.begin(), all.end(), alike), all.end());

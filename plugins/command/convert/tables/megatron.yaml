@@ -241,7 +241,7 @@ changes:
     --moe-input-jitter-eps --moe-apply-probs-on-input --moe-expert-capacity-factor --moe-expert-rank-capacity-factor
     --moe-train-capacity-factor --num-experts-switch
   m3d starts all weights from model.init_std: --init-method-xavier-uniform --embedding-init-method-std
-  m3d does not compute in FP8 or FP4: --fp8-format --fp4-format
+  m3d has no FP4, and only FP8 with current scaling, which run.precision = "fp8" turns on: --fp8-format --fp4-format
   m3d's batch has one size throughout: --rampup-batch-size --step-batch-size-schedule --decrease-batch-size-if-needed
   m3d's loss scale is dynamic, and stops at 1: --loss-scale --min-loss-scale=1
   m3d keeps master weights, gradients and optimizer state in fp32: --use-precision-aware-optimizer

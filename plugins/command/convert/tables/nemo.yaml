@@ -190,7 +190,7 @@ changes:
     model.moe_router_score_function=softmax model.moe_router_topk_scaling_factor=1 model.moe_router_group_topk
     model.moe_router_enable_expert_bias model.moe_z_loss_coeff model.moe_input_jitter_eps model.moe_token_dropping
     model.moe_expert_capacity_factor
-  m3d does not compute in FP8: model.fp8
+  m3d has only FP8 with current scaling, which run.precision = "fp8" turns on: model.fp8
   m3d never decays the weights of norms: model.do_layer_norm_weight_decay
   m3d's batch has one size throughout: model.rampup_batch_size
   m3d's samples and loss do not have this: >

@@ -47,7 +47,7 @@ struct Scores {
     const auto step = [](Mode mode, Type type = Type::FLOAT) {
       return fe::graph::Pointwise_attributes().set_mode(mode).set_compute_data_type(type);
     };
-    const auto typed = [](Tensor tensor, Type type) { return tensor->set_data_type(type), tensor; };
+    const auto typed = [](const Tensor& tensor, Type type) { return tensor->set_data_type(type), tensor; };
     const auto index = [&](int axis) {
       return typed(graph->pointwise(scores, step(Mode::GEN_INDEX, Type::INT32).set_axis(axis)), Type::INT32);
     };

@@ -378,7 +378,8 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*lightHandle*/,
     algorithm.workspace = std::min<uint64_t>(wishes.workspace, product.m() * product.n() * 4);
   }
   *returnAlgoCount = std::min(requestedAlgoCount, algorithms);
-  for (; algorithm.number < *returnAlgoCount; ++algorithm.number) {
+  for (int number = 0; number < *returnAlgoCount; ++number) {
+    algorithm.number = static_cast<uint16_t>(number);
     cublasLtMatmulHeuristicResult_t& result = heuristicResultsArray[algorithm.number];
     result = {.workspaceSize = algorithm.workspace, .state = CUBLAS_STATUS_SUCCESS};
     std::memcpy(&result.algo, &algorithm, sizeof algorithm);

@@ -93,7 +93,7 @@ class Head {
       return static_cast<int32_t*>(operands_[side])[sample_ * problem_.seq + position];
     };
     if (problem_.segmented && segment(Operand::query_segments, i) != segment(Operand::key_segments, j))
-      return -INFINITY;
+      return -HUGE_VAL;
     const double slope = problem_.sloped ? static_cast<float*>(operands_[Operand::slopes])[head_] : 0;
     return problem_.scale * dot(Operand::q, i, Operand::k, j) - slope * static_cast<double>(std::abs(i - j));
   }
