@@ -10,6 +10,7 @@ target_compile_features(m3d_sdk INTERFACE cxx_std_20)
 target_compile_options(m3d_sdk INTERFACE ${formula_options})
 
 include(cmake/m3d_add_plugin.cmake)
+add_subdirectory(lib/checkpoint)
 
 install(TARGETS m3d_sdk EXPORT m3dTargets INCLUDES DESTINATION include)
 install(DIRECTORY m3d DESTINATION include)

@@ -4,21 +4,17 @@
 #include <fmt/core.h>
 #include <m3d/base.h>
 
-#include <stdexcept>
+#include <m3d/error.hpp>
 #include <string>
 #include <utility>
 
 namespace m3d::core {
 
 /// An error, with the status that decides the program's exit code. Each line is one finding.
-class Error : public std::runtime_error {
- public:
-  Error(m3d_status status, const std::string& message) : std::runtime_error(message), status_(status) {}
-  m3d_status status() const { return status_; }
+using m3d::Error;
 
- private:
-  m3d_status status_;
-};
+/// For the text of a standard exception that only means "out of memory", one that says so. Otherwise `what`.
+std::string explained(const char* what);
 
 template <class... Arguments>
 Error bad_input(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
@@ -44,7 +40,7 @@ class Reasons {
  private:
   static void write(void* context, const char* message) noexcept {
     std::string& text = static_cast<Reasons*>(context)->text_;
-    text += text.empty() ? message : std::string("\n") + message;
+    text += (text.empty() ? "" : "\n") + explained(message);
   }
 
   std::string text_;

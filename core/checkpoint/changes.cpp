@@ -1,6 +1,9 @@
 #include "core/checkpoint/changes.hpp"
 
+#include <algorithm>
+
 #include "core/config/findings.hpp"
+#include "lib/checkpoint/identity.hpp"
 
 namespace m3d::core {
 namespace {
@@ -10,6 +13,7 @@ struct Change {
   std::string after = "absent";
   Place place;
   bool given = false;
+  bool is_path = false;
 };
 
 std::string shown(const Setting& value) {
@@ -20,7 +24,7 @@ std::map<std::string, Change> compare(const Setting& saved, const Setting& now) 
   std::map<std::string, Change> changes;
   for (const auto& [path, value] : saved.leaves()) changes[path] = {shown(*value), "absent", now.place};
   for (const auto& [path, value] : now.leaves())
-    changes[path] = {changes[path].before, shown(*value), value->place, value->given};
+    changes[path] = {changes[path].before, shown(*value), value->place, value->given, value->is_path};
   std::erase_if(changes, [](const auto& entry) {
     return entry.second.before == entry.second.after || entry.first.starts_with("parallel.local_") ||
            entry.first.starts_with("measured.") || entry.first.starts_with("source.");
@@ -28,11 +32,7 @@ std::map<std::string, Change> compare(const Setting& saved, const Setting& now) 
   return changes;
 }
 
-/// The last part of a path as `shown` gives it. A folder that is gone is shown as it was written.
-std::string last_name(std::string text) {
-  text.erase(text.find_last_not_of("/\"") + 1);
-  return text.substr(text.find_last_of("/\"") + 1);
-}
+std::string unquoted(const std::string& text) { return text.substr(1, text.size() - 2); }
 
 /// True if the saved tensors, or the random streams, would mean something else.
 bool is_refused(const std::string& path, const Change& change) {
@@ -40,7 +40,9 @@ bool is_refused(const std::string& path, const Change& change) {
   if (path == "run.precision") return change.before == "\"fp64\"" || change.after == "\"fp64\"";
   // The starting weights may move or be left out, but other ones could not take effect.
   if (path == "model.from")
-    return change.after != "absent" && last_name(change.before) != last_name(change.after);
+    return change.after != "absent" &&
+           (change.before == "absent" ||
+            !checkpoint::is_same_source(unquoted(change.before), unquoted(change.after)));
   // A key that this release has added. Its default is the old behaviour.
   if (path.starts_with("model.") && change.before == "absent" && !change.given) return false;
   // A table of learned positions has its length in its shape, which loading checks.
@@ -49,26 +51,40 @@ bool is_refused(const std::string& path, const Change& change) {
          path == "optimizer.type";
 }
 
+/// Where and how a run executes changes only its rounding. Files are known by their fingerprints.
+bool changes_results(const std::string& path, const Change& change) {
+  if (path == "run.precision") return change.given;  // Otherwise it follows the device.
+  constexpr std::array of_execution{"run.",        "parallel.",  "kernels.",          "plugins.",
+                                    "checkpoint.", "model.from", "train.micro_batch", "train.recompute"};
+  return !change.is_path &&
+         std::ranges::none_of(of_execution, [&](const char* start) { return path.starts_with(start); });
+}
+
 }  // namespace
 
-std::string review_changes(const Setting& saved, const Setting& now) {
+Changes review_changes(const Setting& saved, const Setting& now) {
   const std::map<std::string, Change> changes = compare(saved, now);
   const std::string stopped =
       fmt::format("so the checkpoint in {} cannot be continued", now.at("run.dir").text);
   Findings refused;
-  std::string applied;
+  Changes applied;
   bool meant = false;  // Some key says that the data is to be different.
   for (const auto& [path, change] : changes) {
     if (path == "data.fingerprint") continue;
     const std::string line = fmt::format("{} was {} and is now {}", path, change.before, change.after);
     // The default of a key that this release has added is no change of the user's.
     const bool added = change.before == "absent" && !change.given;
-    if (!added) applied += "\nchanged: " + line;
+    if (!added) applied.lines += "\nchanged: " + line;
+    if (!added && changes_results(path, change)) applied.of_results.push_back(path);
+    applied.of_rate = applied.of_rate || path.starts_with("schedule.") || path == "optimizer.lr" ||
+                      path == "train.steps" || path == "train.tokens";
     meant = meant || path.starts_with("data.") || path.starts_with("task.");
     if (is_refused(path, change))
       refused.add(change.place, fmt::format("{}, {}; change it back, or change run.dir", line, stopped));
   }
   refused.raise(now.place.source);
+  if (changes.contains("data.fingerprint") && applied.of_results.empty())
+    applied.of_results.emplace_back("data");
   if (meant || !changes.contains("data.fingerprint")) return applied;
   throw bad_input(
       "{} is as it was, but its files have changed, {}; put them back, or give the new data a new path",

@@ -5,8 +5,14 @@
 
 namespace m3d::core {
 
-/// A line for each changed key, each after a line break. It throws for all those that the saved state
-/// cannot follow.
-std::string review_changes(const Setting& saved, const Setting& now);
+struct Changes {
+  std::string lines;  ///< One for each changed key, each after a line break.
+  std::vector<std::string>
+      of_results;        ///< The keys among them with which the run would have ended otherwise.
+  bool of_rate = false;  ///< The learning rate may follow another curve.
+};
+
+/// It throws for all the changes that the saved state cannot follow.
+Changes review_changes(const Setting& saved, const Setting& now);
 
 }  // namespace m3d::core

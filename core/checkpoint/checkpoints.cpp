@@ -3,64 +3,52 @@
 #include <cstring>
 
 #include "core/checkpoint/changes.hpp"
+#include "core/checkpoint/save_schedule.hpp"
 #include "core/checkpoint/watchdog.hpp"
+#include "core/run/memory.hpp"
+#include "lib/checkpoint/identity.hpp"
+#include "lib/checkpoint/index.hpp"
 
 namespace m3d::core {
 
 namespace fs = std::filesystem;
 
-namespace {
-
-/// Allocates the snapshot, unless that is done. False if host memory has no room for it.
-bool reserve(std::unique_ptr<Allocation>& snapshot, const SavedBuffers& buffers, const Setup& setup) {
-  uint64_t bytes = 0;
-  for (const auto& [name, buffer] : buffers) bytes += aligned(bytes_of(buffer->part));
-  // Main memory is granted on credit, so running out of it would show too late.
-  const uint64_t used = setup.plan->memory().total() + setup.plan->store.bytes(M3D_SPACE_HOST);
-  if (setup.device_facts.shared_by_node != 0 && used + bytes > setup.device_facts.free_bytes / 10 * 9)
-    return false;
-  try {
-    if (!snapshot) snapshot = std::make_unique<Allocation>(*setup.device, M3D_SPACE_HOST, bytes);
-  } catch (const Error&) {
-    return false;
-  }
-  return true;
-}
-
-}  // namespace
-
 Checkpoints::Checkpoints(Setup& setup, World& world, Machine& machine)
     : setup_(setup), world_(world), machine_(machine), buffers_(buffers_to_write(*setup.plan)) {
-  const fs::path run = setup.config().at("run.dir").text;
-  world.together([&] {
-    if (setup.mesh.rank == 0)
-      watch_disk(timeout_, 0, "open " + run.string(),
-                 [&] { folder_ = std::make_unique<CheckpointFolder>(run); });
-  });
-  unfinished_ =
-      run / "checkpoints" / world.gather(folder_ ? folder_->unfinished() : "", "opening the run").front();
-  const int64_t every = setup.config().at("checkpoint.every").integer;
-  if (every == 0) return;
-  require_shared();
+  if (SaveSchedule(setup.config()).saves()) require_shared();
   // The first touch of its pages takes far longer than a copy, so that is done during the first steps.
-  if (every < setup.config().at("train.steps").integer && reserve(snapshot_, buffers_, setup))
+  if (reserve_snapshot())
     written_ = start(std::launch::async, [this] { std::memset(snapshot_->data(), 0, snapshot_->bytes()); });
+}
+
+/// Returns the job's token.
+std::string Checkpoints::take_lock() {
+  const auto take = [&] {
+    lock_.emplace(run_);
+    // Another file's run may have come and gone since the setup looked.
+    if (!setup_.config().at("run.dir").given) checkpoint::require_owner(run_, setup_.config().place.source);
+    CheckpointFolder(run_, lock_->token()).clear();
+  };
+  world_.together([&] {
+    if (setup_.mesh.rank == 0) watch_disk(timeout_, 0, "open " + run_.string(), take);
+  });
+  return world_.gather(lock_ ? lock_->token() : "", "opening the run").front();
 }
 
 void Checkpoints::require_shared() {
   if (std::exchange(shared_, true)) return;
-  const std::string& run = setup_.config().at("run.dir").text;
   world_.together([&] {
-    if (folder_ || CheckpointFolder::is_shared(run, unfinished_.filename())) return;
+    if (lock_ || RunLock::is_shared(run_, token_)) return;
     throw bad_input(
-        "run.dir ({}) is not the folder that rank 0 sees; checkpoints need one that all ranks share", run);
+        "run.dir ({}) is not the folder that rank 0 sees; checkpoints need one that all ranks share",
+        run_.string());
   });
 }
 
-std::optional<CheckpointIndex> Checkpoints::load() {
+std::optional<SavedState> Checkpoints::load() {
   std::map<int64_t, fs::path> untried;
   world_.together([&] {
-    if (folder_) untried = folder_->all();
+    if (lock_) untried = folder_.all();
   });
   Messages& messages = setup_.host.messages();
   std::vector<fs::path> damaged;
@@ -70,46 +58,49 @@ std::optional<CheckpointIndex> Checkpoints::load() {
     const std::string name = world_.gather(newest, "choosing a checkpoint").front();
     if (name.empty()) break;
     require_shared();
-    CheckpointIndex index;
-    const std::string problem = try_loading(unfinished_.parent_path() / name, index);
+    SavedState state;
+    const std::string problem = try_loading(folder_.root() / name, state);
     if (problem.empty()) {
       world_.together([&] {
-        for (const fs::path& each : folder_ ? damaged : std::vector<fs::path>())
+        require_folder();
+        for (const fs::path& each : lock_ ? damaged : std::vector<fs::path>())
           messages.note("warning: the damaged checkpoint is kept as " +
                         CheckpointFolder::set_aside(each).string());
       });
-      earlier_data_ = index.earlier_data;
-      if (index.config.at("data.fingerprint").text != setup_.config().at("data.fingerprint").text)
-        earlier_data_.children.push_back(index.config.at("data"));
-      return index;
+      earlier_data_ = state.earlier_data;
+      if (state.config.at("data.fingerprint").text != setup_.config().at("data.fingerprint").text)
+        earlier_data_.children.push_back(state.config.at("data"));
+      return state;
     }
     messages.note("warning: " + problem);
-    damaged.push_back(unfinished_.parent_path() / name);
+    damaged.push_back(folder_.root() / name);
   }
   world_.together([&] {
     if (damaged.empty()) return;
     throw bad_input(
         "no good checkpoint is left in {}; restore one, or to start over, remove that folder or change "
         "run.dir",
-        unfinished_.parent_path().string());
+        folder_.root().string());
   });
   return {};
 }
 
 /// Returns the damage that any rank found.
-std::string Checkpoints::try_loading(const fs::path& checkpoint, CheckpointIndex& index) {
+std::string Checkpoints::try_loading(const fs::path& folder, SavedState& state) {
   std::string problem;
   world_.together([&] {
     std::string changes;
-    const auto read = [&] {
-      index = read_index(checkpoint / "index.json");
-      if (checkpoint.filename() != fmt::format("step-{}", index.position.step))
-        throw bad_input("{} holds step {}; give it back its name", checkpoint.string(), index.position.step);
-      if (folder_) changes = review_changes(index.config, setup_.config());
-      load_tensors(checkpoint, index, machine_, *setup_.plan);
+    const auto review = [&](SavedState saved) {
+      state = std::move(saved);
+      if (folder.filename() != fmt::format("step-{}", state.position.step))
+        throw bad_input("{} holds step {}; give it back its name", folder.string(), state.position.step);
+      if (lock_) changes = review_changes(state.config, setup_.config()).lines;
     };
     try {
-      watch_disk(timeout_, setup_.mesh.rank, "read " + checkpoint.string(), read);
+      watch_disk(timeout_, setup_.mesh.rank, "read " + folder.string(), [&] {
+        checkpoint::refresh_names(folder);
+        load_checkpoint(folder, machine_, *setup_.plan, review);
+      });
     } catch (const Error& error) {
       if (error.status() != M3D_DECLINED) throw Error(error.status(), error.what() + changes);
       problem = error.what();
@@ -118,23 +109,41 @@ std::string Checkpoints::try_loading(const fs::path& checkpoint, CheckpointIndex
   return std::ranges::max(world_.gather(problem, "reading a checkpoint"));
 }
 
-void Checkpoints::save(CheckpointIndex index, bool in_background) {
+void Checkpoints::save(SavedState state, bool in_background) {
   wait();
   require_shared();
-  step_ = index.position.step;
-  index.earlier_data = earlier_data_;
+  const int64_t step = state.position.step;
+  state.earlier_data = earlier_data_;
+  all_written_ = false;
+  step_ = step;
+  world_.together([&] {
+    try {
+      if (!lock_) return;
+      watch_disk(timeout_, 0, "create " + folder_.unfinished(step).string(), [&] {
+        require_folder();
+        folder_.create(step);
+      });
+    } catch (const Error& error) {
+      throw not_saved(error);
+    }
+  });
   world_.together([&] {
     const bool copied = in_background && take_snapshot();
     written_ =
         start(copied ? std::launch::async : std::launch::deferred, [this, copied] { write_part(copied); });
     if (!copied) written_.wait();  // Only this thread may use the device.
-    if (folder_)
-      published_ = start(std::launch::async, [this, all = std::move(index)]() mutable {
+    if (lock_)
+      published_ = start(std::launch::async, [this, saved = std::move(state)] {
         written_.get();
-        watch_disk(timeout_, 0, "finish " + unfinished_.string(), [&] { publish(all); });
+        watch_disk(timeout_, 0, "finish " + folder_.unfinished(step_).string(), [&] { publish(saved); });
       });
   });
   if (!in_background) wait();
+}
+
+Error Checkpoints::not_saved(const std::exception& cause) const {
+  return failure("step {} was not saved, and earlier checkpoints are untouched: {}", step_,
+                 explained(cause.what()));
 }
 
 std::shared_future<void> Checkpoints::start(std::launch how, std::function<void()> work) {
@@ -143,7 +152,7 @@ std::shared_future<void> Checkpoints::start(std::launch how, std::function<void(
       body();
     } catch (const std::exception& error) {
       failed_ = true;
-      throw failure("step {} was not saved, and earlier checkpoints are untouched: {}", step_, error.what());
+      throw not_saved(error);
     }
   });
 }
@@ -152,20 +161,32 @@ void Checkpoints::wait() {
   if (step_ == 0) return;
   try {
     world_.together([&] { written_.get(); });
+    all_written_ = true;
     world_.together([&] {
-      if (folder_) published_.get();
+      if (lock_) published_.get();
     });
   } catch (const Error&) {
     abandoned_ = true;
     published_ = {};
-    if (folder_) folder_->clear();  // The disk may be full.
+    if (lock_) folder_.discard(step_);  // The disk may be full.
     throw;
   }
   step_ = 0;
 }
 
+/// False if there is none, since the run needs none or host memory has no room for it.
+bool Checkpoints::reserve_snapshot() {
+  const uint64_t bytes = snapshot_ ? 0 : host_memory(setup_, *setup_.plan).snapshot;
+  try {
+    if (bytes > 0) snapshot_ = std::make_unique<Allocation>(*setup_.device, M3D_SPACE_HOST, bytes);
+  } catch (const Error&) {
+    return false;
+  }
+  return snapshot_ != nullptr;
+}
+
 bool Checkpoints::take_snapshot() {
-  if (!reserve(snapshot_, buffers_, setup_)) return false;
+  if (!reserve_snapshot()) return false;
   if (written_.valid()) written_.wait();
   std::byte* next = snapshot_->data();
   for (const auto& [name, buffer] : buffers_)
@@ -177,52 +198,54 @@ bool Checkpoints::take_snapshot() {
 
 void Checkpoints::write_part(bool from_snapshot) {
   const char* next = from_snapshot ? reinterpret_cast<const char*>(snapshot_->data()) : nullptr;
-  std::string copy;
-  const auto contents = [&](const Buffer& buffer) -> std::string_view {
+  const Contents contents = [&](const Buffer& buffer, const std::function<void(std::string_view)>& take) {
     const uint64_t bytes = bytes_of(buffer.part);
-    if (from_snapshot) return {std::exchange(next, next + aligned(bytes)), bytes};
-    copy.resize(bytes);
-    machine_.read(buffer, [&](uint64_t offset, std::span<std::byte> piece) {
-      std::memcpy(&copy[offset], piece.data(), piece.size());
+    if (from_snapshot) return take({std::exchange(next, next + aligned(bytes)), bytes});
+    machine_.read(buffer, [&](uint64_t /*offset*/, std::span<std::byte> piece) {
+      take({reinterpret_cast<const char*>(piece.data()), piece.size()});
     });
-    return copy;
   };
   const int rank = setup_.mesh.rank;
-  const fs::path shard = unfinished_ / rank_file(rank, "safetensors");
+  const fs::path folder = folder_.unfinished(step_);
+  const fs::path shard = folder / rank_file(rank, "safetensors");
   watch_disk(timeout_, rank, "write " + shard.string(), [&] {
-    fs::create_directories(unfinished_);
-    write_index(unfinished_ / rank_file(rank, "json"), write_shard(shard, buffers_, contents));
+    checkpoint::refresh_names(folder);
+    // Rank 0 must not read it before it is whole, or NFS could keep that half in its cache.
+    const fs::path part = folder / rank_file(rank, "part");
+    checkpoint::write_index(part, {}, write_shard(shard, buffers_, contents));
+    checkpoint::rename_file(part, folder / rank_file(rank, "json"));
   });
 }
 
-/// A part that is still being written reads as a damaged one.
-CheckpointIndex Checkpoints::await_part(int rank) const {
-  using namespace std::chrono;
-  for (milliseconds pause = 1ms, waited = 0ms;; waited += pause, pause = std::min(2 * pause, 100ms)) {
-    try {
-      return read_index(unfinished_ / rank_file(rank, "json"));
-    } catch (const Error& error) {
-      if (error.status() != M3D_DECLINED || abandoned_) throw;
+/// It has no deadline, since each writer has its own. NFS would remember a name that was asked for too early
+/// as absent, so a part is opened only once it is listed, or its rank has said that it is there.
+checkpoint::Tensors Checkpoints::collect_parts() const {
+  using namespace std::chrono_literals;
+  const fs::path folder = folder_.unfinished(step_);
+  checkpoint::Tensors all;
+  std::vector<std::string> listed;
+  for (int rank = 0; rank < setup_.mesh.ranks(); ++rank) {
+    const std::string name = rank_file(rank, "json");
+    for (auto pause = 0ms; !all_written_ && !std::ranges::binary_search(listed, name);
+         pause = std::min(2 * pause + 1ms, 100ms)) {
+      std::this_thread::sleep_for(pause);
+      const bool last_look = abandoned_;
+      listed = checkpoint::names_in(folder);
+      std::ranges::sort(listed);
+      if (last_look && !std::ranges::binary_search(listed, name)) throw failure("the job is ending");
     }
-    if (duration<double>(waited).count() > timeout_) {
-      end_process(
-          fmt::format("step {} was not saved: rank 0 waited {} s (run.timeout) for rank {} to write {}",
-                      step_, timeout_, rank, (unfinished_ / rank_file(rank, "safetensors")).string()));
-    }
-    std::this_thread::sleep_for(pause);
+    all.merge(checkpoint::read_part(folder / name));
+    fs::remove(folder / name);
   }
+  return all;
 }
 
-void Checkpoints::publish(CheckpointIndex& index) const {
-  for (int rank = 0; rank < setup_.mesh.ranks(); ++rank) {
-    CheckpointIndex part = await_part(rank);
-    index.shards.merge(part.shards);
-    index.tensors.merge(part.tensors);  // This leaves behind those that are known.
-    for (const auto& [name, tensor] : part.tensors) index.tensors[name].boxes.push_back(tensor.boxes.at(0));
-    fs::remove(unfinished_ / rank_file(rank, "json"));
-  }
-  write_index(unfinished_ / "index.json", index);
-  folder_->publish(step_, index.config.at("checkpoint.keep").integer);
+void Checkpoints::publish(const SavedState& state) const {
+  checkpoint::write_index(folder_.unfinished(step_) / checkpoint::index_name, state.head(), collect_parts());
+  require_folder();
+  folder_.publish(step_);
+  folder_.prune(
+      {state.config.at("checkpoint.keep").integer, state.config.at("checkpoint.keep_every").integer});
 }
 
 }  // namespace m3d::core

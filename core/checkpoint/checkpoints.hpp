@@ -4,14 +4,15 @@
 #include <future>
 
 #include "core/checkpoint/folder.hpp"
+#include "core/checkpoint/run_lock.hpp"
 #include "core/checkpoint/tensors.hpp"
 #include "core/run/setup.hpp"
 
 namespace m3d::core {
 
 /// Each rank writes its shard and then its part of the index, on a thread of its own. Another thread of
-/// rank 0 waits for the parts and publishes. They meet only through files, so training goes on meanwhile.
-/// All ranks must call each function but `failed`, and all get the same errors.
+/// rank 0 waits for the parts and publishes. They meet through files, so training goes on meanwhile.
+/// All ranks must call `load`, `save` and `wait`, and all get the same errors.
 class Checkpoints {
  public:
   /// Takes the run's lock.
@@ -20,36 +21,46 @@ class Checkpoints {
   Checkpoints& operator=(const Checkpoints&) = delete;
   ~Checkpoints() { abandoned_ = true; }
 
-  /// Loads the newest checkpoint that is whole, and returns its index. Empty if the run has none yet.
-  std::optional<CheckpointIndex> load();
+  /// Loads the newest checkpoint that is whole. Empty if the run has none yet.
+  std::optional<SavedState> load();
   /// With `in_background`, this returns once the tensors are copied, if host memory has room for that.
-  void save(CheckpointIndex index, bool in_background);
+  void save(SavedState state, bool in_background);
   /// True if `wait` has an error of this rank to report.
   bool failed() const { return failed_; }
   /// Waits for the last save.
   void wait();
+  /// On rank 0, throws if the run's folder is no longer this job's.
+  void require_folder() const {
+    if (lock_) lock_->require_held();
+  }
 
  private:
+  std::string take_lock();
   void require_shared();
-  std::string try_loading(const std::filesystem::path& checkpoint, CheckpointIndex& index);
+  std::string try_loading(const std::filesystem::path& folder, SavedState& state);
+  bool reserve_snapshot();
   bool take_snapshot();
   void write_part(bool from_snapshot);
-  CheckpointIndex await_part(int rank) const;
-  void publish(CheckpointIndex& index) const;
+  checkpoint::Tensors collect_parts() const;
+  void publish(const SavedState& state) const;
   std::shared_future<void> start(std::launch how, std::function<void()> work);
+  Error not_saved(const std::exception& cause) const;
 
   Setup& setup_;
   World& world_;
   Machine& machine_;
   SavedBuffers buffers_;
   double timeout_ = setup_.config().at("run.timeout").number;
-  std::unique_ptr<CheckpointFolder> folder_;  ///< On rank 0.
-  std::filesystem::path unfinished_;
+  std::filesystem::path run_ = setup_.config().at("run.dir").text;
+  std::optional<RunLock> lock_;  ///< On rank 0.
+  std::string token_ = take_lock();
+  CheckpointFolder folder_{run_, token_};
   bool shared_ = false;
   Setting earlier_data_{.form = M3D_LIST};
   std::unique_ptr<Allocation> snapshot_;
   int64_t step_ = 0;  ///< That is being saved, or 0.
   std::atomic<bool> failed_ = false;
+  std::atomic<bool> all_written_ = false;
   std::atomic<bool> abandoned_ = false;
   std::shared_future<void> written_;  ///< These two are last, so that their threads end first.
   std::shared_future<void> published_;

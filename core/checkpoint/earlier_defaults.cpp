@@ -1,9 +1,11 @@
 #include "core/checkpoint/earlier_defaults.hpp"
 
-#include "core/checkpoint/folder.hpp"
-#include "core/checkpoint/index.hpp"
+#include "core/base/error.hpp"
+#include "core/checkpoint/state.hpp"
 #include "core/checkpoint/watchdog.hpp"
 #include "core/config/spec.hpp"
+#include "lib/checkpoint/file.hpp"
+#include "lib/checkpoint/index.hpp"
 
 namespace m3d::core {
 namespace {
@@ -47,10 +49,15 @@ void keep_earlier_defaults(Setting& config, const std::filesystem::path& run, in
   const Setting* timeout = config.find("run.timeout");
   if (timeout == nullptr) return;  // Its error is known already.
   const std::filesystem::path folder = run / "checkpoints";
-  auto all = try_reading(folder, timeout->number, rank, [&] { return checkpoints_in(folder); });
+  auto all = try_reading(folder, timeout->number, rank, [&] {
+    checkpoint::refresh_names(folder);
+    return checkpoint::checkpoints_in(folder);
+  });
   for (; all && !all->empty(); all->erase(std::prev(all->end()))) {
     const std::filesystem::path& newest = all->rbegin()->second;
-    const auto read = [&] { return read_index(newest / "index.json").config; };
+    const auto read = [&] {
+      return SavedState::of(checkpoint::read_head(newest / checkpoint::index_name), newest).config;
+    };
     const auto saved = try_reading(newest, timeout->number, rank, read);
     if (!saved) continue;
     const Setting* source = saved->child("source");

@@ -1,69 +1,45 @@
-// The checkpoints of a run on disk: finding, publishing and pruning them.
+// The checkpoints of a run on disk: publishing and pruning them.
 #pragma once
 
-#include <filesystem>
-#include <map>
-#include <span>
-
 #include "core/base/error.hpp"
+#include "lib/checkpoint/file.hpp"
 
 namespace m3d::core {
 
-/// The error for a checkpoint that is not as it was written. An earlier one may be tried instead.
-inline Error damage(const std::filesystem::path& file, const std::string& what) {
-  return {M3D_DECLINED, file.string() + " " + what};
-}
-
-/// An open file that reports each failure with its name. One that is missing or too short is damage.
-class File {
- public:
-  File(std::filesystem::path path, int flags);
-  File(const File&) = delete;
-  File& operator=(const File&) = delete;
-  ~File();
-
-  uint64_t size() const;
-  void write(std::string_view bytes) const;
-  std::string read(uint64_t offset, uint64_t bytes) const;
-  void sync() const;
-  /// False if another process holds the lock. The system releases it when this one ends.
-  bool try_lock() const;
-
- private:
-  [[noreturn]] void fail(const char* action) const;
-
-  std::filesystem::path path_;
-  int descriptor_;
+/// Which checkpoints stay.
+struct Retention {
+  int64_t newest;
+  int64_t multiples_of;  ///< 0 is none.
 };
 
-/// The checkpoints in a folder, by step. It takes no lock.
-std::map<int64_t, std::filesystem::path> checkpoints_in(const std::filesystem::path& folder);
-
-/// `RUN/checkpoints`, in rank 0's care. It holds the run's lock for as long as it lives.
+/// `RUN/checkpoints`. Only the holder of the run's lock may change it.
 class CheckpointFolder {
  public:
-  /// Creates the run's folder, and clears what earlier saves left unfinished. A run that another process
-  /// is using is refused.
-  explicit CheckpointFolder(const std::filesystem::path& run);
+  /// `token` is the job's.
+  CheckpointFolder(const std::filesystem::path& run, std::string token)
+      : root_(run / "checkpoints"), token_(std::move(token)) {}
 
-  /// The name of the subfolder that this job writes in. No other job's is the same.
-  const std::string& unfinished() const { return unfinished_; }
-  /// True if this process sees the run's folder of the job with that subfolder.
-  static bool is_shared(const std::filesystem::path& run, const std::string& unfinished);
-
+  const std::filesystem::path& root() const { return root_; }
+  /// Where a step is saved. No name is used twice, since another node's cache may still lead from it to the
+  /// folder under its later name.
+  std::filesystem::path unfinished(int64_t step) const;
   /// The checkpoints, by step. If only damaged ones are left, this throws.
   std::map<int64_t, std::filesystem::path> all() const;
-  /// Makes the unfinished folder the checkpoint of `step`, and then removes all but the newest `keep`.
-  void publish(int64_t step, int64_t keep) const;
-  /// Removes what is unfinished.
+
+  void create(int64_t step) const;
+  /// Makes the unfinished folder the checkpoint of `step`.
+  void publish(int64_t step) const;
+  void prune(const Retention& retention) const;
+  /// Removes what any job left unfinished.
   void clear() const;
+  /// Removes what a save of this job left.
+  void discard(int64_t step) const;
   /// Gives a damaged checkpoint a name under which it is neither read nor pruned, and returns that.
-  static std::filesystem::path set_aside(const std::filesystem::path& checkpoint);
+  static std::filesystem::path set_aside(const std::filesystem::path& damaged);
 
  private:
   std::filesystem::path root_;
-  File lock_;
-  std::string unfinished_;
+  std::string token_;
 };
 
 /// "rank-00003.safetensors".

@@ -1,12 +1,11 @@
 #include "core/checkpoint/tensors.hpp"
 
-#include <fcntl.h>
-
-#include <cstring>
 #include <set>
 
-#include "core/checkpoint/folder.hpp"
 #include "core/run/numbers.hpp"
+#include "lib/checkpoint/checksum.hpp"
+#include "lib/checkpoint/index.hpp"
+#include "lib/checkpoint/reader.hpp"
 
 namespace m3d::core {
 
@@ -22,16 +21,23 @@ constexpr std::array<std::pair<m3d_dtype, std::string_view>, 6> dtype_names{{{M3
                                                                              {M3D_INT32, "I32"}}};
 
 /// 0 if the name is unknown.
-m3d_dtype dtype_of(const SavedTensor& tensor) {
+m3d_dtype dtype_of(const checkpoint::Tensor& tensor) {
   const auto known = std::ranges::find(dtype_names, tensor.dtype, [](auto each) { return each.second; });
   return known != dtype_names.end() ? known->first : 0;
 }
 
-SavedBuffers held_buffers(Plan& plan) {
+std::string saved_dtype(const Buffer& buffer) {
+  const auto known = std::ranges::find(dtype_names, buffer.type.dtype, [](auto each) { return each.first; });
+  if (known == dtype_names.end())
+    throw failure("{} is {}, which cannot be saved", buffer.path, describe(buffer.type));
+  return std::string(known->second);
+}
+
+SavedBuffers held_buffers(const Plan& plan) {
   SavedBuffers buffers;
   for (const Holding& holding : plan.holdings) {
     const Parameter& parameter = *holding.parameter;
-    if (!parameter.constant()) buffers["weights/" + parameter.path] = &plan.store.master(parameter);
+    if (!parameter.constant()) buffers["weights/" + parameter.path] = holding.master;
   }
   for (const Buffer& buffer : plan.store.all()) {
     if (buffer.use == Use::optimizer && buffer.present) buffers["optimizer/" + buffer.path] = &buffer;
@@ -40,154 +46,133 @@ SavedBuffers held_buffers(Plan& plan) {
   return buffers;
 }
 
-/// With this rank's box as its only one.
-SavedTensor description_of(const Buffer& buffer) {
-  const m3d_type& type = buffer.type;
-  const auto known = std::ranges::find(dtype_names, type.dtype, [](auto each) { return each.first; });
-  if (known == dtype_names.end())
-    throw failure("{} is {}, which cannot be saved", buffer.path, describe(type));
-  const Box box{{buffer.origin.begin(), buffer.origin.begin() + type.rank},
-                {buffer.part.shape, buffer.part.shape + type.rank}};
-  return {std::string(known->second), {type.shape, type.shape + type.rank}, {box}};
+checkpoint::Region region_of(const Buffer& buffer) {
+  return {{buffer.origin.begin(), buffer.origin.begin() + buffer.type.rank},
+          {buffer.part.shape, buffer.part.shape + buffer.type.rank}};
 }
 
-/// Checks the bytes of a shard that no box covers.
-void check_shard(const fs::path& path, const Shard& shard) {
-  const File file(path, O_RDONLY);
-  if (const uint64_t size = file.size(); size != shard.bytes) {
-    throw damage(path, fmt::format("is {}: it has {} bytes instead of {}",
-                                   size < shard.bytes ? "cut short" : "damaged", size, shard.bytes));
+/// The start of a safetensors file that holds the buffers in the order of their names.
+std::string shard_header(const SavedBuffers& buffers) {
+  nlohmann::json json = nlohmann::json::object();
+  uint64_t end = 0;
+  for (const auto& [name, buffer] : buffers) {
+    const uint64_t start = std::exchange(end, end + bytes_of(buffer->part));
+    json[name] = {
+        {"dtype", saved_dtype(*buffer)}, {"shape", region_of(*buffer).shape}, {"data_offsets", {start, end}}};
   }
-  if (checksum(file.read(0, shard.header_bytes)) != shard.header_xxh3)
-    throw damage(path, "is damaged: its header does not match its checksum");
+  std::string text = json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  text.resize((text.size() + 7) / 8 * 8, ' ');  // The tensors then start aligned.
+  std::string length(8, '\0');
+  for (std::size_t i = 0; i < length.size(); ++i) length[i] = static_cast<char>(text.size() >> (8 * i));
+  return length + text;
 }
 
-/// The elements that two boxes share.
-Box intersection(const Box& a, const Box& b) {
-  Box both = a;
-  for (std::size_t i = 0; i < a.shape.size(); ++i) {
-    both.origin[i] = std::max(a.origin[i], b.origin[i]);
-    const int64_t end = std::min(a.origin[i] + a.shape[i], b.origin[i] + b.shape[i]);
-    both.shape[i] = std::max<int64_t>(end - both.origin[i], 0);
-  }
-  return both;
-}
-
-/// The row-major index in `outer` of the element numbered `at` in `inner`.
-uint64_t index_in(const Box& outer, const Box& inner, int64_t at) {
-  int64_t index = 0;
-  int64_t stride = 1;
-  for (std::size_t i = inner.shape.size(); i-- > 0; at /= inner.shape[i], stride *= outer.shape[i])
-    index += (inner.origin[i] - outer.origin[i] + at % inner.shape[i]) * stride;
-  return index;
-}
-
-/// Copies what `saved` has of the box `mine`, row by row. The rows rise, so each block is read once.
-void read_box(const fs::path& path, const std::string& name, const SavedTensor& tensor, const Box& saved,
-              const Box& mine, std::string& to) {
-  const File file(path, O_RDONLY);
-  const Box both = intersection(saved, mine);
-  const uint64_t width = tensor.width();
-  const int64_t row = both.shape.empty() ? 1 : both.shape.back();
-  std::string block;
-  uint64_t number = UINT64_MAX;
-  for (int64_t at = 0; at * width < tensor.bytes_of(both); at += row) {
-    uint64_t from = index_in(saved, both, at) * width;
-    char* next = &to[index_in(mine, both, at) * width];
-    for (const uint64_t end = from + row * width; from < end;) {
-      if (std::exchange(number, from / block_bytes) != from / block_bytes) {
-        const uint64_t start = number * block_bytes;
-        block = file.read(saved.offset + start, std::min(block_bytes, tensor.bytes_of(saved) - start));
-        if (checksum(block) != saved.xxh3.at(number))
-          throw damage(path, fmt::format("is damaged: {} does not match its checksum", name));
+void load_buffer(checkpoint::Reader& reader, const std::string& name, const Buffer& buffer,
+                 Machine& machine) {
+  const auto found = reader.tensors().find(name);
+  // A frozen weight is saved in the run's precision, which may have changed since.
+  const m3d_dtype dtype = found != reader.tensors().end() ? dtype_of(found->second) : 0;
+  if (dtype == 0 || wide(dtype) != wide(buffer.type.dtype) ||
+      !std::ranges::equal(found->second.shape, shape_of(buffer.type)))
+    throw bad_input("{} has no {} of {}, which this config needs", reader.folder().string(), name,
+                    describe(buffer.type));
+  const checkpoint::Region mine = region_of(buffer);
+  const uint64_t width = M3D_DTYPE_BITS(buffer.type.dtype) / 8;
+  checkpoint::Band band;
+  machine.write(buffer, [&](uint64_t offset, std::span<std::byte> piece) {
+    for (uint64_t done = 0; done < piece.size();) {
+      if (const auto element = static_cast<int64_t>((offset + done) / width); !band.has(element)) {
+        band = reader.read(name, mine, element);
+        if (dtype != buffer.type.dtype) band.bytes = converted(band.bytes, dtype, buffer.type.dtype);
       }
-      const uint64_t copied = block.copy(next, end - from, from % block_bytes);
-      from += copied;
-      next += copied;
+      done += band.bytes.copy(reinterpret_cast<char*>(&piece[done]), piece.size() - done,
+                              offset + done - band.first * width);
     }
-  }
+  });
 }
 
 }  // namespace
 
-SavedBuffers buffers_to_write(Plan& plan) {
+SavedBuffers buffers_to_write(const Plan& plan) {
   const Mesh& mesh = plan.store.mesh();
-  std::map<std::array<int, 2>, std::vector<uint64_t>> loads;  // Of the replicas along each set of axes.
+  std::map<const Parameter*, bool> is_first_holder;
+  for (const Holding& holding : plan.holdings) is_first_holder[holding.parameter] = holding.first;
+  // For the replicas along each set of axes: the bytes that each has so far, and its number.
+  std::map<std::array<int, 2>, std::set<std::pair<uint64_t, int>>> loads;
   SavedBuffers mine;
   for (const auto& [name, buffer] : held_buffers(plan)) {
-    const auto holding = std::ranges::find(plan.holdings, buffer->parameter, &Holding::parameter);
-    if (holding != plan.holdings.end() ? !holding->first : mesh.index(pipeline_axis) != 0) continue;
+    if (!is_first_holder.try_emplace(buffer->parameter, mesh.index(pipeline_axis) == 0).first->second)
+      continue;
     std::array<int, 2> replicas{};
     int me = 0;
     for (const Axis axis : {tensor_axis, data_axis}) {
       replicas.at(axis) = buffer->placement.at(axis) < 0 ? mesh.size.at(axis) : 1;
       me = me * replicas.at(axis) + mesh.index(axis) % replicas.at(axis);
     }
-    std::vector<uint64_t>& load = loads.try_emplace(replicas, replicas[0] * replicas[1]).first->second;
-    const auto lightest = std::ranges::min_element(load);
-    *lightest += bytes_of(buffer->type);
-    if (lightest - load.begin() == me && bytes_of(buffer->part) > 0) mine[name] = buffer;
+    auto& load = loads[replicas];
+    while (std::ssize(load) < int64_t{replicas[0]} * replicas[1])
+      load.emplace(0, static_cast<int>(load.size()));
+    const auto [bytes, lightest] = load.extract(load.begin()).value();
+    load.emplace(bytes + bytes_of(buffer->type), lightest);
+    if (lightest == me && bytes_of(buffer->part) > 0) mine[name] = buffer;
   }
   return mine;
 }
 
-CheckpointIndex write_shard(const fs::path& file, const SavedBuffers& buffers,
-                            const std::function<std::string_view(const Buffer&)>& contents) {
-  CheckpointIndex part;
+uint64_t snapshot_bytes(const SavedBuffers& buffers) {
+  uint64_t bytes = 0;
+  for (const auto& [name, buffer] : buffers) bytes += aligned(bytes_of(buffer->part));
+  return bytes;
+}
+
+checkpoint::Tensors write_shard(const fs::path& file, const SavedBuffers& buffers, const Contents& contents) {
+  checkpoint::Tensors part;
   if (buffers.empty()) return part;
-  for (const auto& [name, buffer] : buffers) part.tensors[name] = description_of(*buffer);
-  const std::string header = safetensors_header(part.tensors);
-  Shard& shard = part.shards[file.filename()] = {header.size(), header.size(), checksum(header)};
-  const File out(file, O_WRONLY | O_CREAT | O_TRUNC);
-  out.write(header);
-  for (auto& [name, tensor] : part.tensors) {
-    Box& box = tensor.boxes[0];
-    box.file = file.filename();
-    box.offset = shard.bytes;
-    const std::string_view bytes = contents(*buffers.at(name));
+  const std::string header = shard_header(buffers);
+  checkpoint::Shard& shard = part.shards.emplace_back(
+      checkpoint::Shard{file.filename(), header.size(), header.size(), checkpoint::checksum(header)});
+  const checkpoint::File out = checkpoint::File::create(file);
+  out.write(0, header);
+  for (const auto& entry : buffers) {
+    const Buffer& buffer = *entry.second;
     // A layer's state may rightly be infinite, as a running maximum is at first.
-    const bool updated = buffers.at(name)->use != Use::other && !is_integer(dtype_of(tensor));
-    for (uint64_t at = 0; at < bytes.size(); at += block_bytes) {
-      const std::string_view block = bytes.substr(at, block_bytes);
-      if (updated && !all_finite(block, dtype_of(tensor)))
-        throw failure("the run has diverged: the update left {} not finite; try a lower optimizer.lr", name);
-      box.xxh3.push_back(checksum(block));
-      out.write(block);
-    }
-    shard.bytes += bytes.size();
+    const bool updated = buffer.use != Use::other && !is_integer(buffer.type.dtype);
+    const auto offset = static_cast<int64_t>(shard.bytes);
+    std::vector<uint64_t> checksums;
+    contents(buffer, [&](std::string_view bytes) {
+      for (uint64_t at = 0; at < bytes.size(); at += checkpoint::block_bytes) {
+        const std::string_view block = bytes.substr(at, checkpoint::block_bytes);
+        if (updated && !all_finite(block, buffer.type.dtype)) {
+          throw failure("the run has diverged: the update left {} not finite; try a lower optimizer.lr",
+                        entry.first);
+        }
+        checksums.push_back(checkpoint::checksum(block));
+        out.write(std::exchange(shard.bytes, shard.bytes + block.size()), block);
+      }
+    });
+    const checkpoint::Region region = region_of(buffer);
+    checkpoint::Tensor& tensor = part.by_name[entry.first];
+    tensor.dtype = saved_dtype(buffer);
+    tensor.shape.assign(buffer.type.shape, buffer.type.shape + buffer.type.rank);
+    tensor.add({region.origin, region.shape, 0, offset, checksums});
   }
   out.sync();
   return part;
 }
 
-void load_tensors(const fs::path& folder, const CheckpointIndex& index, Machine& machine, Plan& plan) {
-  std::set<std::string> checked;
-  std::string bytes;
-  for (const auto& [name, buffer] : held_buffers(plan)) {
-    SavedTensor wanted = description_of(*buffer);
-    const auto found = index.tensors.find(name);
-    // A frozen weight is saved in the run's precision, which may have changed since.
-    const m3d_dtype dtype = found != index.tensors.end() ? dtype_of(found->second) : 0;
-    if (dtype == 0 || wide(dtype) != wide(buffer->type.dtype) || found->second.shape != wanted.shape)
-      throw bad_input("{} has no {} of {}, which this config needs", folder.string(), name,
-                      describe(buffer->type));
-    wanted.dtype = found->second.dtype;
-    const Box& mine = wanted.boxes[0];
-    bytes.resize(wanted.bytes_of(mine));
-    uint64_t covered = 0;
-    for (const Box& saved : found->second.boxes) {
-      const uint64_t shared = wanted.bytes_of(intersection(saved, mine));
-      if (shared == 0) continue;
-      if (checked.insert(saved.file).second) check_shard(folder / saved.file, index.shards.at(saved.file));
-      read_box(folder / saved.file, name, wanted, saved, mine, bytes);
-      covered += shared;
-    }
-    if (covered != bytes.size()) throw damage(folder / "index.json", "has boxes that do not cover " + name);
-    if (dtype != buffer->type.dtype) bytes = converted(bytes, dtype, buffer->type.dtype);
-    machine.write(*buffer, [&](uint64_t offset, std::span<std::byte> piece) {
-      std::memcpy(piece.data(), &bytes[offset], piece.size());
-    });
-  }
+void load_checkpoint(const fs::path& folder, Machine& machine, const Plan& plan,
+                     const std::function<void(SavedState)>& review) {
+  const SavedBuffers buffers = held_buffers(plan);
+  std::unordered_map<std::string, checkpoint::Region> regions;
+  for (const auto& [name, buffer] : buffers) regions[name] = region_of(*buffer);
+  checkpoint::Index index = checkpoint::read_index(folder / checkpoint::index_name,
+                                                   [&](const std::string& name, const checkpoint::Box& box) {
+                                                     const auto mine = regions.find(name);
+                                                     return mine != regions.end() && box.meets(mine->second);
+                                                   });
+  review(SavedState::of(index.head, folder));
+  checkpoint::Reader reader(folder, std::move(index.tensors));
+  for (const auto& [name, buffer] : buffers) load_buffer(reader, name, *buffer, machine);
 }
 
 }  // namespace m3d::core

@@ -1,9 +1,10 @@
 // Moving a rank's weights and optimizer state to and from a checkpoint.
 #pragma once
 
-#include "core/checkpoint/index.hpp"
+#include "core/checkpoint/state.hpp"
 #include "core/plan/plan.hpp"
 #include "core/run/machine.hpp"
+#include "lib/checkpoint/tensors.hpp"
 
 namespace m3d::core {
 
@@ -11,16 +12,19 @@ namespace m3d::core {
 using SavedBuffers = std::map<std::string, const Buffer*>;
 
 /// The boxes that this rank writes. Those that several ranks hold are dealt out, so each has one writer.
-SavedBuffers buffers_to_write(Plan& plan);
+SavedBuffers buffers_to_write(const Plan& plan);
+/// The host memory that a copy of them takes.
+uint64_t snapshot_bytes(const SavedBuffers& buffers);
 
-/// Writes and syncs a shard, and returns its part of the index. `contents` gives each buffer's bytes in turn.
-/// A number that is not finite is a failure.
-CheckpointIndex write_shard(const std::filesystem::path& file, const SavedBuffers& buffers,
-                            const std::function<std::string_view(const Buffer&)>& contents);
+/// Hands a buffer's bytes to a function, in pieces that are whole blocks but for the last.
+using Contents = std::function<void(const Buffer&, const std::function<void(std::string_view)>&)>;
 
-/// Fills the master weights and the optimizer's state, from whichever boxes meet this rank's. It reads
-/// only the blocks that it needs, and verifies each.
-void load_tensors(const std::filesystem::path& folder, const CheckpointIndex& index, Machine& machine,
-                  Plan& plan);
+/// Creates and syncs a shard, and returns its part of the index. A number that is not finite is a failure.
+checkpoint::Tensors write_shard(const std::filesystem::path& file, const SavedBuffers& buffers,
+                                const Contents& contents);
+
+/// Gives `review` the checkpoint's state, and then fills the master weights and the optimizer's state.
+void load_checkpoint(const std::filesystem::path& folder, Machine& machine, const Plan& plan,
+                     const std::function<void(SavedState)>& review);
 
 }  // namespace m3d::core

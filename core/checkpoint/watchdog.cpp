@@ -5,12 +5,9 @@
 #include <future>
 #include <utility>
 
-namespace m3d::core {
+#include "lib/checkpoint/file.hpp"
 
-void end_process(const std::string& reason) {
-  std::fprintf(stderr, "%s\n", reason.c_str());
-  std::_Exit(1);
-}
+namespace m3d::core {
 
 void watch_disk(double timeout, int rank, const std::string& what, const std::function<void()>& work) {
   std::future<void> watcher;
@@ -20,10 +17,13 @@ void watch_disk(double timeout, int rank, const std::string& what, const std::fu
     constexpr std::chrono::duration<double> pause(0.1);
     double waited = 0;
     for (uint64_t seen = 0; ended.wait_for(pause) == std::future_status::timeout;) {
-      const uint64_t answers = disk_answers;
+      const uint64_t answers = checkpoint::disk_answers;
       waited = std::exchange(seen, answers) == answers ? waited + pause.count() : 0;
-      if (waited > timeout)
-        end_process(fmt::format("rank {} waited {} s (run.timeout) for the disk to {}", rank, timeout, what));
+      if (waited <= timeout) continue;
+      std::fputs(
+          fmt::format("rank {} waited {} s (run.timeout) for the disk to {}\n", rank, timeout, what).c_str(),
+          stderr);
+      std::_Exit(1);
     }
   });
   work();

@@ -97,6 +97,7 @@ Plan::Plan(const Blueprint& blueprint, int64_t samples_at_once)
   evaluate = routine(evaluation);
   if (training) update = weights_program(true);
   refresh = weights_program(false);
+  for (Holding& holding : holdings) holding.master = &store.master(*holding.parameter);
 }
 
 const LossTerm& Plan::term_of(const Loss& loss) {

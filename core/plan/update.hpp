@@ -8,8 +8,9 @@ namespace m3d::core {
 /// A parameter that this rank holds.
 struct Holding {
   const Parameter* parameter;
-  int tie_group;  ///< Of the stages that hold it, or 0 if no other does.
-  bool first;     ///< No earlier stage holds it.
+  int tie_group;                   ///< Of the stages that hold it, or 0 if no other does.
+  bool first;                      ///< No earlier stage holds it.
+  const Buffer* master = nullptr;  ///< See Store::master. It is set once the plan is made.
 };
 
 /// The fp64 scalars of a step. The host writes the first three and reads the fourth.

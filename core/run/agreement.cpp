@@ -1,5 +1,7 @@
 #include "core/run/agreement.hpp"
 
+#include "core/run/memory.hpp"
+
 namespace m3d::core {
 namespace {
 
@@ -25,7 +27,7 @@ void meet(Setup& setup, World& world) {
 void agree(Setup& setup, World& world) {
   if (setup.mesh.ranks() > 1) meet(setup, world);
   world.together([&] {
-    if (const std::string shortage = setup.memory_shortage(); !shortage.empty())
+    if (const std::string shortage = memory_shortage(setup); !shortage.empty())
       throw Error(M3D_BAD_INPUT, shortage);
   });
 }

@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "core/config/toml.hpp"
+#include "lib/checkpoint/identity.hpp"
 
 namespace m3d::core {
 namespace {
@@ -44,6 +45,12 @@ std::string run_folder(const Setting& config) {
   return dir != nullptr ? dir->text : ("runs" / std::filesystem::path(config.place.source).stem()).string();
 }
 
+bool is_foreign_run(const Setting& config) {
+  const Setting* dir = config.find("run.dir");
+  return (dir == nullptr || !dir->given) &&
+         !checkpoint::other_owner(run_folder(config), config.place.source).empty();
+}
+
 std::unique_ptr<Component> create_importer(Host& host, const Setting& from, bool download) {
   const Setting* picked = host.config().find("run.importer");
   Setting choice = picked != nullptr ? *picked : host.choose(M3D_IMPORTER_KIND, "auto");
@@ -53,6 +60,7 @@ std::unique_ptr<Component> create_importer(Host& host, const Setting& from, bool
     return host.create(M3D_IMPORTER_KIND, choice);
   } catch (const Error&) {
     // The source may have been pruned since the run began. The run's own checkpoint tells the same.
+    if (is_foreign_run(host.config())) throw;
     Setting& own = choice.at("from");
     own.text = own.written = run_folder(host.config()) + "/checkpoints";
     std::error_code absent;

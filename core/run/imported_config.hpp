@@ -8,6 +8,8 @@ namespace m3d::core {
 
 /// `run.dir`, or its default.
 std::string run_folder(const Setting& config);
+/// True if that is the default, and holds the run of another file.
+bool is_foreign_run(const Setting& config);
 
 /// The importer that `run.importer` picks, or else "auto", for the source `from`. If that cannot be
 /// opened and the run has begun, its source is the run's newest checkpoint. `download` is an argument for it.

@@ -17,6 +17,7 @@
 #include "core/config/resolver.hpp"
 #include "core/registry/library.hpp"
 #include "core/run/imported_config.hpp"
+#include "lib/checkpoint/identity.hpp"
 
 namespace m3d::core {
 namespace {
@@ -43,7 +44,10 @@ Setup::Setup(Config& config, Messages& messages, Purpose purpose, const Seat& se
   Setting& root = host.config();
   host.services[M3D_INVENTORY] = &inventory;
   if (root.find("run.dir") == nullptr) root.at("run").set("dir", Setting::of_text(run_folder(root)));
-  keep_earlier_defaults(root, root.at("run.dir").text, seat.rank);
+  if (purpose == Purpose::train && seat.rank == 0 && !root.at("run.dir").given)
+    findings.attempt([&] { checkpoint::require_owner(root.at("run.dir").text, root.place.source); });
+  if (purpose == Purpose::train || !is_foreign_run(root))
+    keep_earlier_defaults(root, root.at("run.dir").text, seat.rank);
   findings.attempt([&] { arrange_ranks(seat); });
   findings.attempt([&] { choose_device(seat); });
   findings.attempt([&] { sharder = create(M3D_SHARDER_KIND, "parallel.sharding"); });
@@ -321,23 +325,14 @@ m3d_dtype Setup::choose_precision() {
   return device_facts.preferred_dtype;
 }
 
-std::string Setup::memory_shortage() const {
-  const MemoryUse use = plan->memory();
-  const uint64_t offloaded = device_facts.shared_by_node != 0 ? plan->store.bytes(M3D_SPACE_HOST) : 0;
-  if (use.total() + offloaded <= device_facts.free_bytes) return "";
-  std::string advice =
-      "use fewer layers or a smaller hidden size, or spread it over more nodes with [parallel]";
-  if (use.state() + offloaded + use.buffers < device_facts.free_bytes) {
-    advice = plan->micro_batch > 1 ? "lower train.micro_batch" : "lower data.seq_len";
-    if (config().at("train.recompute").text != "full") advice += ", or set train.recompute = \"full\"";
-  }
+std::string Setup::idle_ranks() const {
+  const int64_t batch = config().at("train.batch").integer;
+  const int64_t data = mesh.size[data_axis];
+  if (data <= batch) return "";
   return fmt::format(
-      "{}: the model is too large for memory: it needs {} ({} for {} parameters with their gradients and "
-      "optimizer "
-      "state, {} for activations at micro-batch {}), and the {} has {} free{}; {}",
-      config().place.source, byte_size(use.total() + offloaded), byte_size(use.state() + offloaded),
-      grouped(host.parameters().count()), byte_size(use.activations), plan->micro_batch, device->spec().name,
-      byte_size(device_facts.free_bytes), mesh.ranks() > 1 ? " for each rank" : "", advice);
+      "{} of the {} ranks have no samples, since train.batch ({}) is less than the {} data ranks; raise it, "
+      "or raise parallel.tensor or parallel.pipeline, or start fewer ranks",
+      mesh.ranks() / data * (data - batch), mesh.ranks(), batch, data);
 }
 
 }  // namespace m3d::core

@@ -36,8 +36,8 @@ class Setup {
   Blueprint blueprint(int rank);
   /// Plans again, unless that is the micro-batch already.
   void set_micro_batch(int64_t size);
-  /// Why the plan does not fit the memory that is free now, with advice. Empty if it fits.
-  std::string memory_shortage() const;
+  /// Says how many ranks would compute nothing, with advice. Empty if there are none.
+  std::string idle_ranks() const;
 
   Host host;
   Mesh mesh;

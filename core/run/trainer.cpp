@@ -11,6 +11,7 @@
 #include "core/run/logits.hpp"
 #include "core/run/tuning.hpp"
 #include "core/run/weights.hpp"
+#include "lib/checkpoint/identity.hpp"
 
 namespace m3d::core {
 namespace {
@@ -51,8 +52,9 @@ Trainer::Trainer(Setup& setup, World& world)
     engine_ = std::make_unique<Engine>(setup, world);
   });
   checkpoints_ = std::make_unique<Checkpoints>(setup, world, engine_->machine());
-  const std::optional<CheckpointIndex> saved = checkpoints_->load();
+  const std::optional<SavedState> saved = checkpoints_->load();
   world.together([&] {
+    checkpoints_->require_folder();
     if (setup.mesh.rank == 0) tuning.save();
     initialize_weights(engine_->machine(), setup.host, *setup.plan, !saved);
     position_.loss_scale = scaling_.initial();
@@ -68,7 +70,7 @@ Trainer::Trainer(Setup& setup, World& world)
   metrics_.reserve(loss_names_.size() + 16);
 }
 
-void Trainer::resume(const CheckpointIndex& saved) {
+void Trainer::resume(const SavedState& saved) {
   position_ = saved.position;
   if (setup_.fine_tuning.resume(setup_.host.config(), saved.config))
     setup_.set_steps(config_.at("train.steps").integer);
@@ -80,8 +82,18 @@ void Trainer::resume(const CheckpointIndex& saved) {
     if (saved.config.at(key).str() != config_.at(key).str()) position_.loss_scale = scaling_.initial();
   }
   if (setup_.mesh.rank != 0) return;
-  setup_.host.messages().note(
-      fmt::format("the checkpoint is of step {}{}", position_.step, review_changes(saved.config, config_)));
+  const Changes changes = review_changes(saved.config, config_);
+  setup_.host.messages().note(fmt::format("the checkpoint is of step {}{}", position_.step, changes.lines));
+  if (const Setting* rate = saved.config.find("measured.lr"); rate != nullptr && changes.of_rate)
+    rate_before_change_ = rate->number;
+  if (position_.step < config_.at("train.steps").integer || changes.of_results.empty()) return;
+  throw bad_input(
+      "{}: the run in {} has {} steps behind it and none left, so the change of {} would take no effect; to "
+      "train anew, change run.dir or remove that folder; to go on from there, make the run longer",
+      config_.place.source, config_.at("run.dir").text, position_.step,
+      changes.of_results.size() == 1
+          ? changes.of_results[0]
+          : fmt::format("{} and {} more", changes.of_results[0], changes.of_results.size() - 1));
 }
 
 void Trainer::run(int64_t until, std::function<bool()> interrupted) {
@@ -92,6 +104,10 @@ void Trainer::run(int64_t until, std::function<bool()> interrupted) {
     return;
   }
   if (position_.step > 0) setup_.host.messages().note(fmt::format("resuming after step {}", position_.step));
+  if (!saves_.saves() && until > config_.at("train.steps").integer) {
+    setup_.host.messages().note(
+        "warning: checkpoint.every is 0, so no weights will be kept unless the run is stopped early");
+  }
   interrupted_ = std::move(interrupted);
   begin(until);
   while (position_.step < last_step_) step();
@@ -115,6 +131,13 @@ void Trainer::warn_if_worse() const {
 void Trainer::begin(int64_t until) {
   until_ = until;
   last_step_ = std::min(until, config_.at("train.steps").integer);
+  checkpoints_->require_folder();
+  if (setup_.mesh.rank == 0) {
+    const std::string& folder = config_.at("run.dir").text;
+    if (const std::string other = checkpoint::other_owner(folder, config_.place.source); !other.empty())
+      setup_.host.messages().note(fmt::format("{} was the run of {}, and is now this file's", folder, other));
+    checkpoint::record_owner(folder, config_.place.source);
+  }
   const m3d_run run{sizeof(m3d_run),    config_.at("run.dir").text.c_str(),
                     position_.step + 1, last_step_,
                     position_.tokens,   setup_.device_facts.peak_flops * setup_.mesh.ranks()};
@@ -135,6 +158,25 @@ void Trainer::record_losses(const Losses& losses, std::size_t first_name) {
   }
 }
 
+double Trainer::next_rate(const Position& next) {
+  constexpr double noticeable_jump = 0.05;
+  const m3d_progress progress{sizeof(m3d_progress), next.step, position_.tokens,
+                              next.tokens - position_.tokens};
+  double rate = 0;
+  setup_.schedule->call(&m3d_schedule::rate, &progress, config_.at("optimizer.lr").number, &rate);
+  if (!std::isfinite(rate) || rate < 0) {
+    throw failure("step {}: the schedule {} gave the learning rate {}", next.step,
+                  in_quotes(setup_.schedule->spec().name), shown(rate));
+  }
+  if (const std::optional<double> before = std::exchange(rate_before_change_, {});
+      before && std::abs(rate - *before) > noticeable_jump * *before) {
+    setup_.host.messages().note(
+        fmt::format("with these changes, the learning rate jumps from {:.3g} in step {} to {:.3g} in step {}",
+                    *before, position_.step, rate, next.step));
+  }
+  return rate;
+}
+
 void Trainer::step() {
   if (position_.step == 0) validate_start();
   if (before_step) before_step(position_.step + 1);
@@ -144,13 +186,7 @@ void Trainer::step() {
                 position_.tokens + batch.tokens(), position_.loss_scale};
   request_batch(next);
 
-  const m3d_progress progress{sizeof(m3d_progress), next.step, position_.tokens, batch.tokens()};
-  double rate = 0;
-  setup_.schedule->call(&m3d_schedule::rate, &progress, config_.at("optimizer.lr").number, &rate);
-  if (!std::isfinite(rate) || rate < 0) {
-    throw failure("step {}: the schedule {} gave the learning rate {}", next.step,
-                  in_quotes(setup_.schedule->spec().name), shown(rate));
-  }
+  const double rate = rate_ = next_rate(next);
   const double scale = position_.loss_scale.value;
   engine_->accumulate(batch, scale);
   const double norm = engine_->update(rate, next.updates);
@@ -164,6 +200,7 @@ void Trainer::step() {
   if (!skipped) scaling_.after_clean_step(next.loss_scale);
   position_ = next;
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  checkpoints_->require_folder();
   if (after_update) after_update(position_.step);
 
   metrics_.clear();
@@ -215,8 +252,7 @@ void Trainer::save_if_due() {
   if (failed > 0) checkpoints_->wait();
   if (interrupted > 0) until_ = last_step_ = position_.step;
   const bool last = position_.step == last_step_;
-  const int64_t every = config_.at("checkpoint.every").integer;
-  if (position_.step == until_ || (every > 0 && (last || position_.step % every == 0)))
+  if (position_.step == until_ || saves_.is_due(position_.step) || (last && saves_.saves()))
     checkpoints_->save({position_, feed_.counts_at(position_), config_to_save()}, !last);
 }
 
@@ -224,6 +260,7 @@ Setting Trainer::config_to_save() const {
   Setting config = config_;
   Setting& measured = config.set(measured_section, {});
   measured.set("plain_logits", {.form = M3D_BOOLEAN, .integer = plain_logits_ ? 1 : 0});
+  measured.set("lr", {.form = M3D_NUMBER, .number = rate_});
   if (setup_.fine_tuning.chose_rate()) measured.set("fine_tuning", {.form = M3D_BOOLEAN, .integer = 1});
   if (valid_loss_start_) measured.set("valid_loss_start", {.form = M3D_NUMBER, .number = *valid_loss_start_});
   return config;

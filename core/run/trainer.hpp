@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/checkpoint/checkpoints.hpp"
+#include "core/checkpoint/save_schedule.hpp"
 #include "core/run/engine.hpp"
 #include "core/run/feed.hpp"
 #include "core/run/loss_scale.hpp"
@@ -44,7 +45,8 @@ class Trainer {
   std::function<void(std::vector<m3d_attribute>&)> after_validation;
 
  private:
-  void resume(const CheckpointIndex& saved);
+  void resume(const SavedState& saved);
+  double next_rate(const Position& next);
   void validate_start();
   void validate_if_due();
   void warn_if_worse() const;
@@ -64,7 +66,10 @@ class Trainer {
   std::unique_ptr<Engine> engine_;
   std::unique_ptr<Checkpoints> checkpoints_;
   LossScaling scaling_;
+  SaveSchedule saves_{config_};
   Position position_;
+  double rate_ = 0;                           ///< Of the last step.
+  std::optional<double> rate_before_change_;  ///< Until the first step on a changed schedule.
   bool plain_logits_ = false;
   std::optional<double> valid_loss_start_;  ///< Absent if the validation has changed since.
   std::optional<double> valid_loss_;        ///< The latest.

@@ -1,11 +1,9 @@
 #include "core/run/tuning.hpp"
 
-#include <fcntl.h>
-
 #include <nlohmann/json.hpp>
 
-#include "core/checkpoint/folder.hpp"
 #include "core/config/text_file.hpp"
+#include "lib/checkpoint/file.hpp"
 
 namespace m3d::core {
 
@@ -63,12 +61,7 @@ void Tuning::tune(const Setup& setup) {
 }
 
 void Tuning::save() const {
-  if (choices_ == saved_) return;
-  const std::filesystem::path unfinished = file_.parent_path() / ".tuning.json";
-  const File file(unfinished, O_WRONLY | O_CREAT | O_TRUNC);
-  file.write(nlohmann::json(choices_).dump(1) + "\n");
-  file.sync();
-  std::filesystem::rename(unfinished, file_);
+  if (choices_ != saved_) checkpoint::replace_file(file_, nlohmann::json(choices_).dump(1) + "\n");
 }
 
 }  // namespace m3d::core

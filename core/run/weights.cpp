@@ -79,16 +79,15 @@ std::vector<const Parameter*> initialize_weights(Machine& machine, Host& host, P
   const Setting* from = host.config().find("model.from");
   const std::unique_ptr<Component> importer =
       saved_too && from != nullptr ? create_importer(host, *from) : nullptr;
+  std::set<const Parameter*> held;
+  for (const Holding& holding : plan.holdings) held.insert(holding.parameter);
   for (const Parameter& parameter : plan.store.parameters().all()) {
     if (!parameter.constant() && !saved_too) continue;
     // Another stage's parameter is selected too, so that the importer can tell what nothing asked for.
     const bool asked = !parameter.constant() && importer;
     const bool imported = asked && select(host, *importer, parameter);
     if (asked && !imported && !parameter.adapter()) lacking.push_back(&parameter);
-    if (std::ranges::count(plan.holdings, &parameter, &Holding::parameter) == 0 ||
-        (!imported && parameter.declared.initialize == nullptr)) {
-      continue;
-    }
+    if (!held.contains(&parameter) || (!imported && parameter.declared.initialize == nullptr)) continue;
     const uint64_t key = host.key_for(parameter.path);
     fill_buffer(machine, host.threads(), plan.store.master(parameter),
                 [&](int64_t first, int64_t count, double* values) {

@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "core/base/words.hpp"
+#include "core/run/memory.hpp"
 #include "tools/m3d/device_checks.hpp"
 #include "tools/m3d/ranks.hpp"
 #include "tools/m3d/traffic.hpp"
@@ -128,7 +129,7 @@ Finding time_model(const DeviceCheck& check, const Model& model, double& rate) {
     const core::Setup trial(config, muted, core::Purpose::plan);
     accelerator = trial.device_facts.shared_by_node == 0;
     const uint64_t needed = trial.plan->memory().total();
-    if (!trial.memory_shortage().empty())
+    if (!core::memory_shortage(trial).empty())
       return {fmt::format("not timed, since it needs {}", core::byte_size(needed))};
     const double step = rate > 0 ? trial.plan->flops(accelerator ? model.batch : 1) / rate : 0;
     if (step > 20) return {fmt::format("not timed, since a step would take about {:.0f} s", step)};

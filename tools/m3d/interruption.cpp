@@ -1,5 +1,6 @@
 #include "tools/m3d/interruption.hpp"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -26,7 +27,6 @@ std::atomic<double> first_interrupt = 0;
 
 void on_signal(int number) {
   const int saved = errno;
-  std::signal(SIGPIPE, SIG_IGN);  // The same signal may have ended a `tee` that reads the messages.
   double first = 0;
   if (number == SIGINT && !first_interrupt.compare_exchange_strong(first, seconds()) &&
       seconds() - first > echo_seconds) {
@@ -48,8 +48,22 @@ void catch_signals() {
   struct sigaction action {};
   action.sa_handler = on_signal;
   action.sa_flags = SA_RESTART;
-  for (const int number : {SIGINT, SIGTERM, SIGUSR1}) sigaction(number, &action, nullptr);
-  std::signal(SIGXFSZ, SIG_IGN);
+  for (const int number : {SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU}) sigaction(number, &action, nullptr);
+  // Under nohup, the run goes on.
+  if (struct sigaction inherited{};
+      sigaction(SIGHUP, nullptr, &inherited) == 0 && inherited.sa_handler != SIG_IGN)
+    sigaction(SIGHUP, &action, nullptr);
+}
+
+void survive_failed_writes() {
+  for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
+}
+
+void fill_closed_streams() {
+  // It takes the lowest free number. Writes to it fail, as they did while it was closed.
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+  }
 }
 
 bool is_interrupted(double time_limit, core::Messages& messages) {

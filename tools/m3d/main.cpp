@@ -12,6 +12,7 @@
 #include "tools/m3d/commands.hpp"
 #include "tools/m3d/crash.hpp"
 #include "tools/m3d/installation.hpp"
+#include "tools/m3d/interruption.hpp"
 #include "tools/m3d/ranks.hpp"
 #include "tools/m3d/sessions.hpp"
 
@@ -105,6 +106,7 @@ int fewest_ranks(const core::Setting& written) {
 }  // namespace m3d::cli
 
 int main(int argc, char** argv) {
+  m3d::cli::fill_closed_streams();
   m3d::core::Messages messages;
   try {
     m3d::cli::dispatch(argc, argv, messages);
@@ -114,10 +116,8 @@ int main(int argc, char** argv) {
   } catch (const m3d::core::Error& error) {
     if (*error.what() != '\0') messages.note(error.what());
     return error.status() == M3D_FAILED ? 1 : 2;
-  } catch (const std::bad_alloc&) {
-    messages.note("m3d ran out of memory");
   } catch (const std::exception& error) {
-    messages.note(error.what());
+    messages.note(m3d::core::explained(error.what()));
   }
   return 1;
 }

@@ -37,6 +37,8 @@ void show_plan(const Invocation& invocation, const planning::Target& target, int
   if (const std::string shortage = planner.memory_shortage(); !shortage.empty())
     report.notes.push_back(shortage);
   print(invocation, report);
+  if (const std::string idle = planner.setup.idle_ranks(); !idle.empty())
+    invocation.messages.note("warning: " + idle);
   for (const std::string& note : report.notes)
     invocation.messages.note("note: a run would stop here: " + note);
 }

@@ -4,6 +4,7 @@
 #include <latch>
 #include <utility>
 
+#include "core/run/memory.hpp"
 #include "tools/m3d/judge.hpp"
 #include "tools/m3d/profiling/profiling.hpp"
 
@@ -30,7 +31,7 @@ std::string settings_that_fit(core::Setup& setup) {
     if (more_recomputation && std::exchange(recompute, "full") == "full") break;
     for (int64_t size = largest; size > 0; size /= 2) {
       setup.plan = std::make_unique<core::Plan>(setup.blueprint(setup.mesh.rank), size);
-      if (!setup.memory_shortage().empty()) continue;
+      if (!core::memory_shortage(setup).empty()) continue;
       return fmt::format("--set train.micro_batch={}{}", size,
                          more_recomputation ? " --set train.recompute=full" : "");
     }
@@ -43,7 +44,7 @@ core::Trainer& start_trainer(const Seated& rank) {
   try {
     return rank.keep<core::Trainer>(setup, rank.world);
   } catch (const core::Error& error) {
-    const std::string settings = setup.memory_shortage().empty() ? "" : settings_that_fit(setup);
+    const std::string settings = core::memory_shortage(setup).empty() ? "" : settings_that_fit(setup);
     if (settings.empty()) throw;
     throw core::bad_input("{}\n{} fits with {}", error.what(),
                           setup.mesh.ranks() > 1 ? fmt::format("rank {}", setup.mesh.rank) : "it", settings);

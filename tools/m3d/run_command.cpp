@@ -1,9 +1,12 @@
 // `m3d run`.
 
+#include <stdio_ext.h>
+
 #include <set>
 
 #include "core/base/words.hpp"
 #include "core/run/imported_config.hpp"
+#include "core/run/memory.hpp"
 #include "tools/m3d/commands.hpp"
 #include "tools/m3d/divergence.hpp"
 #include "tools/m3d/interruption.hpp"
@@ -37,15 +40,17 @@ void introduce(const Rank& rank, const Launch& launch) {
   }
   const int64_t all = setup.host.parameters().count();
   const int64_t trained = setup.host.parameters().trained_count();
-  rank.messages.note(
-      fmt::format("model: {} with {} parameters{}, in {}{}", setup.model->spec().name, core::grouped(all),
-                  trained < all ? fmt::format(" ({} trained)", core::grouped(trained)) : "",
-                  core::byte_size(setup.plan->memory().total()), launch.ranks > 1 ? " on rank 0" : ""));
+  rank.messages.note(fmt::format("model: {} with {} parameters{}, in {}{}", setup.model->spec().name,
+                                 core::grouped(all),
+                                 trained < all ? fmt::format(" ({} trained)", core::grouped(trained)) : "",
+                                 core::byte_size(core::device_memory(setup, *setup.plan).total()),
+                                 launch.ranks > 1 ? " on rank 0" : ""));
   rank.messages.note(fmt::format("run: {} steps of {} x {} tokens (micro-batch {}), in {}",
                                  core::grouped(resolved.at("train.steps").integer),
                                  resolved.at("train.batch").integer, setup.samples->tokens,
                                  setup.plan->micro_batch, resolved.at("run.dir").text));
   if (const std::string rate = setup.fine_tuning.describe(resolved); !rate.empty()) rank.messages.note(rate);
+  if (const std::string idle = setup.idle_ranks(); !idle.empty()) rank.messages.note("warning: " + idle);
   announce_slow_kernels(rank);
 }
 
@@ -61,6 +66,7 @@ void train(const Rank& rank, int64_t until) {
 }  // namespace
 
 void run_command(const Invocation& invocation) {
+  survive_failed_writes();
   const Launch launch = invocation.launch();
   const core::Setting* until = invocation.options.child("until");
   core::Setting written = invocation.written_config();
@@ -71,6 +77,8 @@ void run_command(const Invocation& invocation) {
     introduce(rank, launch);
     train(rank, until != nullptr ? until->integer : INT64_MAX);
   });
+  // What a plugin has printed is no result of the run, so it may be lost.
+  if (std::fflush(stdout) != 0) __fpurge(stdout);
 }
 
 }  // namespace m3d::cli

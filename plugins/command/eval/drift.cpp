@@ -1,5 +1,7 @@
 #include "command/eval/drift.hpp"
 
+#include "lib/checkpoint/identity.hpp"
+
 namespace m3d::eval {
 namespace {
 
@@ -48,6 +50,17 @@ Json value_of(const Option& option) {
   for (const Option& each : option.list())
     (form == M3D_LIST ? all.emplace_back() : all[each.raw().key]) = value_of(each);
   return all;
+}
+
+void review_source(const Option& from, const std::filesystem::path& checkpoint) {
+  const Json head = weights::Checkpoint(checkpoint).head();
+  const std::string before = head.value(Json::json_pointer("/config/model/from"), "");
+  std::error_code absent;
+  const std::string now = std::filesystem::canonical(from.text(), absent);
+  if (!before.empty() && checkpoint::is_same_source(before, absent ? from.written() : now)) return;
+  throw from.error("is \"", from.written(), "\", but the run of ", checkpoint.native(), " began from ",
+                   before.empty() ? "random weights" : before,
+                   "; change it back to score the run, or give the model to score by --set model.from");
 }
 
 void review_drift(const Option& config, const std::filesystem::path& checkpoint) {

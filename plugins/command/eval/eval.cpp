@@ -9,6 +9,7 @@
 #include "command/eval/summary.hpp"
 #include "common/io/file.hpp"
 #include "common/weights/checkpoint.hpp"
+#include "lib/checkpoint/identity.hpp"
 
 namespace m3d::eval {
 namespace {
@@ -46,10 +47,11 @@ class Eval {
 
   /// Frames the text as the run did, and finds out whether the run trained on it.
   void follow_run(const Option& config) {
+    const weights::Checkpoint scored(checkpoint_);
     const Option start = config["data"]["start_token"];
-    if (start && !start.given() && weights::Checkpoint(checkpoint_).omits_start_tokens())
+    if (start && !start.given() && scored.omits_start_tokens())
       request_.assignments.emplace_back("data.start_token=false");
-    index_ = weights::read_json(checkpoint_ / "index.json");
+    index_ = scored.head();
     leaks_ = find_leaks(config["data"], context_["split"].text(), index_);
   }
 
@@ -59,8 +61,10 @@ class Eval {
     const Option from = config["model"]["from"];
     if (from && std::string_view(from.raw().place).starts_with("--set")) return {};
     const std::filesystem::path run = config["run"]["dir"].text();
+    if (!config["run"]["dir"].given()) checkpoint::require_owner(run, request_.file);
     std::filesystem::path newest = weights::find_checkpoint(run / "checkpoints");
     if (!newest.empty()) {
+      if (from) review_source(from, newest);
       request_.set("model.from", newest.native());
     } else if (!from) {
       throw bad_input(request_.file, ": there is nothing to score: ", run.native(),

@@ -78,6 +78,7 @@ class Export {
     Json config = write_config(model, newest.string());
     const HubModel target = read_config(config, checkpoint.file());
     Destination destination(context_["folder"].text());
+    checkpoint.open_shards();
     const Tensors weights = checkpoint.weights();
     std::set<std::string> unplaced;
     for (const auto& entry : weights) unplaced.insert(entry.first);

@@ -29,9 +29,7 @@ struct SavedLayer {
 WideTensor::WideTensor(const std::string& path, const Shape& shape, const StoredTensor* source)
     : values_(elements(shape)), stored_{path, "F64", shape} {
   if (source != nullptr) source->read(0, values_);
-  const std::string_view bytes(reinterpret_cast<const char*>(values_.data()),
-                               values_.size() * sizeof(double));
-  stored_.boxes.push_back({Shape(shape.size()), shape, bytes});
+  stored_.bytes = {reinterpret_cast<const char*>(values_.data()), values_.size() * sizeof(double)};
   raw_ = {sizeof(m3d_tensor), values_.data(), M3D_FP64, M3D_SPACE_HOST, static_cast<uint32_t>(shape.size())};
   int64_t stride = 1;
   for (std::size_t i = shape.size(); i-- > 0; stride *= shape[i]) {

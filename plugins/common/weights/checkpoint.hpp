@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/weights/origin.hpp"
+#include "common/weights/saved_tensors.hpp"
 
 namespace m3d::weights {
 
@@ -12,11 +13,12 @@ std::filesystem::path checkpoint_to_load(const std::filesystem::path& folder);
 
 class Checkpoint {
  public:
-  /// Reads the index only.
+  /// Reads only the head of the index: all but the tensors.
   explicit Checkpoint(const std::filesystem::path& folder);
 
   /// The index's path, for messages.
   const std::string& file() const { return file_; }
+  const Json& head() const { return index_; }
   /// The run's [model], with the sizes that it left to follow from others.
   Json model() const;
   /// The run's [tokenizer], or null if it used none.
@@ -32,16 +34,18 @@ class Checkpoint {
   Tensors weights() { return named("weights/"); }
   /// The same for what layers keep besides their weights.
   Tensors states() { return named("state/"); }
+  /// Finds a missing shard before any work is done. Open shards also outlast the run's pruning.
+  void open_shards() { saved().open_shards(); }
 
  private:
   Object root() const { return {index_, file_, ""}; }
   Origin origin(int generation) const;
   Tensors named(std::string_view prefix);
-  StoredTensor assemble(const std::string& name, Object entry);
+  SavedTensors& saved() const;
 
   std::string file_;
   Json index_;
-  Shards shards_;
+  mutable std::unique_ptr<SavedTensors> saved_;  ///< From its first use on.
 };
 
 }  // namespace m3d::weights

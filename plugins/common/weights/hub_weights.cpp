@@ -63,7 +63,7 @@ Tensors with_linked_names(const Tensors& stored, const TensorNames& names) {
   for (const auto& [name, tensor] : stored) {
     const auto [position, inserted] = tensors.try_emplace(names.linked(name), tensor);
     if (!inserted)
-      throw bad_input(tensor.boxes[0].file, ": ", tensor.name, " is also stored as ", position->second.name);
+      throw bad_input(tensor.file, ": ", tensor.name, " is also stored as ", position->second.name);
   }
   // BERT's head keeps its bias twice, and the decoder's is the one that reaches the logits.
   if (const auto bias = tensors.extract("cls.predictions.decoder.bias"))

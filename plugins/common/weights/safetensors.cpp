@@ -50,8 +50,8 @@ StoredTensor read_entry(Object entry, std::string_view bytes, uint64_t data_star
     throw entry.error("data_offsets", "do not span the ", size, " bytes of ", tensor.dtype, " ",
                       shape_text(tensor.shape));
   }
-  tensor.boxes.push_back({Shape(tensor.shape.size()), tensor.shape, bytes.substr(data_start + begin, size),
-                          file, data_start + begin});
+  tensor.bytes = bytes.substr(data_start + begin, size);
+  tensor.file = file;
   return tensor;
 }
 
@@ -116,7 +116,7 @@ Tensors parse_safetensors(std::string_view bytes, const std::string& file) {
     if (name == "__metadata__") continue;
     StoredTensor& tensor = tensors[name] = read_entry(header.object(name), bytes, covered, file);
     tensor.name = name;
-    spans.emplace_back(tensor.boxes[0].offset, tensor.boxes[0].bytes.size());
+    spans.emplace_back(tensor.bytes.data() - bytes.data(), tensor.bytes.size());
   }
   std::sort(spans.begin(), spans.end());
   spans.emplace_back(bytes.size(), 0);

@@ -1,12 +1,12 @@
 #include "common/weights/tensor.hpp"
 
-#include <xxhash.h>
-
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>
 #include <m3d/error.hpp>
+
+#include "common/weights/saved_tensors.hpp"
 
 namespace m3d::weights {
 namespace {
@@ -25,24 +25,26 @@ double from_fp16(uint16_t bits) {
 
 /// The format does not promise alignment.
 template <class Stored, class Convert>
-void gather(const Box& box, int64_t first, int64_t stride, std::span<double> values, const Convert& convert) {
+void gather(std::string_view bytes, int64_t first, int64_t stride, std::span<double> values,
+            const Convert& convert) {
   for (double& value : values) {
     Stored stored{};
-    std::memcpy(&stored, box.bytes.data() + first * sizeof(Stored), sizeof(Stored));
+    std::memcpy(&stored, bytes.data() + first * sizeof(Stored), sizeof(Stored));
     value = convert(stored);
     first += stride;
   }
 }
 
-void gather(std::string_view dtype, const Box& box, int64_t first, int64_t stride, std::span<double> values) {
+void gather(std::string_view dtype, std::string_view bytes, int64_t first, int64_t stride,
+            std::span<double> values) {
   if (dtype == "F32") {
-    gather<float>(box, first, stride, values, [](float x) { return x; });
+    gather<float>(bytes, first, stride, values, [](float x) { return x; });
   } else if (dtype == "F64") {
-    gather<double>(box, first, stride, values, [](double x) { return x; });
+    gather<double>(bytes, first, stride, values, [](double x) { return x; });
   } else if (dtype == "F16") {
-    gather<uint16_t>(box, first, stride, values, [](uint16_t x) { return from_fp16(x); });
+    gather<uint16_t>(bytes, first, stride, values, [](uint16_t x) { return from_fp16(x); });
   } else if (dtype == "BF16") {
-    gather<uint16_t>(box, first, stride, values, [](uint32_t x) { return std::bit_cast<float>(x << 16U); });
+    gather<uint16_t>(bytes, first, stride, values, [](uint32_t x) { return std::bit_cast<float>(x << 16U); });
   } else {
     throw failure("a tensor of ", dtype, " cannot be read");
   }
@@ -72,57 +74,28 @@ std::string shape_text(const Shape& shape) {
   return concat("[", text, "]");
 }
 
-int64_t elements(const Shape& shape) {
-  int64_t count = 1;
-  for (const int64_t extent : shape) count *= extent;
-  return count;
-}
-
 void StoredTensor::verify() const {
-  for (const Box& box : boxes) {
-    if (dtype != "F32" && dtype != "F64" && dtype != "F16" && dtype != "BF16") {
-      throw bad_input(box.file, ": ", name, " has the dtype ", dtype,
-                      "; weights must be F32, F16, BF16 or F64");
-    }
-    for (std::size_t i = 0; i < box.checksums.size(); ++i) {
-      const std::string_view block = box.bytes.substr(i * block_bytes, block_bytes);
-      if (XXH3_64bits(block.data(), block.size()) == box.checksums[i]) continue;
-      throw bad_input(box.file, ": the file is damaged: ", name, " does not match its checksum",
-                      earlier_advice);
-    }
-  }
+  if (dtype == "F32" || dtype == "F64" || dtype == "F16" || dtype == "BF16") return;
+  throw bad_input(file, ": ", name, " has the dtype ", dtype, "; weights must be F32, F16, BF16 or F64");
 }
 
 void StoredTensor::read(int64_t first, std::span<double> values) const {
   if (first < 0 || first > elements(shape) - std::ssize(values))
     throw failure("a read passes the end of ", name);
-  if (boxes.size() == 1) return gather(dtype, boxes[0], first, 1, values);
+  if (saved == nullptr) return gather(dtype, bytes, first, 1, values);
   while (!values.empty()) {
-    const int64_t count = std::min(std::ssize(values), shape.back() - first % shape.back());
-    read_along(shape.size() - 1, first, values.first(count));
+    const auto band = saved->band(name, first);
+    const int64_t count = std::min(std::ssize(values), band->first + band->count - first);
+    gather(dtype, band->bytes, first - band->first, 1, values.first(count));
     first += count;
     values = values.subspan(count);
   }
 }
 
 void StoredTensor::read_along(std::size_t dimension, int64_t first, std::span<double> values) const {
-  std::array<int64_t, max_rank> place{};
-  for (std::size_t i = shape.size(); i-- > 0; first /= shape[i]) place[i] = first % shape[i];
-  for (const Box& box : boxes) {
-    const int64_t begin = std::max(place[dimension], box.origin[dimension]);
-    const int64_t end =
-        std::min(place[dimension] + std::ssize(values), box.origin[dimension] + box.shape[dimension]);
-    bool crosses = begin < end;
-    int64_t index = 0;
-    int64_t stride = 1;
-    for (std::size_t i = 0; i < shape.size(); ++i) {
-      const int64_t within = (i == dimension ? begin : place[i]) - box.origin[i];
-      crosses = crosses && within >= 0 && within < box.shape[i];
-      index = index * box.shape[i] + within;
-      if (i > dimension) stride *= box.shape[i];
-    }
-    if (crosses) gather(dtype, box, index, stride, values.subspan(begin - place[dimension], end - begin));
-  }
+  const int64_t stride = elements(std::span(shape).subspan(dimension + 1));
+  gather(dtype, saved != nullptr ? std::string_view(saved->whole(name)->bytes) : bytes, first, stride,
+         values);
 }
 
 bool StoredTensor::is_zero() const { return same_values(*this, nullptr); }

@@ -80,8 +80,7 @@ Adapter::Changes Adapter::read_changes(const TensorNames& names) {
       factors.of_embedding = kind->of_embedding;
       factors.module = module;
     } else if (name.find(".lora_") != std::string::npos) {
-      throw bad_input(tensor.boxes[0].file, ": ", stored_name,
-                      " is no part of plain LoRA, which m3d applies");
+      throw bad_input(tensor.file, ": ", stored_name, " is no part of plain LoRA, which m3d applies");
     } else {
       changes.replaced[name] = tensor;
     }

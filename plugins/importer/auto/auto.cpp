@@ -207,7 +207,7 @@ class Auto {
                                    ", but [model] makes it ", shape_text(wanted));
     }
     if (tensor_->shape != link_->their_shape()) {
-      throw bad_input(tensor_->boxes[0].file, ": ", tensor_->name, " is ", shape_text(tensor_->shape),
+      throw bad_input(tensor_->file, ": ", tensor_->name, " is ", shape_text(tensor_->shape),
                       ", but config.json makes it ", shape_text(link_->their_shape()));
     }
   }

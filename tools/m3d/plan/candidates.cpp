@@ -177,6 +177,7 @@ void Candidates::add_meshes(const Probe& probe, Choice choice, std::vector<Candi
   std::map<int64_t, Outline> outlines;  // The tensor group lies alike in every mesh.
   for (const int stages : sizes("parallel.pipeline", ranks_ / choice.tensor)) {
     const core::Mesh mesh{{choice.tensor, ranks_ / choice.tensor / stages, stages}, 0, choice.sequence};
+    if (mesh.size[core::data_axis] > batch) continue;  // Some ranks would have no sample.
     const CostModel model(base_.hardware, base_.setup.plan->store.dtype(), mesh);
     choice.pipeline = stages;
     for (const int64_t size : micro_batches(rounded_up(batch, mesh.size[core::data_axis]))) {

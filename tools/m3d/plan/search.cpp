@@ -48,8 +48,11 @@ class Search {
     if (result_.fitting.empty()) plan_smallest();
     messages_.progress("");
     if (result_.fitting.empty() && !result_.nearest) {
-      throw core::bad_input("no layout of this model uses {} ranks{}{}", ranks_, refusal_.empty() ? "" : ": ",
-                            refusal_);
+      const int64_t batch = candidates_.base().setup.config().at("train.batch").integer;
+      throw core::bad_input(
+          "no layout of this model uses {} ranks{}{}{}", ranks_,
+          batch < ranks_ ? fmt::format(", of which at most train.batch ({}) can be data ranks", batch) : "",
+          refusal_.empty() ? "" : ": ", refusal_);
     }
     return std::move(result_);
   }

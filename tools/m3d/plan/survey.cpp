@@ -46,7 +46,7 @@ Digest digest(const Planner& planner, const core::Plan& plan) {
   found.summary = {mesh.rank,
                    mesh.index(core::pipeline_axis),
                    planner.memory(plan),
-                   plan.store.bytes(M3D_SPACE_HOST),
+                   core::host_memory(planner.setup, plan),
                    moved,
                    found.cost.bytes_sent};
   return found;

@@ -26,7 +26,7 @@ struct RankSummary {
   int planned_as;  ///< The rank whose plan this is.
   int stage;
   core::MemoryUse memory;
-  uint64_t offloaded;
+  core::HostMemory host;
   double bytes_moved;
   std::array<double, 3> bytes_sent;  ///< See StageCost.
 };

@@ -209,13 +209,13 @@ Planner::Planner(const Target& planned, int ranks, const std::vector<std::string
 }
 
 core::MemoryUse Planner::memory(const core::Plan& plan) const {
-  core::MemoryUse use = plan.memory();
+  core::MemoryUse use = core::device_memory(setup, plan);
   use.activations += allowance_;
   return use;
 }
 
 std::string Planner::memory_shortage() const {
-  if (!target.absence) return setup.memory_shortage();
+  if (!target.absence) return core::memory_shortage(setup);
   const uint64_t needed = memory(*setup.plan).total();
   if (needed <= capacity) return "";
   return fmt::format(

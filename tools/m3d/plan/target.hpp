@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "core/run/setup.hpp"
+#include "core/run/memory.hpp"
 #include "tools/m3d/plan/hardware.hpp"
 
 namespace m3d::planning {

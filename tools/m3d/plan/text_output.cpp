@@ -73,8 +73,13 @@ void print_memory(const PlanReport& report) {
   print_part("gradients", byte_size(rank.memory.gradients));
   print_part("optimizer", byte_size(rank.memory.optimizer));
   print_part("activations", byte_size(rank.memory.activations));
-  print_part("buffers", byte_size(rank.memory.buffers));
-  if (rank.offloaded != 0) print_part("offloaded", byte_size(rank.offloaded), " more, in host memory");
+  const bool apart = report.planner.setup.device_facts.shared_by_node == 0;
+  const char* more = " more, in host memory";
+  print_part("buffers",
+             byte_size(rank.memory.buffers - (apart ? 0 : rank.host.batches + rank.host.snapshot)));
+  print_part("batches", byte_size(rank.host.batches), apart ? more : "");
+  if (rank.host.snapshot != 0) print_part("checkpoint", byte_size(rank.host.snapshot), apart ? more : "");
+  if (rank.host.offloaded != 0) print_part("offloaded", byte_size(rank.host.offloaded), more);
 }
 
 void print_communication(const PlanReport& report) {
@@ -228,7 +233,7 @@ std::string explain_misfit(const FitReport& report) {
       decimal_size(report.limit), grouped(report.ranks), report.ranks == 1 ? "" : "s",
       decimal_size(memory.total()), decimal_size(memory.state()), decimal_size(memory.activations),
       report.toml(choice),
-      mostly_state && survey.fullest().offloaded == 0
+      mostly_state && survey.fullest().host.offloaded == 0
           ? "keep the optimizer in host memory with --set \"parallel.sharding={ type = 'zero3', offload = "
             "true }\""
           : "lower data.seq_len");

@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "core/base/words.hpp"
+#include "core/run/memory.hpp"
 #include "tools/m3d/profiling/layer_tree.hpp"
 #include "tools/m3d/profiling/ledger.hpp"
 
@@ -97,7 +98,7 @@ double Profiling::align(Timeline& timeline) {
 m3d_rank_profile Profiling::describe_rank() const {
   const core::Mesh& mesh = setup_.mesh;
   const core::Machine& machine = trainer_.engine().machine();
-  const core::MemoryUse planned = setup_.plan->memory();
+  const core::MemoryUse planned = core::device_memory(setup_, *setup_.plan);
   m3d_device_facts facts{.size = sizeof(m3d_device_facts)};
   setup_.device->call(&m3d_device::describe, &facts);
   // The sizes are those of the machine's allocations. The plan only says how one of them is divided.

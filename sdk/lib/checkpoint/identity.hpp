@@ -1,0 +1,20 @@
+// Which experiment a run's folder holds: the config file that it belongs to, and the model that it began
+// from.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace m3d::checkpoint {
+
+/// The config file that a run belongs to, if that is not `file`. Otherwise, or if none is recorded, "".
+std::string other_owner(const std::filesystem::path& run, const std::filesystem::path& file);
+/// For a run whose folder nobody named. It throws, with the remedies, if there is another owner.
+void require_owner(const std::filesystem::path& run, const std::filesystem::path& file);
+void record_owner(const std::filesystem::path& run, const std::filesystem::path& file);
+
+/// Whether two values of `model.from` name one model. Each is an absolute path, or as it was written if
+/// nothing was there. A model may move, but keeps its name.
+bool is_same_source(std::string before, std::string now);
+
+}  // namespace m3d::checkpoint

@@ -1,0 +1,72 @@
+// Where a checkpoint's tensors lie in its shards. docs/checkpoints.md describes the format.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace m3d::checkpoint {
+
+/// A box has a checksum for each so many of its bytes.
+constexpr uint64_t block_bytes = 1U << 20U;
+
+/// A block of a global tensor.
+struct Region {
+  std::vector<int64_t> origin;
+  std::vector<int64_t> shape;
+
+  static Region whole(const std::vector<int64_t>& shape) {
+    return {std::vector<int64_t>(shape.size()), shape};
+  }
+};
+
+/// A block that one shard holds, in row-major order. It borrows its lists.
+struct Box {
+  std::span<const int64_t> origin;
+  std::span<const int64_t> shape;
+  int64_t shard = 0;  ///< Its place in Tensors::shards.
+  int64_t offset = 0;
+  std::span<const uint64_t> checksums;
+
+  /// True if they share an element.
+  bool meets(const Region& region) const;
+};
+
+int64_t elements(std::span<const int64_t> shape);
+
+/// A job of thousands of ranks saves millions of boxes, so those of a tensor share two lists.
+class Tensor {
+ public:
+  std::string dtype;  ///< As safetensors names it.
+  std::vector<int64_t> shape;
+
+  uint64_t width() const { return dtype.ends_with("64") ? 8 : dtype.ends_with("32") ? 4 : 2; }
+  std::size_t box_count() const { return checksum_ends_.size(); }
+  Box box(std::size_t index) const;
+  /// All must have one rank.
+  void add(const Box& box);
+
+ private:
+  std::vector<int64_t> numbers_;  ///< Each box's origin, shape, shard and offset.
+  std::vector<uint64_t> checksums_;
+  std::vector<std::size_t> checksum_ends_;
+};
+
+struct Shard {
+  std::string file;
+  uint64_t bytes = 0;
+  uint64_t header_bytes = 0;
+  uint64_t header_checksum = 0;
+};
+
+struct Tensors {
+  std::vector<Shard> shards;
+  std::map<std::string, Tensor> by_name;
+
+  /// Adds another rank's shards and boxes.
+  void merge(const Tensors& part);
+};
+
+}  // namespace m3d::checkpoint
