@@ -4,12 +4,19 @@
 
 #include <cstdlib>
 
+#include "core/base/redaction.hpp"
+
 namespace m3d::core {
 namespace {
 
 bool understands_escapes(std::FILE* file) {
   const char* term = std::getenv("TERM");
   return file != nullptr && isatty(fileno(file)) != 0 && term != nullptr && std::string_view(term) != "dumb";
+}
+
+/// `storage` is used only if there is a URL.
+std::string_view printable(std::string_view text, std::string& storage) {
+  return text.find("://") == std::string_view::npos ? text : std::string_view(storage = redact_message(text));
 }
 
 }  // namespace
@@ -25,6 +32,8 @@ void Messages::erase() {
 
 void Messages::note(std::string_view text) {
   if (file_ == nullptr) return;
+  std::string redacted;
+  text = printable(text, redacted);
   const std::lock_guard lock(mutex_);
   erase();
   std::fprintf(file_, "%.*s\n", static_cast<int>(text.size()), text.data());
@@ -39,6 +48,8 @@ void Messages::progress(std::string_view text) {
   const Clock::time_point now = Clock::now();
   if (terminal_ ? showing_ && now - last_ < 100ms : now - last_ < 5s) return;
   last_ = now;
+  std::string redacted;
+  text = printable(text, redacted);
   // Wrapping is off while the line is written: a wrapped line could not be replaced.
   std::fprintf(file_, terminal_ ? "\r\033[K\033[?7l%.*s\033[?7h" : "%.*s\n", static_cast<int>(text.size()),
                text.data());

@@ -8,8 +8,8 @@
 
 namespace m3d::core {
 
-/// Prints notes that stay, and a progress line that does not. Any thread may call it, and it
-/// allocates nothing.
+/// Prints notes that stay, and a progress line that does not. Any thread may call it. It redacts
+/// URLs, and otherwise allocates nothing.
 class Messages {
  public:
   /// With no file, it prints nothing.

@@ -6,6 +6,8 @@
 #include <array>
 #include <cctype>
 
+#include "core/base/redaction.hpp"
+
 namespace m3d::core {
 namespace {
 
@@ -69,7 +71,7 @@ std::string listed(const std::vector<std::string>& words, std::string_view last)
 std::string in_quotes(std::string_view text) {
   constexpr std::size_t longest = 80;
   std::string result = "\"";
-  for (const char c : text) {
+  for (const char c : redact_value(text)) {
     const auto byte = static_cast<unsigned char>(c);
     if (result.size() > longest && (byte & 0xC0U) != 0x80) return result + "...\"";
     result += byte < 0x20 || byte == 0x7F ? fmt::format("\\x{:02x}", byte) : std::string(1, c);

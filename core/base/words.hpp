@@ -14,7 +14,7 @@ std::string nearest(std::string_view word, const std::vector<std::string>& candi
 /// "a, b or c", with `last` as the last separator's word.
 std::string listed(const std::vector<std::string>& words, std::string_view last = "or");
 
-/// Text in double quotes, with control characters escaped, and cut short if it is long.
+/// Text in double quotes, with URLs redacted and control characters escaped, and cut short if it is long.
 std::string in_quotes(std::string_view text);
 
 /// "1.5 GiB".

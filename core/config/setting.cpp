@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "core/base/error.hpp"
+#include "core/base/redaction.hpp"
 #include "core/base/words.hpp"
 
 namespace m3d::core {
@@ -73,10 +74,10 @@ std::map<std::string, const Setting*> Setting::leaves() const {
 }
 
 std::string Setting::portable_text() const {
-  if (!is_path) return text;
+  if (!is_path || is_url(written)) return redact_value(text);
   std::error_code absent;
   const std::filesystem::path real = std::filesystem::canonical(text, absent);
-  return absent ? written : real.string();
+  return absent ? redact_value(written) : real.string();
 }
 
 std::string Setting::str() const {

@@ -62,8 +62,9 @@ struct Setting {
   std::map<std::string, const Setting*> leaves() const;
 
   /// `text`, in a form that means the same in any working directory. A path to nothing is a name.
+  /// It is what may be stored and compared, so a URL is redacted.
   std::string portable_text() const;
-  /// The value in TOML's syntax.
+  /// The value in TOML's syntax, for messages: a URL is redacted, and long text is cut short.
   std::string str() const;
   /// "train.toml:7: model.heads", to start a message with.
   std::string where() const;

@@ -1,7 +1,9 @@
 #include "core/registry/services.hpp"
 
 #include <m3d/catalog.h>
+#include <m3d/redaction.h>
 
+#include "core/base/redaction.hpp"
 #include "core/base/sized.hpp"
 #include "core/registry/host.hpp"
 #include "core/registry/interfaces.hpp"
@@ -59,6 +61,11 @@ constexpr m3d_catalog offers{
       });
     }};
 
+constexpr m3d_redaction redaction{
+    sizeof(m3d_redaction), [](const char* text, const m3d_sink* result, const m3d_sink* sink) {
+      return serve(sink, [&] { result->write(result->context, redact_value(text).c_str()); });
+    }};
+
 }  // namespace
 
 const void* find_service(const m3d_context* context, const char* name) {
@@ -68,6 +75,7 @@ const void* find_service(const m3d_context* context, const char* name) {
   if (wanted == M3D_MESSAGES) return &messages;
   if (wanted == M3D_PARAMETERS) return &parameters;
   if (wanted == M3D_CATALOG) return &offers;
+  if (wanted == M3D_REDACTION) return &redaction;
   const auto added = host(context).services.find(wanted);
   return added != host(context).services.end() ? added->second : nullptr;
 }
