@@ -22,6 +22,8 @@ struct CardConfig {
   bool is_default = false;
   std::vector<Pattern> patterns;
 
+  bool is_meant_by(const std::string& config) const { return config.empty() ? is_default : name == config; }
+
   CardEntry entry_for(const std::string& file) const {
     for (const Pattern& pattern : patterns) {
       std::string glob = pattern.glob;
@@ -90,7 +92,7 @@ std::vector<CardEntry> read_card(const std::filesystem::path& folder, const std:
     entries.reserve(files.size());
     for (const std::filesystem::path& file : files) entries.push_back(each.entry_for(file));
     if (std::ranges::none_of(entries, &CardEntry::in_config)) continue;
-    if (config.empty() ? each.is_default : each.name == config) return entries;
+    if (each.is_meant_by(config)) return entries;
     chosen = std::move(entries);
     if (names.size() < most_listed_bytes) names += concat(candidates > 0 ? ", " : "", each.name);
     ++candidates;
@@ -104,6 +106,24 @@ std::vector<CardEntry> read_card(const std::filesystem::path& folder, const std:
       card.native(), ": the dataset has ", candidates,
       " configs and no default; add one to its name, as in NAME:", names.substr(0, names.find(',')),
       ". It has ", names, names.size() < most_listed_bytes ? "" : " and more");
+}
+
+std::string unmatched_pattern(const std::filesystem::path& folder, const std::string& config,
+                              const std::vector<std::filesystem::path>& files) {
+  if (!has_card(folder)) return "";
+  const auto has_files = [&](const CardConfig& each) {
+    return std::ranges::any_of(
+        files, [&](const std::filesystem::path& file) { return each.entry_for(file).in_config; });
+  };
+  const std::vector<CardConfig> configs = configs_in(folder / "README.md");
+  auto meant =
+      std::ranges::find_if(configs, [&](const CardConfig& each) { return each.is_meant_by(config); });
+  if (meant == configs.end() && config.empty()) meant = std::ranges::find_if(configs, has_files);
+  if (meant == configs.end()) return "";
+  for (const CardConfig::Pattern& pattern : meant->patterns) {
+    if (!has_files({.patterns = {pattern}})) return pattern.glob;
+  }
+  return "";
 }
 
 }  // namespace m3d::corpus

@@ -22,4 +22,8 @@ bool has_card(const std::filesystem::path& folder);
 std::vector<CardEntry> read_card(const std::filesystem::path& folder, const std::string& config,
                                  const std::vector<std::filesystem::path>& files);
 
+/// A pattern of the config that `read_card` is meant to take which none of `files` matches, or "".
+std::string unmatched_pattern(const std::filesystem::path& folder, const std::string& config,
+                              const std::vector<std::filesystem::path>& files);
+
 }  // namespace m3d::corpus

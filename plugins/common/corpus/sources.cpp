@@ -1,5 +1,7 @@
 #include "common/corpus/sources.hpp"
 
+#include <map>
+
 #include "common/corpus/card.hpp"
 #include "common/corpus/exclusions.hpp"
 #include "common/documents/names.hpp"
@@ -32,6 +34,28 @@ Files with_role(const std::vector<DataFile>& files, Role role) {
   return found;
 }
 
+std::string shown(const std::string& source) {
+  return fetch::is_url(source) ? fetch::Url(source).shown() : source;
+}
+
+/// The pattern of a series such as "train-00000-of-00004.parquet" that is not complete, or "".
+std::string broken_series(const std::vector<std::string>& files) {
+  std::map<std::string, uint64_t> lacking;
+  for (const std::string& file : files) {
+    const size_t of = file.rfind("-of-");
+    if (of == std::string::npos || of == 0) continue;
+    const size_t number = file.find_last_not_of("0123456789", of - 1) + 1;
+    const std::optional<uint64_t> count = fetch::leading_number(std::string_view(file).substr(of + 4));
+    if (!count || number == of) continue;
+    uint64_t& left =
+        lacking.try_emplace(concat(file.substr(0, number), "*, of which there are ", *count), *count)
+            .first->second;
+    left -= left > 0 ? 1 : 0;
+  }
+  const auto broken = std::ranges::find_if(lacking, [](const auto& series) { return series.second > 0; });
+  return broken != lacking.end() ? broken->first : "";
+}
+
 std::vector<DataFile> list_hub(const Context& context, const std::string& name, const std::string& config,
                                const documents::Formats& formats) {
   const fetch::HubDataset dataset = fetch::list_hub_dataset(context, name);
@@ -42,10 +66,22 @@ std::vector<DataFile> list_hub(const Context& context, const std::string& name, 
   }
   if (data.empty())
     throw bad_input(name, ": the dataset has no file of text or tables; m3d runs no loading script");
+  // Without the hub's listing, only the card and the names can show that Python fetched just a part.
+  const auto refuse_gap = [&](const std::string& gap) {
+    if (gap.empty()) return;
+    throw bad_input(name, ": the hub cannot be asked, and the Hugging Face cache lacks files such as ", gap,
+                    "; get them with `m3d data fetch --dataset` where there is a network");
+  };
+  if (!dataset.is_whole) refuse_gap(unmatched_pattern(dataset.folder, config, data));
   const std::vector<CardEntry> entries = read_card(dataset.folder, config, data);
   std::vector<std::string> wanted;
   for (size_t i = 0; i < data.size(); ++i) {
     if (entries[i].in_config) wanted.push_back(data[i]);
+  }
+  if (!dataset.is_whole) {
+    refuse_gap(broken_series(wanted));
+    context.note(concat(name, ": the hub cannot be asked, so the dataset is the ",
+                        io::counted(std::ssize(wanted), "file"), " in the Hugging Face cache"));
   }
   fetch::hub_dataset_files(context, name, wanted);
   for (std::string& file : wanted) file = dataset.folder / file;
@@ -78,7 +114,7 @@ Sources::Sources(const Option& paths, bool (*is_name)(std::string_view), bool fi
     const std::string written = each.written();
     if (written.empty()) throw paths.error("holds an empty path");
     entries_.push_back(entry_for(each, is_name));
-    if (name_.empty()) name_ = fetch::is_url(written) ? fetch::Url(written).shown() : written;
+    if (name_.empty()) name_ = shown(written);
   }
   if (entries_.empty()) throw paths.error("is an empty list, so there is no data to read");
   if (entries_.size() > 1) name_ += concat(" and ", entries_.size() - 1, " more");
@@ -102,6 +138,8 @@ Sources::Entry Sources::entry_for(const Option& path, bool (*is_name)(std::strin
     return {Kind::local, path.text()};
   return {Kind::hub, name, config, local};
 }
+
+std::string Sources::Entry::name() const { return shown(source); }
 
 std::string Sources::short_name() const {
   const std::string& source = entries_[0].source;
@@ -162,7 +200,7 @@ std::vector<DataFile> Sources::list(const Context& context, const Entry& entry, 
   note_left_out(with_role(found, Role::unused), "in none of the dataset's splits");
   std::erase_if(found, [](const DataFile& each) { return each.role > Role::any; });
   if (found.empty())
-    throw bad_input(entry.source, ": the dataset has only its card and metadata, and no data files");
+    throw bad_input(entry.name(), ": the dataset has only its card and metadata, and no data files");
   return found;
 }
 
@@ -193,10 +231,10 @@ Files Sources::held_out(const Context& context, m3d_split split, bool quietly) c
     if (own.empty() && with_role(found, found[0].role).size() == found.size())
       own = with_role(found, found[0].role);
     if (own.empty())
-      throw bad_input(entry.source, ": the dataset has no ", split_keys.at(split),
+      throw bad_input(entry.name(), ": the dataset has no ", split_keys.at(split),
                       " split; name the files to use");
     if (own.size() < found.size() && !quietly)
-      context.note(concat(entry.source, ": its ", split_keys.at(split), " split is ", list_briefly(own)));
+      context.note(concat(entry.name(), ": its ", split_keys.at(split), " split is ", list_briefly(own)));
     all.insert(all.end(), own.begin(), own.end());
   }
   return all;

@@ -53,6 +53,9 @@ class Sources {
     std::string source;
     std::string config;
     std::string as_local;  ///< Where a hub's name was looked for first.
+
+    /// `source`, for messages.
+    std::string name() const;
   };
 
   Sources(const Option& paths, bool (*is_name)(std::string_view), bool finds_datasets);

@@ -7,6 +7,19 @@
 #include "common/io/file.hpp"
 
 namespace m3d::fetch {
+namespace {
+
+using Digest = std::array<unsigned char, EVP_MAX_MD_SIZE>;
+
+std::string hexadecimal(const Digest& digest, unsigned size) {
+  std::string result;
+  for (unsigned i = 0; i < size; ++i) {
+    for (const int nibble : {digest[i] >> 4, digest[i] & 15}) result += "0123456789abcdef"[nibble];
+  }
+  return result;
+}
+
+}  // namespace
 
 Checksum Checksum::from_digits(std::string_view digits) {
   const Kind kind = digits.size() == 32   ? md5
@@ -30,6 +43,13 @@ Checksum Checksum::parse(std::string_view text) {
   return result;
 }
 
+Checksum Checksum::from_etag(std::string tag) {
+  std::erase(tag, '"');
+  Checksum result = from_digits(tag.starts_with("W/") ? tag.substr(2) : tag);
+  if (result.kind == sha1) result.kind = git_blob;
+  return result.kind == md5 ? Checksum() : result;
+}
+
 const char* Checksum::name() const { return kind == md5 ? "md5" : kind == sha256 ? "sha256" : "sha1"; }
 
 std::string Checksum::of(const std::filesystem::path& file) const {
@@ -49,14 +69,23 @@ std::string Checksum::of(const std::filesystem::path& file) const {
     mapped.release(part);
     rest.remove_prefix(part.size());
   }
-  std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
+  Digest digest{};
   unsigned size = 0;
   check(EVP_DigestFinal_ex(state.get(), digest.data(), &size));
-  std::string result;
-  for (unsigned i = 0; i < size; ++i) {
-    for (const int nibble : {digest[i] >> 4, digest[i] & 15}) result += "0123456789abcdef"[nibble];
-  }
-  return result;
+  return hexadecimal(digest, size);
+}
+
+bool Checksum::matches(const std::filesystem::path& file) const {
+  // A mirror of the hub may tag a file with its plain SHA-1.
+  return of(file) == digits || (kind == git_blob && Checksum{sha1}.of(file) == digits);
+}
+
+std::string sha256_of(std::string_view text) {
+  Digest digest{};
+  unsigned size = 0;
+  if (EVP_Digest(text.data(), text.size(), digest.data(), &size, EVP_sha256(), nullptr) != 1)
+    throw failure("OpenSSL cannot compute a SHA-256");
+  return hexadecimal(digest, size);
 }
 
 }  // namespace m3d::fetch

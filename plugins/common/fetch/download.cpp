@@ -6,6 +6,7 @@
 #include <optional>
 #include <thread>
 
+#include "common/fetch/environment.hpp"
 #include "common/fetch/web_page.hpp"
 
 namespace m3d::fetch {
@@ -16,26 +17,20 @@ using Clock = std::chrono::steady_clock;
 
 constexpr int max_redirects = 10;
 constexpr int retries_while_unreachable = 2;  ///< Before any answer: the machine is probably offline.
-constexpr double longest_pause = 60;
+constexpr double longest_backoff = 60;
+/// The hub counts requests over five minutes. Far beyond that, a job would waste its nodes by waiting.
+constexpr uint64_t longest_wait = 3600;
 
-std::optional<uint64_t> leading_number(std::string_view text) {
-  uint64_t value = 0;
-  const auto result = std::from_chars(text.data(), text.data() + text.size(), value);
-  return result.ec == std::errc() ? std::optional(value) : std::nullopt;
+std::string commit_in(const Response& response) {
+  const std::string commit = response.header("x-repo-commit");
+  return Checksum::from_digits(commit) ? commit : "";
 }
 
-int setting(const char* name, int otherwise, uint64_t min) {
-  const std::string text = environment(name, std::to_string(otherwise));
-  const uint64_t value = leading_number(text).value_or(0);
-  if (std::to_string(value) != text || value < min || value > 86400) {
-    throw bad_input(name, " must be a whole number from ", min, " to 86400, not \"", text, "\"");
-  }
-  return static_cast<int>(value);
-}
-
-bool is_set(const char* name) {
-  const std::string value = environment(name, "0");
-  return value != "0" && value != "false" && value != "False" && value != "no" && value != "off";
+/// The hub sends a large file's checksum with the redirect to its storage, whose own ETag is another.
+Checksum checksum_in(const Response& response, bool is_linked) {
+  const std::string tag = response.header("x-linked-etag");
+  return Checksum::from_etag(tag.empty() && response.status / 100 == 2 && !is_linked ? response.header("etag")
+                                                                                     : tag);
 }
 
 std::string megabytes(uint64_t bytes) { return concat(bytes / 1000000, ".", bytes / 100000 % 10, " MB"); }
@@ -106,10 +101,11 @@ class Download {
         request_(request),
         target_(std::move(target)),
         checksum_(request.checksum),
-        part_(target_) {}
+        part_(target_),
+        token_(request.is_hub ? HubToken::find() : HubToken()) {}
 
   Outcome run() {
-    const int retries = setting("M3D_FETCH_RETRIES", 7, 0);
+    const int retries = whole_number("M3D_FETCH_RETRIES", 7, 0);
     uint64_t furthest = part_.size();
     for (int failures = 0;; ++failures) {
       try {
@@ -134,7 +130,7 @@ class Download {
  private:
   void pause(const NetworkError& error, int failures) {
     const double backoff = 0.25 * static_cast<double>(1 << std::min(failures, 10));
-    const double seconds = std::min(longest_pause, std::max(backoff, std::exchange(retry_after_, 0)));
+    const double seconds = std::max(std::min(backoff, longest_backoff), std::exchange(retry_after_, 0));
     if (answered_ || error.kind != NetworkError::unreachable) {
       context_.note(concat(request_.url.shown(), ": ", error.what(), "; trying again in ", seconds, " s"));
     }
@@ -145,20 +141,19 @@ class Download {
   bool can_resume() const { return !part_.validator().empty() || checksum_; }
 
   std::vector<std::string> headers_for(const Url& url) const {
-    std::vector<std::string> headers;
+    std::vector<std::string> headers{user_agent(is_wikimedia(url))};
     if (part_.size() > 0) {
       headers.push_back(concat("Range: bytes=", part_.size(), "-"));
       if (!part_.validator().empty()) headers.push_back("If-Range: " + part_.validator());
     }
-    const std::string token = is_hub(url) ? environment("HF_TOKEN") : "";
-    if (std::any_of(token.begin(), token.end(), [](unsigned char c) { return c <= ' ' || c > '~'; })) {
-      throw bad_input("HF_TOKEN holds a space or another character that no token has");
-    }
-    if (!token.empty()) headers.push_back("Authorization: Bearer " + token);
+    if (is_hub(url) && !token_.value.empty()) headers.push_back(token_.header());
     return headers;
   }
 
   bool is_hub(const Url& url) const { return request_.is_hub && url.origin() == request_.url.origin(); }
+  bool is_wikimedia(const Url& url) const {
+    return request_.is_dump || url.is_in("wikimedia.org") || url.is_in("wikipedia.org");
+  }
 
   /// False if there is no such file.
   bool attempt() {
@@ -176,8 +171,13 @@ class Download {
       }
       observe(url, response);
       if (response.status == 404 || response.status == 410) return false;
+      if (response.status == 401 && is_hub(url) && token_.is_stored) {
+        // A login that has expired must not keep anyone from a public repository.
+        token_ = {"", concat("the one in ", token_.origin, " was refused, and may have expired")};
+        return attempt();
+      }
       const std::string location = response.header("location");
-      if (response.status / 100 != 3 || location.empty()) refuse(response);
+      if (response.status / 100 != 3 || location.empty()) refuse(url, response);
       Url next(location, &url);
       if (url.is_secure() && !next.is_secure()) {
         throw NetworkError(NetworkError::lasting, "it redirects from https to " + next.shown());
@@ -191,33 +191,39 @@ class Download {
   void observe(const Url& url, const Response& response) {
     answered_ = true;
     if (!is_hub(url) || request_.is_listing) return;
-    if (const std::string commit = response.header("x-repo-commit"); Checksum::from_digits(commit)) {
-      outcome_.commit = commit;
+    if (std::string commit = commit_in(response); !commit.empty()) outcome_.commit = std::move(commit);
+    if (Checksum published = checksum_in(response, linked_)) {
+      checksum_ = std::move(published);
+      linked_ = true;
     }
-    std::string tag = response.header("x-linked-etag");
-    if (tag.empty() && response.status / 100 == 2 && !linked_) tag = response.header("etag");
-    std::erase(tag, '"');
-    Checksum published = Checksum::from_digits(tag.starts_with("W/") ? tag.substr(2) : tag);
-    if (published.kind == Checksum::sha1) published.kind = Checksum::git_blob;
-    if (!published || published.kind == Checksum::md5) return;
-    checksum_ = std::move(published);
-    linked_ = true;
   }
 
-  [[noreturn]] void refuse(const Response& response) {
+  [[noreturn]] void refuse(const Url& url, const Response& response) {
     const long status = response.status;
-    const std::string answer = concat("the server answers with status ", status);
+    const std::string answer = concat("the server answers with status ", status, advice(url, status));
     if (status == 416) part_.restart();
-    if (status == 408 || status == 416 || status == 429 || status >= 500) {
-      retry_after_ = static_cast<double>(leading_number(response.header("retry-after")).value_or(0));
-      throw NetworkError(NetworkError::interrupted, answer);
-    }
-    const bool denied = request_.is_hub && (status == 401 || status == 403);
-    throw bad_input(
-        request_.url.shown(), ": ", answer,
-        denied
-            ? "; the repository does not exist, or it is private or gated and needs an HF_TOKEN with access"
-            : "");
+    if (status != 408 && status != 416 && status != 429 && status < 500)
+      throw bad_input(request_.url.shown(), ": ", answer);
+    const uint64_t seconds = response.seconds_to_wait();
+    if (seconds > longest_wait)
+      throw NetworkError(NetworkError::lasting, concat(answer, "; it asks for a wait of ", seconds, " s"));
+    retry_after_ = static_cast<double>(seconds);
+    throw NetworkError(NetworkError::interrupted, answer);
+  }
+
+  /// The likely cause of a status.
+  std::string advice(const Url& url, long status) const {
+    if (is_wikimedia(url) && status == 403) return "; " + advice_on_contact();
+    if (is_hub(url) && status == 429 && token_.value.empty())
+      return "; the limit is higher after `hf auth login`";
+    if (status != 401 && status != 403) return "";
+    if (!request_.is_hub)
+      return request_.url.text() != request_.url.shown() ? "; its password or signature may have expired"
+                                                         : "";
+    return concat(
+        "; the repository does not exist, or it is private or gated and needs a token with access, "
+        "from `hf auth login` or in HF_TOKEN\n",
+        token_.value.empty() ? "no token was used: " : "the token came from ", token_.origin);
   }
 
   void start(const Url& url, const Response& response) {
@@ -268,11 +274,8 @@ class Download {
 
   void verify() {
     context_.progress(concat("checking ", target_.filename().string()));
+    if (checksum_.matches(part_.path())) return;
     const std::string actual = checksum_.of(part_.path());
-    if (actual == checksum_.digits) return;
-    // A mirror of the hub may tag a file with its plain SHA-1.
-    if (checksum_.kind == Checksum::git_blob && Checksum{Checksum::sha1}.of(part_.path()) == checksum_.digits)
-      return;
     part_.restart();
     const std::string cause =
         concat("its ", checksum_.name(), " checksum is ", actual, ", not ", checksum_.digits);
@@ -285,10 +288,11 @@ class Download {
 
   const Context& context_;
   const Request& request_;
-  const std::chrono::seconds patience_{setting("M3D_FETCH_TIMEOUT", 30, 1)};
+  const std::chrono::seconds patience_{whole_number("M3D_FETCH_TIMEOUT", 30, 1)};
   fs::path target_;
   Checksum checksum_;
   PartialFile part_;
+  HubToken token_;
   Outcome outcome_;
   bool answered_ = false;
   bool linked_ = false;  ///< In this attempt, the hub has named the checksum.
@@ -302,12 +306,27 @@ class Download {
 }  // namespace
 
 Outcome download(const Context& context, const Request& request, const fs::path& target) {
-  for (const char* variable : {"M3D_OFFLINE", "HF_HUB_OFFLINE"}) {
-    if (is_set(variable) && (request.is_hub || variable[0] == 'M')) {
-      throw bad_input(request.url.shown(), ": it is not in the cache, and ", variable, " is set");
-    }
-  }
+  if (const char* variable = offline_variable(request.is_hub))
+    throw bad_input(request.url.shown(), ": it is not in the cache, and ", variable, " is set");
   return Download(context, request, target).run();
+}
+
+FileFacts inquire(const Url& file) {
+  // huggingface_hub takes any number here, so none is refused.
+  const uint64_t seconds = leading_number(environment("HF_HUB_ETAG_TIMEOUT")).value_or(10);
+  const std::chrono::seconds patience(std::clamp<uint64_t>(seconds, 1, longest_wait));
+  std::vector<std::string> headers{user_agent(false)};
+  if (const HubToken token = HubToken::find(); !token.value.empty()) headers.push_back(token.header());
+  Url url = file;
+  for (int redirects = 0;; ++redirects) {
+    const Response response = head(url, headers, patience);
+    FileFacts facts{response.status, commit_in(response), checksum_in(response, false)};
+    // A repository that was renamed redirects first. Only the hub is asked, so only it gets the token.
+    const std::string location = response.header("location");
+    if (!facts.commit.empty() || location.empty() || redirects == max_redirects) return facts;
+    url = Url(location, &url);
+    if (url.origin() != file.origin()) return facts;
+  }
 }
 
 io::FileLock lock_folder(const Context& context, const fs::path& folder) {
@@ -328,6 +347,11 @@ bool is_stand_in(const fs::path& file, const fs::path& name) {
 bool is_present(const fs::path& path) {
   std::error_code ignored;
   return fs::exists(path, ignored);
+}
+
+bool is_readable(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_regular_file(path, ignored) && ::access(path.c_str(), R_OK) == 0;
 }
 
 std::string read_if_present(const fs::path& path) {

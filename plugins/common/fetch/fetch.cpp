@@ -3,6 +3,7 @@
 #include <sstream>
 
 #include "common/fetch/download.hpp"
+#include "common/fetch/environment.hpp"
 
 namespace m3d::fetch {
 namespace {
@@ -43,10 +44,27 @@ bool is_ready(const fs::path& file, const Checksum& given) {
   return is_present(file) && (!given || is_present(marker(file, given)));
 }
 
-fs::path from_url(const Context& context, const Url& url, const Checksum& given) {
+/// Where a URL's file lies, whatever its password and signature.
+fs::path place_of(const Url& url) {
   std::string name = url.file_name();
   if (name.empty() || name.starts_with('.') || name.size() > 200) name = "download";
-  fs::path target = downloads() / io::entry_name(name, key_of(url.text())) / name;
+  const auto at = [&](std::string_view keyed) {
+    return downloads() / io::entry_name(name, key_of(keyed)) / name;
+  };
+  // The folder's name is printed, and FNV-1a can be run backwards.
+  fs::path place = at(url.identity() == url.shown() ? url.shown() : sha256_of(url.identity()));
+  // Release 1.0 keyed on the whole URL, which may have expired since. Configs may name its path, so that
+  // stays.
+  const fs::path earlier = at(url.text());
+  if (is_present(place) || !is_present(earlier)) return place;
+  std::error_code read_only;
+  fs::create_directory(place.parent_path(), read_only);
+  fs::create_hard_link(earlier, place, read_only);
+  return is_present(place) ? place : earlier;
+}
+
+fs::path from_url(const Context& context, const Url& url, const Checksum& given) {
+  fs::path target = place_of(url);
   const auto holds_page = [&] { return !given && is_present(target) && is_stand_in(target, target); };
   if (is_ready(target, given) && !holds_page()) return target;
   const io::FileLock lock = lock_folder(context, target.parent_path());
@@ -80,7 +98,11 @@ class Dump {
     if (target.empty()) target = folder_ / file_name(listed.first, articles);
     // The dated file never changes, while the one under "latest" may in mid-download.
     for (const std::string& date : {listed.first, date_}) {
-      if (!obtain(context_, {url(date, articles), checksum, static_cast<bool>(given)}, target)) continue;
+      const Request request{.url = url(date, articles),
+                            .checksum = checksum,
+                            .checksum_is_users = static_cast<bool>(given),
+                            .is_dump = true};
+      if (!obtain(context_, request, target)) continue;
       if (!checksum) context_.note("the mirror publishes no checksum for " + target.filename().string());
       return target;
     }
@@ -111,7 +133,7 @@ class Dump {
   /// The dump's date and checksum. The lists under "latest" name the files by their dates.
   std::pair<std::string, Checksum> look_up() const {
     for (const char* list : {"sha1sums.txt", "md5sums.txt"}) {
-      if (!download(context_, {url(date_, list)}, folder_ / list).found) continue;
+      if (!download(context_, {.url = url(date_, list), .is_dump = true}, folder_ / list).found) continue;
       std::istringstream lines(read_if_present(folder_ / list));
       for (std::string digits, name; lines >> digits >> name;) {
         if (name.size() <= wiki_.size()) continue;

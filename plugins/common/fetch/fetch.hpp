@@ -39,6 +39,8 @@ std::filesystem::path hub_folder(const Context& context, std::string_view reposi
 struct HubDataset {
   std::filesystem::path folder;    ///< It holds the card, if there is one.
   std::vector<std::string> files;  ///< All that the repository had when it was first listed, in order.
+  /// False if the hub could not be asked, and these are just the files in huggingface_hub's cache.
+  bool is_whole = true;
 };
 
 HubDataset list_hub_dataset(const Context& context, std::string_view name);

@@ -2,17 +2,47 @@
 
 #include <curl/curl.h>
 
-#include <cstdlib>
+#include <ctime>
 #include <memory>
+
+#include "common/fetch/environment.hpp"
+#include "common/text/ascii.hpp"
 
 namespace m3d::fetch {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 
-std::string lowercase(std::string text) {
-  for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c | 0x20) : c;
-  return text;
+/// The parameters that go with a signature in the URLs of S3, CloudFront, Google Cloud Storage and Azure. Any
+/// other one may choose the file, even if it is named "token" or "key".
+constexpr std::string_view signing_names =
+    "signature sig expires awsaccesskeyid googleaccessid key-pair-id policy "
+    "sv ss srt sp st se sr si sip spr sdd ses skoid sktid skt ske sks skv saoid suoid scid";
+
+std::vector<std::string_view> split(std::string_view list, char separator) {
+  std::vector<std::string_view> parts;
+  for (std::size_t start = 0; start < list.size(); start += parts.back().size() + 1)
+    parts.push_back(list.substr(start, list.find(separator, start) - start));
+  return parts;
+}
+
+std::string without_signature(const std::string& query) {
+  std::string rest;
+  bool is_signed = false;
+  for (const std::string_view parameter : split(query, '&')) {
+    const std::string name = text::to_lower(parameter.substr(0, parameter.find('=')));
+    is_signed |= name == "sig" || name.ends_with("signature");
+    if (!name.starts_with("x-amz-") && !name.starts_with("x-goog-") && !text::is_among<signing_names>(name))
+      rest += concat(rest.empty() ? "" : "&", parameter);
+  }
+  return is_signed ? rest : query;
+}
+
+/// For text that is no URL, in which only what lies between the last "@" and the query is surely no secret.
+std::string_view harmless_part(std::string_view url) {
+  const std::size_t start = url.rfind('@') + 1;
+  const std::size_t query = url.find_first_of("?#");
+  return start < query ? url.substr(start, query - start) : "a URL";
 }
 
 /// Encodes what a browser would: spaces and non-ASCII bytes after the host.
@@ -53,14 +83,14 @@ class Exchange {
     if (!handle_) throw failure("libcurl cannot start");
   }
 
-  Response run(const Url& url, const std::vector<std::string>& headers) {
+  Response run(const Url& url, const std::vector<std::string>& headers, bool head_only) {
     std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> list(nullptr, curl_slist_free_all);
     for (const std::string& header : headers) list.reset(curl_slist_append(list.release(), header.c_str()));
     std::array<char, CURL_ERROR_SIZE> reason{};
     set(CURLOPT_URL, url.text().c_str());
     set(CURLOPT_HTTPHEADER, list.get());
     set(CURLOPT_ERRORBUFFER, reason.data());
-    set(CURLOPT_USERAGENT, "m3d/1 (language model trainer) libcurl/" LIBCURL_VERSION);
+    set(CURLOPT_NOBODY, head_only ? 1L : 0L);
     set(CURLOPT_NOSIGNAL, 1L);
     set(CURLOPT_CONNECTTIMEOUT, static_cast<long>(patience_.count()));
     set(CURLOPT_BUFFERSIZE, 256L << 10);
@@ -110,7 +140,10 @@ class Exchange {
     curl_easy_getinfo(handle_.get(), CURLINFO_RESPONSE_CODE, &response_.status);
     for (curl_header* header = nullptr;
          (header = curl_easy_nextheader(handle_.get(), CURLH_HEADER, -1, header)) != nullptr;) {
-      response_.headers[lowercase(header->name)] = header->value;
+      const std::string name = text::to_lower(header->name);
+      std::string& value = response_.headers[name];
+      // Each of several limits may have a line of its own.
+      value = name == "ratelimit" && !value.empty() ? concat(value, ",", header->value) : header->value;
     }
     if (succeeded()) receiver_.start(response_);
   }
@@ -159,11 +192,10 @@ std::string part_of(const UrlHandle& url, CURLUPart which, unsigned flags = 0) {
 
 }  // namespace
 
-std::string environment(const char* name, std::string_view otherwise) {
-  const char* found = std::getenv(name);
-  std::string_view value = found != nullptr ? found : "";
-  value = value.substr(0, value.find_last_not_of(" \t\r\n") + 1);
-  return std::string(value.empty() ? otherwise : value.substr(value.find_first_not_of(" \t\r\n")));
+std::optional<uint64_t> leading_number(std::string_view text) {
+  uint64_t value = 0;
+  const auto result = std::from_chars(text.data(), text.data() + text.size(), value);
+  return result.ec == std::errc() ? std::optional(value) : std::nullopt;
 }
 
 Url::Url(std::string_view text, const Url* base) {
@@ -172,19 +204,27 @@ Url::Url(std::string_view text, const Url* base) {
   const CURLUcode code = curl_url_set(url.get(), CURLUPART_URL, escape(text).c_str(), 0);
   const std::string scheme = part_of(url, CURLUPART_SCHEME);
   if (code != CURLUE_OK || (scheme != "http" && scheme != "https")) {
-    const std::string_view harmless = text.substr(text.rfind('@') + 1);
-    throw bad_input(harmless.substr(0, harmless.find('?')), ": this is not an http or https address",
-                    code != CURLUE_OK ? concat(": ", curl_url_strerror(code)) : "");
+    const bool has_password = code != CURLUE_OK && text.find('@') != std::string_view::npos;
+    throw bad_input(harmless_part(text), ": this is not an http or https address",
+                    code != CURLUE_OK ? concat(": ", curl_url_strerror(code)) : "",
+                    has_password ? "; in a password, write / ? # @ as %2F %3F %23 %40" : "");
   }
   text_ = part_of(url, CURLUPART_URL);
-  origin_ = concat(scheme, "://", lowercase(part_of(url, CURLUPART_HOST)), ":",
-                   part_of(url, CURLUPART_PORT, CURLU_DEFAULT_PORT));
+  host_ = text::to_lower(part_of(url, CURLUPART_HOST));
+  origin_ = concat(scheme, "://", host_, ":", part_of(url, CURLUPART_PORT, CURLU_DEFAULT_PORT));
   const std::string path = part_of(url, CURLUPART_PATH, CURLU_URLDECODE);
   file_name_ = path.substr(path.rfind('/') + 1);
+  const std::string user = part_of(url, CURLUPART_USER);
+  const std::string query = without_signature(part_of(url, CURLUPART_QUERY));
   for (const CURLUPart secret : {CURLUPART_USER, CURLUPART_PASSWORD, CURLUPART_QUERY, CURLUPART_FRAGMENT}) {
     curl_url_set(url.get(), secret, nullptr, 0);
   }
   shown_ = part_of(url, CURLUPART_URL);
+  identity_ = concat(user, user.empty() ? "" : "@", shown_, query.empty() ? "" : "?", query);
+  if (user == "***" || query == "***") {
+    throw bad_input(shown_, ": this URL has *** for its password or its query, as m3d stores and shows it; ",
+                    "give the whole one");
+  }
 }
 
 std::string Response::header(const std::string& name) const {
@@ -192,9 +232,34 @@ std::string Response::header(const std::string& name) const {
   return found != headers.end() ? found->second : "";
 }
 
+uint64_t Response::seconds_to_wait() const {
+  // `"api";r=0;t=55` says that no request remains, and that the count starts again in 55 seconds.
+  std::string limits = header("ratelimit");
+  std::erase(limits, ' ');
+  uint64_t seconds = 0;
+  for (const std::string_view limit : split(limits, ',')) {
+    const auto parameter = [&](std::string_view start) {
+      const std::size_t at = limit.find(start);
+      return at != std::string_view::npos ? leading_number(limit.substr(at + start.size())) : std::nullopt;
+    };
+    const std::optional<uint64_t> reset = parameter(";t=");
+    // It is rounded down, hence one more.
+    if (status == 429 && parameter(";r=") == 0U && reset) seconds = std::max(seconds, *reset + 1);
+  }
+  if (seconds > 0) return seconds;
+  const std::string after = header("retry-after");  // Seconds, or a date.
+  const std::time_t until_date = curl_getdate(after.c_str(), nullptr) - std::time(nullptr);
+  return leading_number(after).value_or(std::max<std::time_t>(until_date, 0));
+}
+
 Response get(const Url& url, const std::vector<std::string>& headers, std::chrono::seconds patience,
              const Receiver& receiver) {
-  return Exchange(patience, receiver).run(url, headers);
+  return Exchange(patience, receiver).run(url, headers, false);
+}
+
+Response head(const Url& url, const std::vector<std::string>& headers, std::chrono::seconds patience) {
+  const Receiver nobody{[](const Response&) {}, [](std::string_view) {}};
+  return Exchange(patience, nobody).run(url, headers, true);
 }
 
 }  // namespace m3d::fetch

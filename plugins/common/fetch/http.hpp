@@ -5,12 +5,13 @@
 #include <functional>
 #include <m3d/error.hpp>
 #include <map>
+#include <optional>
 #include <vector>
 
 namespace m3d::fetch {
 
-/// An environment variable's value without surrounding spaces, or `otherwise` if that is empty.
-std::string environment(const char* name, std::string_view otherwise = "");
+/// The number that `text` starts with.
+std::optional<uint64_t> leading_number(std::string_view text);
 
 /// An http or https address.
 class Url {
@@ -23,13 +24,19 @@ class Url {
   const std::string& origin() const { return origin_; }
   /// For messages: with no password, and no query, which may be a signature.
   const std::string& shown() const { return shown_; }
+  /// What decides the file: all but the password, the fragment and a signature. The rest may be secret too.
+  const std::string& identity() const { return identity_; }
   /// The last part of the path, decoded.
   const std::string& file_name() const { return file_name_; }
   bool is_secure() const { return origin_.starts_with("https:"); }
+  /// True if its host is `domain`, or lies below it.
+  bool is_in(std::string_view domain) const { return concat(".", host_).ends_with(concat(".", domain)); }
 
  private:
   std::string text_;
+  std::string host_;
   std::string origin_;
+  std::string identity_;
   std::string shown_;
   std::string file_name_;
 };
@@ -39,6 +46,9 @@ struct Response {
   std::map<std::string, std::string> headers;  ///< By lowercase name.
 
   std::string header(const std::string& name) const;
+  /// How long the server wants to be left alone, by its RateLimit or Retry-After header. 0 if it does not
+  /// say.
+  uint64_t seconds_to_wait() const;
 };
 
 /// A request that got no complete answer.
@@ -61,5 +71,7 @@ struct Receiver {
 /// Sends a GET. It gives up when under a kilobyte arrives within `patience`.
 Response get(const Url& url, const std::vector<std::string>& headers, std::chrono::seconds patience,
              const Receiver& receiver);
+/// Sends a HEAD.
+Response head(const Url& url, const std::vector<std::string>& headers, std::chrono::seconds patience);
 
 }  // namespace m3d::fetch

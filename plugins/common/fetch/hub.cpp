@@ -23,16 +23,18 @@ class Model {
         repository_(context, name, Repository::Kind::model),
         folder_(repository_.folder()) {}
 
-  fs::path fetch(HubFiles files) const {
+  fs::path fetch(HubFiles files) {
     const fs::path done =
         marker(files == HubFiles::config && is_present(marker(HubFiles::model)) ? HubFiles::model : files);
-    if (is_current(done) || is_current(marker(files))) return folder_;
+    const bool is_intact = !has_broken_link();
+    if (is_intact && (is_current(done) || is_current(marker(files)))) return folder_;
     try {
-      const io::FileLock lock = lock_folder(context_, folder_);
-      if (!is_current(marker(files))) complete(files);
+      repository_.update([&] {
+        if (!is_intact || !is_current(marker(files))) complete(files);
+      });
     } catch (const Error& error) {
-      // A folder that an earlier release completed serves without a network too.
-      if (!is_present(done)) throw;
+      // A folder that an earlier release completed, or huggingface_hub's cache, serves without a network too.
+      if (!is_intact || !is_present(done)) throw;
       context_.note(concat(repository_.name(),
                            ": its copy in the cache may lack a chat template or an adapter: ", error.what()));
     }
@@ -46,13 +48,30 @@ class Model {
                                                   : ".tokenizer-complete");
   }
   static bool is_current(const fs::path& marker) { return read_if_present(marker) == files_version; }
-  bool get(const std::string& file) const { return repository_.get(file); }
+  /// What was completed without the hub is marked with no version, so it is completed again.
+  void mark(HubFiles files) const {
+    const std::string_view version = repository_.is_cache_only() ? "" : files_version;
+    if (!is_present(marker(files)) || (!version.empty() && !is_current(marker(files))))
+      io::write_file(marker(files), version);
+  }
+  /// Weights may be links into huggingface_hub's cache, which its user may prune.
+  bool has_broken_link() const {
+    std::error_code absent;
+    return std::ranges::any_of(fs::directory_iterator(folder_, absent), [](const fs::directory_entry& entry) {
+      return entry.is_symlink() && !is_present(entry.path());
+    });
+  }
+  bool get(const std::string& file) { return repository_.get(file); }
 
+  Error lacks(std::string_view what) const {
+    return bad_input(repository_.name(), ": ", repository_.source(), " has no ", what);
+  }
   Error missing(std::string_view what) const {
-    return bad_input(repository_.name(), ": the hub has no such repository or revision, or it lacks ", what);
+    if (repository_.is_cache_only()) return lacks(what);
+    return bad_input(repository_.name(), ": the hub has no such repository or revision, or it has no ", what);
   }
 
-  void complete(HubFiles files) const {
+  void complete(HubFiles files) {
     if (files != HubFiles::tokenizer) {
       const bool has_config = get("config.json");
       const bool has_adapter = get("adapter_config.json");
@@ -62,14 +81,14 @@ class Model {
       if (files == HubFiles::model) fetch_weights(has_adapter);
     }
     if (is_current(marker(HubFiles::tokenizer)) || fetch_tokenizer()) {
-      io::write_file(marker(HubFiles::tokenizer), files_version);
+      mark(HubFiles::tokenizer);
     } else if (files == HubFiles::tokenizer) {
-      throw missing("a tokenizer");
+      throw missing("tokenizer");
     }
-    io::write_file(marker(files), files_version);
+    mark(files);
   }
 
-  bool fetch_tokenizer() const {
+  bool fetch_tokenizer() {
     const bool has_json = get("tokenizer.json");
     const bool has_model = get("spiece.model") || get("tokenizer.model") || get("sentencepiece.bpe.model");
     if (!has_json && !has_model && !(get("vocab.json") && get("merges.txt")) && !get("vocab.txt"))
@@ -86,23 +105,22 @@ class Model {
 
   std::vector<std::string> further_templates() const {
     try {
-      return repository_.list("additional_chat_templates");
+      return repository_.list("additional_chat_templates").files;
     } catch (const Error& error) {
       if (error.status() != M3D_BAD_INPUT) throw;
       return {};  // A mirror may serve files and refuse to list them. Transformers goes on too.
     }
   }
 
-  void fetch_weights(bool has_adapter) const {
+  void fetch_weights(bool has_adapter) {
     if (get("model.safetensors")) return;
     const std::string index = "model.safetensors.index.json";
     if (!get(index)) {
       if (has_adapter && is_present(folder_ / "adapter_model.safetensors")) return;
-      throw bad_input(repository_.name(), ": the repository has no weights in the safetensors format");
+      throw lacks("weights in the safetensors format");
     }
     for (const std::string& shard : shards_in(folder_ / index)) {
-      if (!get(shard))
-        throw bad_input(repository_.name(), ": the repository lacks ", shard, ", which its index names");
+      if (!get(shard)) throw lacks(shard + ", which its index names");
     }
   }
 
@@ -133,33 +151,42 @@ fs::path hub_folder(const Context& context, std::string_view repository, HubFile
 }
 
 HubDataset list_hub_dataset(const Context& context, std::string_view name) {
-  const Repository repository(context, name, Repository::Kind::dataset);
+  Repository repository(context, name, Repository::Kind::dataset);
   const fs::path listing = repository.folder() / ".files";
-  if (!is_present(listing)) {
-    const io::FileLock lock = lock_folder(context, repository.folder());
-    if (!is_present(listing)) {
-      std::string lines;
-      for (const std::string& file : repository.list()) lines += file + "\n";
-      if (lines.empty()) throw bad_input(name, ": the hub has no such dataset or revision");
-      repository.get("README.md");
-      io::write_file(listing, lines);
-    }
-  }
   HubDataset dataset{repository.folder()};
+  const auto list = [&] {
+    if (is_present(listing)) return;
+    Repository::Listing found = repository.list();
+    if (found.files.empty()) throw bad_input(name, ": the hub has no such dataset or revision");
+    if (!repository.get("README.md") && repository.is_cache_only() &&
+        std::ranges::count(found.files, "README.md") > 0)
+      throw bad_input(name, ": ", repository.source(), " lacks its card, README.md");
+    if (!found.is_whole) {
+      dataset = {repository.folder(), std::move(found.files), false};
+      return;
+    }
+    std::string lines;
+    for (const std::string& file : found.files) lines += file + "\n";
+    io::write_file(listing, lines);
+  };
+  if (!is_present(listing)) repository.update(list);
+  if (!dataset.is_whole) return dataset;
   std::istringstream lines(read_if_present(listing));
   for (std::string file; std::getline(lines, file);) dataset.files.push_back(file);
   return dataset;
 }
 
 void hub_dataset_files(const Context& context, std::string_view name, const std::vector<std::string>& files) {
-  const Repository repository(context, name, Repository::Kind::dataset);
+  Repository repository(context, name, Repository::Kind::dataset);
   if (std::ranges::all_of(files,
                           [&](const std::string& file) { return is_present(repository.folder() / file); }))
     return;
-  const io::FileLock lock = lock_folder(context, repository.folder());
-  for (const std::string& file : files) {
-    if (!repository.get(file)) throw bad_input(name, ": the hub lists ", file, ", but does not have it");
-  }
+  repository.update([&] {
+    for (const std::string& file : files) {
+      if (!repository.get(file))
+        throw bad_input(name, ": ", repository.source(), " lacks ", file, ", which it lists");
+    }
+  });
 }
 
 }  // namespace m3d::fetch

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "common/fetch/environment.hpp"
 #include "common/fetch/names.hpp"
 
 namespace m3d::fetch {
@@ -50,35 +51,133 @@ Repository::Repository(const Context& context, std::string_view name, Kind kind)
       name_(name.substr(0, name.find('@'))),
       revision_(name_.size() < name.size() ? name.substr(name_.size() + 1) : "main"),
       folder_(io::cache_root() / (kind == Kind::model ? "hub" : "datasets") /
-              replace_all(concat(name_, "@", revision_), '/', "--")) {
+              replace_all(concat(name_, "@", revision_), '/', "--")),
+      cache_(concat(kind == Kind::model ? "models--" : "datasets--", replace_all(name_, '/', "--"))) {
   if (!is_hub_name(name))
     throw bad_input("\"", name, "\" is not a Hugging Face name, such as \"openai-community/gpt2\"");
 }
 
-Outcome Repository::download_at(const std::string& revision, const std::string& file) const {
-  const Url url(at_hub(concat(kind_ == Kind::dataset ? "datasets/" : "", name_, "/resolve/",
-                              replace_all(revision, '/', "%2F"), "/", as_url_path(file))));
-  io::make_folders((folder_ / file).parent_path());
-  return download(context_, {.url = url, .is_hub = true}, folder_ / file);
+void Repository::update(const std::function<void()>& work) {
+  // Before the lock, so that all ranks of a node with no network wait for the time limit at once.
+  const std::string silence = cache_.has_repository() ? ask_hub() : "";
+  const io::FileLock lock = lock_folder(context_, folder_);
+  const bool is_new = !is_present(folder_ / ".commit");
+  std::string shortfall;
+  for (cache_only_ = !silence.empty() && !cache_.commit_of(commit()).empty();; cache_only_ = false) {
+    try {
+      work();
+      break;
+    } catch (const Error& error) {
+      if (!cache_only_) throw Error(error.status(), shortfall + error.what());
+      shortfall = concat(error.what(), "\n");
+    }
+  }
+  if (is_new && took_any_)
+    context_.note(concat(name_, ": using the files in ", cache_.folder().native(),
+                         cache_only_ ? ", since " + silence : ""));
 }
 
-bool Repository::get(const std::string& file) const {
+std::string Repository::ask_hub() {
+  if (const char* variable = offline_variable(true)) return concat(variable, " is set");
+  try {
+    // The answer names the commit even if there is no such file.
+    const FileFacts facts = inquire(url_of(revision_, kind_ == Kind::model ? "config.json" : "README.md"));
+    latest_ = facts.commit;
+    if (facts.status == 429) return "";  // A download waits for its turn.
+    const bool refused = facts.status >= 400 && facts.status != 404;
+    if (!refused && !latest_.empty()) return "";
+    latest_.clear();
+    return concat("the hub answers with status ", facts.status, refused ? "" : " and names no commit");
+  } catch (const NetworkError& error) {
+    return concat("the hub cannot be reached: ", error.what());
+  }
+}
+
+std::string Repository::source() const {
+  return cache_only_ ? "its copy in " + cache_.folder().native() : "the repository";
+}
+
+std::string Repository::commit() const {
+  if (std::string pinned = read_if_present(folder_ / ".commit"); !pinned.empty()) return pinned;
+  return latest_.empty() && cache_.has_repository() ? cache_.commit_of(revision_) : latest_;
+}
+
+std::string Repository::asked_revision() const {
+  return latest_.empty() || latest_ == commit() ? revision_ : commit();
+}
+
+Url Repository::url_of(const std::string& revision, const std::string& file) const {
+  return Url(at_hub(concat(kind_ == Kind::dataset ? "datasets/" : "", name_, "/resolve/",
+                           replace_all(revision, '/', "%2F"), "/", as_url_path(file))));
+}
+
+bool Repository::get(const std::string& file) {
   if (is_present(folder_ / file)) return true;
+  const std::string wanted = cache_.has_repository() ? commit() : "";
+  if (const std::optional<HubCache::File> cached =
+          wanted.empty() ? std::nullopt : cache_.find(wanted, file)) {
+    if (take(cached, file)) return true;
+    const std::string damage = concat(cached->path.native(), ": the file is damaged or cannot be read");
+    if (cache_only_) throw bad_input(damage);
+    context_.note(damage + ", so it is downloaded");
+  } else if (!latest_.empty()) {
+    // Most commits leave the weights as they were.
+    FileFacts facts;
+    try {
+      facts = inquire(url_of(asked_revision(), file));
+    } catch (const NetworkError&) {
+      return download_file(file);
+    }
+    if (facts.commit == wanted && facts.status == 404) return false;
+    if (facts.commit == wanted && take(cache_.find(facts.checksum), file)) return true;
+  }
+  return !cache_only_ && download_file(file);
+}
+
+bool Repository::take(const std::optional<HubCache::File>& cached, const std::string& file) {
+  if (!cached) return false;
+  // First, so that no file is ever there without its commit.
+  if (read_if_present(folder_ / ".commit").empty()) io::write_file(folder_ / ".commit", commit());
+  const bool taken = cached->share(context_, folder_ / file);
+  took_any_ |= taken;
+  return taken;
+}
+
+bool Repository::download_file(const std::string& file) const {
+  const auto download_at = [&](const std::string& revision) {
+    return download(context_, {.url = url_of(revision, file), .is_hub = true}, folder_ / file);
+  };
+  io::make_folders((folder_ / file).parent_path());
   const std::string pinned = read_if_present(folder_ / ".commit");
-  Outcome outcome = download_at(revision_, file);
+  Outcome outcome = download_at(asked_revision());
   if (!pinned.empty() && !outcome.commit.empty() && outcome.commit != pinned) {
     std::filesystem::remove(folder_ / file);  // The branch has moved on.
-    outcome = download_at(pinned, file);
+    outcome = download_at(pinned);
   }
   if (!outcome.found) return false;
   if (pinned.empty()) io::write_file(folder_ / ".commit", outcome.commit);
   return true;
 }
 
-std::vector<std::string> Repository::list(const std::string& below) const {
+Repository::Listing Repository::list(const std::string& below) const {
+  Listing listing;
+  if (!cache_only_) {
+    listing = {list_on_hub(below)};
+  } else if (std::optional<std::vector<std::string>> all = cache_.tree(commit())) {
+    listing = {std::move(*all)};
+  } else {
+    listing = {cache_.snapshot(commit()), false};
+  }
+  std::erase_if(listing.files,
+                [&](const std::string& path) { return !is_visible(path) || !path.starts_with(below); });
+  std::ranges::sort(listing.files);
+  return listing;
+}
+
+std::vector<std::string> Repository::list_on_hub(const std::string& below) const {
   const std::string tree =
       at_hub(concat("api/", kind_ == Kind::dataset ? "datasets/" : "models/", name_, "/tree/",
-                    replace_all(revision_, '/', "%2F"), below.empty() ? "" : "/", below));
+                    replace_all(asked_revision(), '/', "%2F"), below.empty() ? "" : "/", below));
   const std::filesystem::path page = folder_ / ".page";
   std::vector<std::string> files;
   std::string query = "?recursive=true";
@@ -92,12 +191,10 @@ std::vector<std::string> Repository::list(const std::string& below) const {
       throw bad_input(url.shown(), ": the hub's answer is not a list of files");
     for (const nlohmann::json& entry : entries) {
       if (!entry.contains("path") || !entry["path"].is_string() || !entry.contains("type")) continue;
-      const std::string path = entry["path"];
-      if (entry["type"] == "file" && is_visible(path) && path.starts_with(below)) files.push_back(path);
+      if (entry["type"] == "file") files.push_back(entry["path"]);
     }
     query = next_query(outcome.link);
   }
-  std::ranges::sort(files);
   return files;
 }
 

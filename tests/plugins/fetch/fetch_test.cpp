@@ -1,72 +1,16 @@
 // `m3d data fetch` against servers on loopback.
-#include <gmock/gmock.h>
-
 #include <future>
-#include <m3d/error.hpp>
 
-#include "server.hpp"
-#include "tests/support/files.hpp"
-#include "tests/support/program.hpp"
+#include "fixtures.hpp"
 
 namespace m3d::test {
 namespace {
-
-using ::testing::AllOf;
-using ::testing::HasSubstr;
-using ::testing::Not;
-
-// The digests come from `seq 0 19999 | sha256sum` and the like, and from `git hash-object`.
-std::string numbers() {
-  std::string text;
-  for (int i = 0; i < 20000; ++i) text += concat(i, "\n");
-  return text;
-}
-constexpr const char* numbers_md5 = "714559600de699b5120b1fc3f773ace5";
-constexpr const char* numbers_sha1 = "ba2e44edd3bf38691e83528903fca1d7d5e87ea0";
-constexpr const char* numbers_sha256 = "9f9b293cb7c2f95697d757b44ef7f4b2047ee102b065e9a5b52a9df53d219e7c";
-constexpr const char* words = "[UNK]\nhello\nworld\n";
-constexpr const char* words_tag = "\"5f1308069a3c4624f8b534c8f009fd43f4bae5ce\"";
 
 Reply cut(Reply reply, std::size_t bytes, bool stall = false) {
   reply.stop_after = bytes;
   reply.stall = stall;
   return reply;
 }
-
-class Fetch : public ::testing::Test {
- protected:
-  Fetch() {
-    for (const char* name :
-         {"http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY", "no_proxy", "NO_PROXY", "HF_TOKEN",
-          "HF_HUB_OFFLINE", "M3D_OFFLINE", "M3D_FETCH_RETRIES", "M3D_FETCH_TIMEOUT"}) {
-      environment_[name] = "";
-    }
-  }
-
-  Outcome run(std::vector<std::string> arguments, const std::string& input = "") const {
-    return run_m3d({std::move(arguments), folder_.path(), environment_, input});
-  }
-  Outcome fetch(const std::string& source, const std::string& checksum = "") const {
-    return checksum.empty() ? run({"data", "fetch", source})
-                            : run({"data", "fetch", source, "--checksum", checksum});
-  }
-  static std::filesystem::path path_of(const Outcome& outcome) {
-    return outcome.out.substr(0, outcome.out.find('\n'));
-  }
-  static ::testing::AssertionResult holds(const Outcome& outcome, const std::string& contents) {
-    if (outcome.status == 0 && read_file(path_of(outcome)) == contents) return ::testing::AssertionSuccess();
-    return ::testing::AssertionFailure() << "status " << outcome.status << ": " << outcome.out << outcome.err;
-  }
-  static void expect_error(const Outcome& outcome, int status, const std::string& text) {
-    EXPECT_EQ(outcome.status, status) << outcome.err;
-    EXPECT_THAT(outcome.err, HasSubstr(text));
-    EXPECT_EQ(outcome.out, "");
-  }
-
-  TempDir folder_;
-  std::map<std::string, std::string> environment_;
-  const std::string body_ = numbers();
-};
 
 TEST_F(Fetch, KeepsTheNameAndAsksOnlyOnce) {
   const Server server([&](auto& request, auto) { return serve(request, body_); });
@@ -137,6 +81,50 @@ TEST_F(Fetch, BacksOffOnServerErrorsThenGivesUp) {
   expect_error(outcome, 1, "status 503");
   EXPECT_THAT(outcome.err, AllOf(HasSubstr("again in 0.25 s"), HasSubstr("again in 0.5 s")));
   EXPECT_TRUE(holds(fetch(server.url("/f")), body_));
+}
+
+TEST_F(Fetch, WaitsUntilARateLimitEnds) {
+  std::vector<std::chrono::steady_clock::time_point> times;
+  const Server server([&](auto& request, auto n) {
+    if (n < 2) times.push_back(std::chrono::steady_clock::now());
+    return n == 0 ? Reply{429, "", {{"RateLimit", R"("resolvers";r=0;t=1)"}}} : serve(request, body_);
+  });
+  EXPECT_TRUE(holds(fetch(server.url("/f")), body_));
+  ASSERT_EQ(server.requests().size(), 2U);
+  EXPECT_GE(times[1] - times[0], std::chrono::seconds(1));
+}
+
+TEST_F(Fetch, ReadsEachFormOfAWaitAndRefusesOneOfHours) {
+  const std::vector<std::pair<std::map<std::string, std::string>, std::string>> cases{
+      {{{"RateLimit", R"("api" ; r=0 ; t=7200)"}, {"Retry-After", "1"}}, "wait of 7201 s"},
+      {{{"ratelimit", R"("day";r=9;t=80000, "hour";t=5000;r=0)"}}, "wait of 5001 s"},
+      {{{"RateLimit", R"("a";r=0;t=9000)"}, {"ratelimit", R"("b";r=3;t=20000)"}}, "wait of 9001 s"},
+      {{{"RateLimit", R"("api";r=5;t=9000)"}, {"Retry-After", "4000"}}, "wait of 4000 s"},
+      {{{"Retry-After", "Fri, 31 Dec 2100 23:59:59 GMT"}}, "asks for a wait"},
+      {{{"RateLimit", "r=;t="}, {"Retry-After", "soon"}}, "again in 0.25 s"}};
+  environment_["M3D_FETCH_RETRIES"] = "1";
+  for (const auto& each : cases) {
+    const Server server([&](auto&, auto) { return Reply{429, "", each.first}; });
+    expect_error(fetch(server.url("/f")), 1, each.second);
+  }
+}
+
+TEST_F(Fetch, TellsWikimediaAloneTheUsersContactAsText) {
+  const Server server([](auto& request, auto) {
+    const std::string agent = request.header("User-Agent");
+    return agent.find('@') == std::string::npos ? Reply{403} : Reply{200, agent};
+  });
+  environment_["M3D_WIKIMEDIA_MIRROR"] = server.url();
+  expect_error(fetch("simplewiki"), 2, "so set M3D_WIKIMEDIA_CONTACT");
+  environment_["M3D_WIKIMEDIA_CONTACT"] = "a@example.org\r\nX-More: 1";
+  expect_error(fetch("simplewiki"), 2, "M3D_WIKIMEDIA_CONTACT must be one line");
+  EXPECT_EQ(server.requests().size(), 1U);
+  environment_["M3D_WIKIMEDIA_CONTACT"] = "User:Zoë (lab); a@example.org\n";
+  EXPECT_THAT(read_file(path_of(fetch("simplewiki"))),
+              ::testing::StartsWith(R"(m3d/1 (User:Zoë \(lab\); a@example.org) libcurl/)"));
+  const Outcome elsewhere = fetch(server.url("/f"));
+  expect_error(elsewhere, 2, "status 403");
+  EXPECT_THAT(elsewhere.err, Not(HasSubstr("Wikimedia")));
 }
 
 TEST_F(Fetch, LeavesAStalledServerAndTriesAgain) {
@@ -246,37 +234,6 @@ TEST_F(Fetch, KeepsNoSignInPageInPlaceOfAFile) {
   EXPECT_TRUE(holds(fetch(server.url("/corpus.txt")), body_));
 }
 
-class Hub : public Fetch {
- protected:
-  Hub() {
-    environment_["HF_ENDPOINT"] = hub_.url("/");
-    environment_["HF_TOKEN"] = "hf_hush\n";
-    replies_["main/vocab.txt"] = {
-        307, "", {{"Location", "/own/model/resolve/moved"}, {"X-Linked-Etag", words_tag}}};
-    replies_["moved"] = {200, words};
-    replies_["main/config.json"] = {200, "{}"};
-    replies_["main/model.safetensors.index.json"] = {
-        200, R"({"weight_map": {"a": "1.safetensors", "b": "1.safetensors"}})"};
-    replies_["main/1.safetensors"] = {
-        302, "", {{"Location", storage_.url("/blob")}, {"X-Linked-Etag", concat('"', numbers_sha256, '"')}}};
-  }
-
-  Reply reply_to(const HttpRequest& request) const {
-    const std::string prefix = "/own/model/resolve/";
-    if (replies_.contains(request.target)) return replies_.at(request.target);
-    if (!request.target.starts_with(prefix)) return {401};
-    const auto found = replies_.find(request.target.substr(prefix.size()));
-    return found != replies_.end() ? found->second : Reply{404};
-  }
-
-  std::map<std::string, Reply> replies_;
-  std::string stored_ = body_;
-  const Server storage_{[this](auto& request, auto) {
-    return serve(request, stored_, concat('"', std::string(64, '0'), '"'));
-  }};
-  const Server hub_{[this](auto& request, auto) { return reply_to(request); }};
-};
-
 TEST_F(Hub, SendsTheTokenToTheHubAlone) {
   const Outcome outcome = fetch("own/model");
   ASSERT_EQ(outcome.status, 0) << outcome.err;
@@ -297,6 +254,36 @@ TEST_F(Hub, NeverPrintsTheTokenNorLetsItAddAHeader) {
     EXPECT_THAT(outcome.err, Not(HasSubstr("hush")));
   }
   EXPECT_EQ(hub_.requests().size(), 1U);
+}
+
+TEST_F(Hub, SendsTheTokenOfALoginAndGoesOnWithoutOneThatHasExpired) {
+  environment_["HF_TOKEN"] = "";
+  folder_.write("hf/token", "\xEF\xBB\xBFhf_hush\r\n");
+  ASSERT_EQ(fetch("own/model").status, 0);
+  EXPECT_EQ(hub_.requests().at(0).header("Authorization"), "Bearer hf_hush");
+  EXPECT_EQ(storage_.requests().at(0).header("Authorization"), "");
+
+  const Server strict([&](auto& request, auto) {
+    return request.header("Authorization").empty() ? reply_to(request) : Reply{401};
+  });
+  environment_["HF_ENDPOINT"] = strict.url();
+  environment_["M3D_CACHE"] = folder_ / "second";
+  EXPECT_EQ(fetch("own/model").status, 0);
+  const Outcome gated = fetch("own/gated");
+  expect_error(gated, 2, "hf/token was refused");
+  EXPECT_THAT(gated.err, Not(HasSubstr("hush")));
+  folder_.write("hf/token", "hf_hush\nX-More: 1");
+  expect_error(fetch("own/gated"), 2, "hf/token holds a space");
+}
+
+TEST_F(Hub, AsksNoOtherHostAboutACachedRepository) {
+  const std::string commit(40, '1');
+  folder_.write("hf/hub/models--own--model/refs/main", commit);
+  folder_.write(concat("hf/hub/models--own--model/snapshots/", commit, "/vocab.txt"), words);
+  environment_["HF_HUB_ETAG_TIMEOUT"] = "1000000000";
+  replies_["main/config.json"] = {307, "", {{"Location", storage_.url("/config.json")}}};
+  EXPECT_EQ(run({"data", "encode", "--tokenizer", "own/model"}, "Hello world").out, "1 2\n");
+  EXPECT_TRUE(storage_.requests().empty());
 }
 
 TEST_F(Hub, ChecksFilesAgainstTheirTags) {
