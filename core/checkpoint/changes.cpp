@@ -87,7 +87,8 @@ Changes review_changes(const Setting& saved, const Setting& now) {
     applied.of_results.emplace_back("data");
   if (meant || !changes.contains("data.fingerprint")) return applied;
   throw bad_input(
-      "{} is as it was, but its files have changed, {}; put them back, or give the new data a new path",
+      "{} is as it was, but its files have changed, {}; put them back, or give the new data a new path (a "
+      "URL's query does not count)",
       now.at("data").where(), stopped);
 }
 

@@ -49,6 +49,17 @@ TEST_F(Changes, ThatItCanAreAnnouncedAndApplied) {
   EXPECT_EQ(numbers("loss_scale"), (Losses{8, 8, 4}));
 }
 
+TEST_F(Changes, ARateThatJumpsIsShownBeforeAndAfter) {
+  const Words linear{"schedule={type='linear', warmup_steps=0}", "optimizer.lr=0.001"};
+  ASSERT_TRUE(ends(run(linear + Words{"train.steps=100", "--until", "2"}), 0));
+  const Outcome smooth = run(linear + Words{"train.steps=10", "optimizer.lr=0.00122", "--until", "3"});
+  EXPECT_EQ(smooth.err.find("jumps"), std::string::npos) << smooth.err;
+  ASSERT_TRUE(ends(run(linear + Words{"train.steps=10"}), 0));
+  // Step n of N has the rate lr (1 - (n - 1) / N).
+  EXPECT_TRUE(
+      ends(run(linear + Words{"train.steps=20"}), 0, {"from 0.0001 in step 10 to 0.0005 in step 11"}));
+}
+
 TEST_F(Changes, DataThatChangedUnderTheSameKeysIsRefused) {
   ASSERT_TRUE(ends(run({"--until", "2"}), 0));
   const std::string text = read_file(folder / "corpus.txt");

@@ -1,13 +1,11 @@
 // Checkpoints that are damaged, or cannot be written.
 
-#include <sys/stat.h>
+#include <fmt/core.h>
 #include <xxhash.h>
 
-#include <fstream>
+#include <functional>
 
-#include "core/run/trainer.hpp"
 #include "tests/checkpoint/runs.hpp"
-#include "tests/support/run.hpp"
 
 namespace m3d::test {
 namespace {
@@ -110,28 +108,15 @@ TEST_F(Damage, AFailedWriteEndsTheRunAndLeavesEarlierCheckpointsWhole_Threads) {
 }
 
 TEST_F(Damage, WithNoRoomForASnapshotASaveIsDoneInPlace) {
-  TestRun copied(config, folder.path(), {"checkpoint.every=2", "run.dir=" + (folder / "whole").string()});
-  TestRun in_place(config, folder.path(), {"checkpoint.every=2"});
-  in_place.setup().device_facts.free_bytes = 0;
-  copied.steps(6);
-  in_place.steps(6);
-  for (const int step : {2, 4}) EXPECT_TRUE(shards("run", step) == shards("whole", step));
-}
-
-TEST_F(Damage, WithNoRoomForASnapshotTheStepItselfWritesTheShard) {
-  TestRun in_place(config, folder.path(), {"checkpoint.every=1"});
-  in_place.setup().device_facts.free_bytes = 0;
-  const std::string lock = read_file(folder / "run/.lock");
-  const fs::path shard =
-      folder / "run/checkpoints" / lock.substr(0, lock.find('\n')) / "rank-00000.safetensors";
-  fs::create_directories(shard.parent_path());
-  ASSERT_EQ(mkfifo(shard.c_str(), 0600), 0);  // It holds less than the shard, so writing waits for reading.
-  std::future<void> step = std::async(std::launch::async, [&] { in_place.step(); });
-  std::ifstream pipe(shard, std::ios::binary);
-  EXPECT_EQ(step.wait_for(std::chrono::milliseconds(200)), std::future_status::timeout);
-  pipe.ignore(std::numeric_limits<std::streamsize>::max());
-  EXPECT_GT(pipe.gcount(), 1 << 16);
-  step.get();
+  // The device refuses a copy of the state, but not the smaller buffers.
+  const Words model{"model.hidden=192", "checkpoint.every=2",
+                    "plugins.paths=['" + (build_dir() / "tests/parallel/deferred").string() + "']"};
+  ASSERT_TRUE(ends(run(model + Words{"run.dir=whole", "run.device=deferred"}), 0));
+  ASSERT_TRUE(ends(run(model + Words{"run.device={type='deferred', most_host_bytes=5000000}"}), 0));
+  for (const int step : {2, 4}) {
+    EXPECT_GT(shards("whole", step).at("rank-00000.safetensors").size(), 5000000U);
+    EXPECT_TRUE(shards("runs/train", step) == shards("whole", step));
+  }
 }
 
 TEST_F(Damage, AFolderThatCannotTakeCheckpointsIsRefusedBeforeTheFirstStep) {

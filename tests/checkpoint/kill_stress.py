@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Kills a run's ranks at random moments, and checks that it ends exactly as an unbroken run does.
+"""Breaks off a run's ranks at random moments, and checks that it ends exactly as an unbroken run does.
 
-About half of the kills wait for a save to be under way. With --processes each rank is a process,
-joined by Gloo on loopback: one of them is killed, and the others must then end by themselves.
+A rank gets SIGKILL or SIGHUP, and the others must then end by themselves. Or all are suspended, now and then for
+longer than run.timeout, and must go on. About half of these wait for a save to be under way. With --processes each
+rank is a process, joined by Gloo on loopback.
 """
 
 import argparse
@@ -10,15 +11,18 @@ import contextlib
 import json
 import os
 import random
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
 RANKS = 4
+TIMEOUT = 4  # Of processes. A rank that is killed as it starts is waited for so long.
 CONFIG = """
 run = { threads = 1, precision = "fp16", timeout = 120 }
 model = { layers = 2, hidden = 32, heads = 2, hidden_dropout = 0.1 }
@@ -49,7 +53,7 @@ class Job:
         shared = {**os.environ, "M3D_CACHE": str(folder / "cache")}
         environments = [shared]
         if arguments.processes:
-            command += ["--set", "run.timeout=8"]  # A rank that is killed as it starts is waited for.
+            command += ["--set", f"run.timeout={TIMEOUT}"]
             shared |= {"WORLD_SIZE": str(RANKS), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": master_port()}
             environments = [shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(RANKS)]
         self.log = folder / "log"
@@ -88,21 +92,43 @@ def newest_step(run: Path) -> int:
     return max((int(path.name[5:]) for path in run.glob("checkpoints/step-*")), default=0)
 
 
-def kill_once(job: Job, run: Path, draw: random.Random, step_seconds: float) -> bool:
-    """Returns whether a save was under way."""
+def await_moment(job: Job, run: Path, draw: random.Random, step_seconds: float, stale: set[Path]) -> None:
+    target = newest_step(run) + draw.choice([0, 1, 3])
+    job.wait_for(lambda: newest_step(run) >= target and "\nrun: " in job.log.read_text())
+    aimed = draw.random() < 0.5
+    job.wait_for(lambda: not aimed or bool(unfinished(run) - stale))
+    time.sleep(draw.uniform(0, step_seconds * (0.2 if aimed else 2)))
+
+
+def suspend(job: Job, run: Path, seconds: float) -> None:
+    for number in (signal.SIGSTOP, signal.SIGCONT):
+        for process in job.processes:
+            process.send_signal(number)
+        time.sleep(seconds if number == signal.SIGSTOP else 0)
+    target = newest_step(run) + 1
+    job.wait_for(lambda: newest_step(run) >= target)
+
+
+def break_off(job: Job, run: Path, draw: random.Random, step_seconds: float, counts: Counter[str]) -> None:
+    """Suspends the job any number of times, and then ends it."""
     stale = unfinished(run)
-    if draw.random() < 0.1:
-        time.sleep(draw.uniform(0, 0.15))  # While it starts, or resumes.
-    else:
-        target = newest_step(run) + draw.choice([0, 1, 3])
-        job.wait_for(lambda: newest_step(run) >= target and "\nrun: " in job.log.read_text())
-        aimed = draw.random() < 0.5
-        job.wait_for(lambda: not aimed or bool(unfinished(run) - stale))
-        time.sleep(draw.uniform(0, step_seconds * (0.2 if aimed else 2)))
-    draw.choice(job.processes).kill()
-    saving = bool(unfinished(run) - stale)
-    job.finish(killed=True)
-    return saving
+    while True:
+        kind = draw.choice(["SIGKILL", "SIGKILL", "SIGHUP", "suspension"])
+        if kind == "SIGKILL" and draw.random() < 0.1:
+            time.sleep(draw.uniform(0, 0.15))  # While it starts, or resumes.
+        else:
+            await_moment(job, run, draw, step_seconds, stale)
+        counts["during a save"] += bool(unfinished(run) - stale)
+        counts[kind] += 1
+        if kind != "suspension":
+            break
+        long = len(job.processes) > 1 and draw.random() < 0.1
+        counts["suspensions past run.timeout"] += long
+        suspend(job, run, TIMEOUT + 1 if long else draw.uniform(0, 0.1))
+    draw.choice(job.processes).send_signal(signal.Signals[kind])
+    job.finish(killed=kind == "SIGKILL")
+    if kind == "SIGHUP" and results(run)[0][-1]["step"] != newest_step(run):
+        sys.exit(f"a hang-up did not save the last step:\n{job.log.read_text()}")
 
 
 def results(run: Path) -> tuple[list[dict[str, object]], dict[str, bytes]]:
@@ -120,6 +146,7 @@ def main() -> None:
     parser.add_argument("--processes", action="store_true")
     arguments = parser.parse_args()
     draw = random.Random(arguments.seed)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The ranks inherit it, and this may run under nohup.
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -131,10 +158,10 @@ def main() -> None:
         step_seconds = json.loads((folder / "probe" / "metrics.jsonl").read_text())["seconds"]
 
         whole, broken = folder / "whole", folder / "broken"
-        saving = 0
-        for _ in range(arguments.kills):
+        counts: Counter[str] = Counter()
+        while counts["SIGKILL"] + counts["SIGHUP"] + counts["suspension"] < arguments.kills:
             with Job(arguments, folder, broken.name) as job:
-                saving += kill_once(job, broken, draw, step_seconds)
+                break_off(job, broken, draw, step_seconds, counts)
         reached = newest_step(broken)
         for run in (broken, whole):
             with Job(arguments, folder, run.name, until=reached + 5) as job:
@@ -143,7 +170,7 @@ def main() -> None:
         (metrics, shards), expected = results(broken), results(whole)
         if len(shards) != RANKS or (metrics, shards) != expected or unfinished(broken):
             sys.exit(f"seed {arguments.seed}: the killed run differs from the unbroken one")
-        print(f"seed {arguments.seed}: {arguments.kills} kills up to step {reached}, {saving} during a save;")
+        print(f"seed {arguments.seed}: up to step {reached}, {dict(sorted(counts.items()))};")
         print(f"the metrics of all {len(metrics)} steps and the last checkpoint equal the unbroken run's")
 
 

@@ -3,62 +3,17 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include <csignal>
 #include <fstream>
-#include <future>
 
-#include "tests/checkpoint/runs.hpp"
-#include "tests/support/launch.hpp"
+#include "tests/checkpoint/processes.hpp"
 
 namespace m3d::test {
 namespace {
 
 using namespace std::chrono_literals;
 
-class Signals : public Runs {
+class Signals : public Processes {
  protected:
-  /// A run that would not end by itself. Each process first writes its id to a file.
-  Invocation endless(const Words& more = {}) const {
-    const Words start{
-        "-c",
-        R"(echo $$ > pid-${OMPI_COMM_WORLD_RANK:-0}; exec "$0" "$@" 2> err-${OMPI_COMM_WORLD_RANK:-0})",
-        build_dir() / "bin/m3d",
-        "run",
-        "train.toml",
-        "--set",
-        "train.steps=1000000",
-        "--set",
-        "run.threads=1",
-        "--set",
-        "run.time_limit=240"};
-    return {.arguments = start + more, .folder = folder.path(), .program = "sh"};
-  }
-
-  /// Returns once the run has taken another step.
-  std::future<Outcome> start(const Invocation& invocation) const {
-    const auto steps = [&] {
-      return exists(folder / "runs/train/metrics.jsonl") ? metric("step").size() : 0;
-    };
-    const std::size_t before = steps();
-    std::future<Outcome> outcome = std::async(std::launch::async, run_m3d, invocation);
-    while (steps() == before) {
-      if (outcome.wait_for(5ms) == std::future_status::ready)
-        throw std::runtime_error(outcome.get().err + said(0));
-    }
-    return outcome;
-  }
-
-  pid_t process(int rank) const { return std::stoi(read_file(folder / ("pid-" + std::to_string(rank)))); }
-  std::string said(int rank) const { return read_file(folder / ("err-" + std::to_string(rank))); }
-
-  /// The next save cannot finish: this shard is a pipe that nothing reads.
-  void block_shard(const std::string& name) const {
-    const std::string lock = read_file(folder / "runs/train/.lock");
-    const fs::path unfinished = folder / saved(lock.substr(0, lock.find('\n')));
-    fs::create_directories(unfinished);
-    mkfifo((unfinished / name).c_str(), 0600);
-  }
-
   void expect_saved_and_stopped(const Outcome& outcome) const {
     const std::string last = metric("step").back();
     EXPECT_TRUE(ends({outcome.status, "", said(0)}, 0, {"saved and stopped after step " + last + " of"}));
@@ -68,7 +23,8 @@ class Signals : public Runs {
 };
 
 TEST_F(Signals, SaveAndStopAndTheRunGoesOnAsIfUnbroken_Threads) {
-  for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) {
+  std::signal(SIGHUP, SIG_DFL);  // The tests may run under nohup.
+  for (const int signal : {SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU, SIGHUP}) {
     std::future<Outcome> outcome = start(endless({"--ranks", "2"}));
     kill(process(0), signal);
     expect_saved_and_stopped(outcome.get());
@@ -82,8 +38,8 @@ TEST_F(Signals, ASecondCtrlCEndsAtOnce) {
 #ifdef __SANITIZE_THREAD__
   GTEST_SKIP() << "ThreadSanitizer holds signals back while a call is blocked";
 #endif
-  std::future<Outcome> outcome = start(endless({"--set", "checkpoint.every=0"}));
-  block_shard("rank-00000.safetensors");
+  std::future<Outcome> outcome =
+      start(endless({"--set", "checkpoint.every=0"}, with_disk("DISK_HANGS_ON=rank-00000.safetensors")));
   kill(process(0), SIGINT);
   for (int tries = 0; outcome.wait_for(300ms) != std::future_status::ready; ++tries)
     kill(process(0), tries < 100 ? SIGINT : SIGKILL);
@@ -91,19 +47,41 @@ TEST_F(Signals, ASecondCtrlCEndsAtOnce) {
   EXPECT_TRUE(ends({status, "", said(0)}, 128 + SIGINT, {"a second Ctrl-C"}));
 }
 
-TEST_F(Signals, SaveThoughTheReaderOfTheMessagesHasEnded) {
-  ASSERT_EQ(mkfifo((folder / "err-0").c_str(), 0600), 0);
-  const int reader = open((folder / "err-0").c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-  std::future<Outcome> outcome = start(endless({"--set", "run.loggers=['jsonl']"}));
+TEST_F(Signals, AHangUpIsIgnoredUnderNohup) {
+  std::future<Outcome> outcome = start(endless({}, "trap '' HUP"));
+  kill(process(0), SIGHUP);
+  await_steps(outcome, 20);
+  kill(process(0), SIGTERM);
+  expect_saved_and_stopped(outcome.get());
+}
+
+TEST_F(Signals, TheRunGoesOnWhenTheReaderOfItsMessagesHasEnded) {
+  ASSERT_EQ(mkfifo((folder / "pipe").c_str(), 0600), 0);
+  const int reader = open((folder / "pipe").c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+  std::future<Outcome> outcome =
+      start(endless({"--set", "run.loggers=['jsonl', {type='console', every=1}]"}, "exec > pipe 2>&1"));
   close(reader);
+  await_steps(outcome, 20);
   kill(process(0), SIGINT);
   EXPECT_EQ(outcome.get().status, 0);
   EXPECT_TRUE(checkpoints().contains("step-" + metric("step").back()));
 }
 
+TEST_F(Signals, ClosedStandardStreamsChangeNothing) {
+  const Words keys{"--until", "6", "--set", "checkpoint.every=2", "--set", "run.profilers=['flops']"};
+  ASSERT_EQ(run_m3d(endless(keys + Words{"--set", "run.dir=whole"})).status, 0);
+  for (const char* closed : {"exec 2>&-", "exec >&- 2>&-", "exec <&- >&- 2>&-"}) {
+    fs::remove_all(folder / "runs");
+    EXPECT_EQ(run_m3d(endless(keys, closed)).status, 0) << closed;
+    expect_unbroken(6);
+    for (const char* file : {".lock", "metrics.jsonl"})
+      EXPECT_EQ(read_file(folder / "runs/train" / file).find("tokens/s"), std::string::npos) << file;
+  }
+}
+
 TEST_F(Signals, ADiskThatNeverAnswersEndsTheRun) {
-  std::future<Outcome> outcome = start(endless({"--set", "run.timeout=2", "--set", "checkpoint.every=0"}));
-  block_shard("rank-00000.safetensors");
+  std::future<Outcome> outcome = start(endless({"--set", "run.timeout=2", "--set", "checkpoint.every=0"},
+                                               with_disk("DISK_HANGS_ON=rank-00000.safetensors")));
   kill(process(0), SIGUSR1);
   const int status = outcome.get().status;
   EXPECT_TRUE(
@@ -162,11 +140,10 @@ TEST_F(Signals, AStoppedRankIsNamedAndEndsTheJob_Plain) {
 TEST_F(Signals, AShardThatIsNeverWrittenEndsTheJob) {
   M3D_NEEDS_COMMUNICATOR("mpi");
   std::future<Outcome> outcome =
-      start(under_mpirun(2, endless({"--set", "run.timeout=6", "--set", "checkpoint.every=0"})));
-  block_shard("rank-00001.safetensors");
+      start(under_mpirun(2, endless({"--set", "run.timeout=6", "--set", "checkpoint.every=0"},
+                                    with_disk("DISK_HANGS_ON=rank-00001.safetensors"))));
   kill(process(0), SIGUSR1);
   const int status = outcome.get().status;
-  // Rank 0 and rank 1 itself give up at about the same time.
   EXPECT_TRUE(ends({status, "", said(0) + said(1)}, 1,
                    {"(run.timeout)", "rank 1", "to write", "rank-00001.safetensors"}));
 }

@@ -74,19 +74,47 @@ TEST_F(Plan, EachRanksMemoryIsWhatItsDeviceIsAskedFor_Plain) {
   for (const auto& [ranks, layout] : layouts) {
     SCOPED_TRACE(testing::PrintToString(layout));
     const std::string name = "run" + std::to_string(++number);
-    const Words keys =
-        layout + Words{"plugins.paths=" + (build_dir() / "tests/parallel").string(), "run.dir=" + name,
-                       "run.device={type='deferred', ledger='" + name + "'}"};
+    const Words keys = layout + Words{"plugins.paths=" + (build_dir() / "tests/parallel").string(),
+                                      "run.dir=" + name, "checkpoint.every=1", "train.steps=2",
+                                      "run.device={type='deferred', ledger='" + name + "'}"};
     const Json planned = json(ranks, keys);
     EXPECT_FALSE(std::filesystem::exists(folder / (name + ".0"))) << "planning allocated";
     ASSERT_TRUE(ends(m3d("run", keys + Words{"--ranks", std::to_string(ranks)}), 0));
     for (int rank = 0; rank < ranks; ++rank) {
-      std::istringstream ledger(read_file(folder / (name + "." + std::to_string(rank))));
-      int64_t allocated = 0;
-      for (int64_t bytes = 0; ledger >> bytes;) allocated += bytes;
-      EXPECT_EQ(planned["ranks"][rank]["memory_bytes"], allocated) << "rank " << rank;
+      const auto allocated = [&](const char* space) {
+        std::istringstream ledger(read_file(folder / (name + "." + std::to_string(rank) + space)));
+        int64_t total = 0;
+        for (int64_t bytes = 0; ledger >> bytes;) total += bytes;
+        return total;
+      };
+      const Json& own = planned["ranks"][rank];
+      const int64_t in_host = own["batches_bytes"].get<int64_t>() + own["checkpoint_bytes"].get<int64_t>();
+      EXPECT_EQ(own["memory_bytes"], allocated("") + in_host) << "rank " << rank;
+      EXPECT_GT(own["checkpoint_bytes"], 0);
+      // Besides, there are 4 MiB through which weights are copied, and a few scalars.
+      const int64_t besides =
+          allocated(".host") - in_host - own["offloaded_bytes"].get<int64_t>() - (4 << 20);
+      EXPECT_TRUE(besides >= 0 && besides < 100) << besides << " on rank " << rank;
     }
   }
+}
+
+TEST_F(Plan, ABatchThatOutgrowsMemoryIsCountedAndRefused) {
+  const Words keys{"run.device=cpu", "train={steps=1, batch=1048576, micro_batch=1}", "model.position=rope"};
+  // Three batches, of tokens and targets in 32 bits.
+  EXPECT_GT(json(1, keys + Words{"data.seq_len=128"})["ranks"][0]["memory_bytes"],
+            int64_t{3} * 1048576 * 128 * 8);
+  EXPECT_TRUE(ends(m3d("plan", keys + Words{"data.seq_len=500000"}), 0,
+                   {"the batch is too large for memory", "lower train.batch"}));
+}
+
+TEST_F(Plan, RanksWithoutSamplesAreNamedAndNeverAdvised) {
+  const Words keys{"train={steps=1, batch=2}", "--ranks", "4"};
+  for (const char* command : {"plan", "run"})
+    EXPECT_TRUE(ends(m3d(command, keys), 0, {"2 of the 4 ranks have no samples"}));
+  const Json found = json(16, {"train.batch=4", "--fit", "1GB", "--top", "20"});
+  ASSERT_FALSE(found["candidates"].empty());
+  for (const Json& candidate : found["candidates"]) EXPECT_LE(candidate["data"], 4);
 }
 
 TEST_F(Plan, RanksShareThisMachinesCoresAndMemoryUnlessAClusterIsDescribed) {

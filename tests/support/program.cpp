@@ -13,7 +13,8 @@ namespace m3d::test {
 
 Outcome run_m3d(const Invocation& invocation) {
   const TempDir streams;
-  std::vector<std::string> words{"env", "M3D_CACHE=" + (invocation.folder / "cache").string()};
+  std::vector<std::string> words{"env", "M3D_CACHE=" + (invocation.folder / "cache").string(),
+                                 "HF_HOME=" + (invocation.folder / "hf").string()};
   for (const auto& [name, value] : invocation.environment) words.push_back(name + "=" += value);
   words.push_back(invocation.program.empty() ? build_dir() / "bin/m3d" : invocation.program);
   words.insert(words.end(), invocation.arguments.begin(), invocation.arguments.end());

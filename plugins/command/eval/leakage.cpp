@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <m3d/redaction.hpp>
 
 #include "command/eval/drift.hpp"
 
@@ -96,11 +97,19 @@ void compare_shares(const Source& trained, const Source& scored, std::set<std::s
   if (!trained.test.empty() && scored.test.empty()) leaks.insert(had("test", trained.test));
 }
 
+/// As a checkpoint has it, unless release 1.0 wrote that.
+Json without_secrets(const Context& context, Json json) {
+  if (json.is_string()) return redacted(context, json.get<std::string>());
+  if (!json.is_structured()) return json;
+  for (Json& each : json) each = without_secrets(context, std::move(each));
+  return json;
+}
+
 /// Each `[data]` that a run has had.
-Json history_of(const Json& index) {
+Json history_of(const Context& context, const Json& index) {
   Json history = index.value("earlier_data", Json::array());
   history.push_back(index.value(Json::json_pointer("/config/data"), Json()));
-  return history;
+  return without_secrets(context, std::move(history));
 }
 
 /// A table's values by their JSON pointers, with paths in full.
@@ -117,9 +126,9 @@ Json comparable(Json data) {
 
 }  // namespace
 
-bool files_have_changed(const Option& config, const std::string& split, std::string_view fingerprint,
-                        const Json& index) {
-  const Json settings = value_of(config);
+bool files_have_changed(const Context& context, const Option& config, const std::string& split,
+                        std::string_view fingerprint, const Json& index) {
+  const Json settings = without_secrets(context, value_of(config));
   for (const char* key : {"/eval/stride", "/run/seed"}) {
     if (index.at("config").value(Json::json_pointer(key), Json()) !=
         settings.value(Json::json_pointer(key), Json()))
@@ -127,7 +136,7 @@ bool files_have_changed(const Option& config, const std::string& split, std::str
   }
   if (settings.at("data").contains(split)) return false;
   const Json now = comparable(settings.at("data"));
-  return std::ranges::any_of(history_of(index), [&](const Json& before) {
+  return std::ranges::any_of(history_of(context, index), [&](const Json& before) {
     if (!before.is_object() || before.value("fingerprint", "") == fingerprint) return false;
     // Each key that decided the fingerprint must be as it was, so that only the files, or their reading,
     // differ.
@@ -142,11 +151,12 @@ bool files_have_changed(const Option& config, const std::string& split, std::str
   });
 }
 
-std::set<std::string> find_leaks(const Option& data, const std::string& split, const Json& index) {
+std::set<std::string> find_leaks(const Context& context, const Option& data, const std::string& split,
+                                 const Json& index) {
   std::vector<Source> scored;
-  add_sources(value_of(data), Json(), scored);
+  add_sources(without_secrets(context, value_of(data)), Json(), scored);
   std::set<std::string> leaks;
-  for (const Json& each : history_of(index)) {
+  for (const Json& each : history_of(context, index)) {
     std::vector<Source> trained;
     add_sources(each, Json(), trained);
     for (std::size_t i = 0; i < scored.size(); ++i) {

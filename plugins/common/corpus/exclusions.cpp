@@ -14,7 +14,7 @@ namespace m3d::corpus {
 namespace {
 
 constexpr std::string_view run_folders = "checkpoints tensorboard";
-constexpr std::string_view run_file_stems = "metrics run_config profile memory trace report";
+constexpr std::string_view run_file_stems = "metrics run_config profile memory trace report tuning";
 constexpr std::string_view run_file_extensions = ".json .jsonl .html";
 
 bool same_file(const std::filesystem::path& left, const std::filesystem::path& right) {

@@ -10,6 +10,9 @@ namespace m3d::logs {
 
 StepLog::StepLog(const Context& context, std::filesystem::path path)
     : path_(std::move(path)), checkpoint_every_(context.setting("checkpoint.every").integer_or(0)) {
+  if (const Option steps = context.setting("checkpoint.at")) {
+    for (const Option& step : steps.list()) checkpoints_at_.insert(step.integer());
+  }
   const int number = open(path_.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
   if (number < 0) throw io::file_error(path_, "write the file", errno);
   file_ = io::Descriptor(number);
@@ -26,7 +29,7 @@ void StepLog::append(std::string_view bytes) {
 
 void StepLog::append_step(int64_t step, std::string_view bytes) {
   append(bytes);
-  if (checkpoint_every_ > 0 && step % checkpoint_every_ == 0) sync();
+  if ((checkpoint_every_ > 0 && step % checkpoint_every_ == 0) || checkpoints_at_.contains(step)) sync();
 }
 
 void StepLog::sync() {

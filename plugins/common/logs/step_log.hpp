@@ -2,6 +2,7 @@
 #pragma once
 
 #include <m3d/context.hpp>
+#include <set>
 #include <vector>
 
 #include "common/io/file.hpp"
@@ -24,6 +25,7 @@ class StepLog {
   std::filesystem::path path_;
   io::Descriptor file_;
   int64_t checkpoint_every_;
+  std::set<int64_t> checkpoints_at_;
 };
 
 /// <stem>.<number><extension>, beside `path`.

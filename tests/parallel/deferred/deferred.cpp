@@ -45,7 +45,9 @@ class Mapping {
 class Deferred {
  public:
   explicit Deferred(const m3d::Context& context)
-      : ignored_wait_(context["ignore_wait"].integer()), scheduler_(context["seed"].integer()) {
+      : most_host_bytes_(context["most_host_bytes"].integer_or(INT64_MAX)),
+        ignored_wait_(context["ignore_wait"].integer()),
+        scheduler_(context["seed"].integer()) {
     if (const m3d::Option ledger = context["ledger"])
       ledger_ = m3d::concat(ledger.text(), '.', context.setting("parallel.local_rank").integer_or(0));
   }
@@ -59,7 +61,10 @@ class Deferred {
   }
 
   void* allocate(m3d_space space, uint64_t bytes) {
-    if (space == M3D_SPACE_DEVICE && !ledger_.empty()) std::ofstream(ledger_, std::ios::app) << bytes << '\n';
+    if (space == M3D_SPACE_HOST && bytes > most_host_bytes_)
+      throw m3d::failure("no room for ", bytes, " bytes");
+    if (!ledger_.empty())
+      std::ofstream(ledger_ + (space == M3D_SPACE_HOST ? ".host" : ""), std::ios::app) << bytes << '\n';
     return mappings_.emplace_back(space, bytes).data();
   }
   void deallocate(m3d_space /*space*/, void* memory, uint64_t bytes) {
@@ -107,6 +112,7 @@ class Deferred {
   }
 
   std::string ledger_;
+  uint64_t most_host_bytes_;
   int64_t ignored_wait_;
   int64_t waits_ = 0;
   bool exposed_ = false;

@@ -96,6 +96,16 @@ TEST_F(Secrets, ACheckpointThatHoldsThemResumesAndPassesNoneOn) {
   EXPECT_THAT(read_file(folder_ / "runs/train/checkpoints/step-3/index.json"), HasSubstr("/a.txt?***"));
 }
 
+TEST_F(Secrets, EvalKnowsTheTrainingDataWhateverItsSignature) {
+  train(path_key("/a.txt", "hush1"), 1);
+  const std::string valid = "data.valid=" + signed_url("/a.txt", "hush2");
+  for (const bool as_in_release_one : {false, true}) {
+    if (as_in_release_one) restore_secrets("runs/train/checkpoints/step-1/index.json");
+    EXPECT_THAT(quietly({"eval", "train.toml", "--json", "--set", valid}),
+                HasSubstr("data.path held http://***@"));
+  }
+}
+
 TEST_F(Secrets, AQueryThatNamesOtherDataIsNeverTakenForASignature) {
   train(path_key("/get.txt?id=1", "hush1"), 1);
   EXPECT_THAT(train(path_key("/get.txt?id=2", "hush1"), 2, 2), HasSubstr("its files have changed"));

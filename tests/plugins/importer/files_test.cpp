@@ -1,8 +1,6 @@
 // Safetensors files, checkpoints and config.json, through the library that reads them.
 #include "tests/support/files.hpp"
 
-#include <xxhash.h>
-
 #include <cmath>
 #include <iomanip>
 #include <numeric>
@@ -104,7 +102,7 @@ TEST(Safetensors, AMutatedFileIsRefusedOrStaysWithinItsBytes) {
     const std::vector<char> exact(file.begin(), file.end());  // A sanitizer sees its ends.
     try {
       for (const auto& entry : weights::parse_safetensors({exact.data(), exact.size()}, "f")) {
-        const std::string_view bytes = entry.second.boxes.at(0).bytes;
+        const std::string_view bytes = entry.second.bytes;
         ASSERT_TRUE(bytes.data() >= exact.data() &&
                     bytes.data() + bytes.size() <= exact.data() + exact.size());
         const std::size_t width = entry.second.dtype == "F64" ? 8 : entry.second.dtype == "F32" ? 4 : 2;
@@ -117,79 +115,6 @@ TEST(Safetensors, AMutatedFileIsRefusedOrStaysWithinItsBytes) {
   }
   EXPECT_GT(refused, rounds / 2);
   EXPECT_LT(refused, rounds);
-}
-
-std::string checksum(const std::string& bytes) {
-  std::ostringstream text;
-  text << std::hex << std::setw(16) << std::setfill('0') << XXH3_64bits(bytes.data(), bytes.size());
-  return text.str();
-}
-
-/// A [3, 4] tensor that counts from 0, in three boxes.
-class Boxes : public testing::Test {
- protected:
-  Boxes() {
-    add("[0,0]", "[3,1]", {0, 4, 8});
-    add("[0,1]", "[2,3]", {1, 2, 3, 5, 6, 7});
-    add("[2,1]", "[1,3]", {9, 10, 11});
-  }
-
-  void add(const char* origin, const char* shape, const std::vector<float>& values) {
-    const std::string data = bytes_of(values);
-    const std::string header = concat(R"({"weights/w":{"dtype":"F32","shape":)", shape,
-                                      R"(,"data_offsets":[0,)", data.size(), "]}}");
-    const std::string file = concat("rank-", boxes.size(), ".safetensors");
-    folder.write(file, safetensors(header, data));
-    boxes.push_back(
-        Json::parse(concat(R"({"origin":)", origin, R"(,"shape":)", shape, R"(,"file":")", file,
-                           R"(","offset":)", 8 + header.size(), R"(,"xxh3":[")", checksum(data), "\"]}")));
-  }
-
-  weights::StoredTensor open(const Json& listed) {
-    const std::string rest =
-        concat(R"("format":"m3d.checkpoint","version":1,"tensors":)",
-               R"({"weights/w":{"dtype":"F32","shape":[3,4],"boxes":)", listed.dump(), "}}}");
-    folder.write("index.json", concat(R"({"xxh3":")", checksum(rest), "\",\n", rest));
-    return checkpoint.emplace(folder.path()).weights().at("w");
-  }
-
-  TempDir folder;
-  Json boxes = Json::array();
-  std::optional<weights::Checkpoint> checkpoint;
-};
-
-TEST_F(Boxes, AreAssembledForAnyRangeAndAlongColumns) {
-  const weights::StoredTensor tensor = open(boxes);
-  for (int first = 0; first < 12; ++first) {
-    for (int count = 1; first + count <= 12; ++count) {
-      Values values(count);
-      Values expected(count);
-      std::iota(expected.begin(), expected.end(), first);
-      tensor.read(first, values);
-      EXPECT_EQ(values, expected);
-    }
-  }
-  Values column(3);
-  tensor.read_along(0, 2, column);
-  EXPECT_EQ(column, (Values{2, 6, 10}));
-}
-
-TEST_F(Boxes, AreRefusedUnlessTheyCoverTheTensorIntact) {
-  const std::vector<std::pair<const char*, const char*>> changes{
-      {R"({"origin":[1,1]})", "overlap"},
-      {R"({"origin":[3,1]})", "outside its tensor"},
-      {R"({"origin":[2]})", "outside its tensor"},
-      {R"({"offset":9})", "shape or offset"},
-      {R"({"xxh3":[]})", "must list 1 checksums"},
-      {R"({"xxh3":["1"]})", "rank-2.safetensors: the file is damaged"},
-      {R"({"file":"../x"})", "of the same folder"}};
-  for (const auto& change : changes) {
-    Json changed = boxes;
-    changed[2].update(Json::parse(change.first));
-    EXPECT_TRUE(mentions(refusal([&] { values_of(open(changed)); }), change.second));
-  }
-  boxes.erase(2);
-  EXPECT_TRUE(mentions(refusal([&] { open(boxes); }), "do not cover"));
 }
 
 TEST(Checkpoints, TheNewestIsTheHighestWholeStep) {

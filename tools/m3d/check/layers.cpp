@@ -79,8 +79,6 @@ std::unique_ptr<Probe> probe_if_possible(const Subject& subject, const MakePart&
     return std::make_unique<Probe>(subject, part, precision);
   } catch (const Error& error) {
     if (error.status() == M3D_FAILED) throw;
-  } catch (const core::Error& error) {
-    if (error.status() == M3D_FAILED) throw;
   }
   return nullptr;
 }
