@@ -9,9 +9,9 @@ namespace {
 constexpr const char* neutral_reason = "Off, unset, or as m3d does it anyway";
 constexpr int most_suggestions = 200;
 
-bool is_off(const Node& value) {
-  return value.number() == 0.0 || value.flag() == false || (value.text.empty() && value.children.empty());
-}
+bool is_empty(const Node& value) { return value.text.empty() && value.children.empty(); }
+
+bool is_off(const Node& value) { return value.number() == 0.0 || value.flag() == false || is_empty(value); }
 
 const Node* find_case(const Node& cases, const Node& value) {
   const double number = value.number().value_or(0);
@@ -104,8 +104,7 @@ class Carrier {
     const Node& spec = table("targets")[target];
     const bool is_flag = spec.text == "flag" || spec["type"].text == "flag";
     if (entry.bare && !is_flag) return draft_.note(Note::Kind::supply, entry, "has no value");
-    if (entry.value.text.empty() && entry.value.children.empty())
-      return draft_.no_effect(entry, neutral_reason);
+    if (is_empty(entry.value)) return draft_.no_effect(entry, neutral_reason);
     offer(target, entry.value, entry);
   }
 
@@ -157,6 +156,7 @@ class Carrier {
     if (cases["true"])
       throw bad_input(entry.str(), cases["false"] ? ": must be true or false" : ": takes no value");
     if (entry.bare) return draft_.note(Note::Kind::supply, entry, "has no value");
+    if (is_empty(entry.value)) return draft_.no_effect(entry, neutral_reason);
     std::vector<std::string> names;
     std::string listed;
     for (const Node& each : cases.children) {

@@ -106,6 +106,7 @@ void complete(Draft& draft, const VocabularySize& vocabulary_size) {
   complete_model(draft, vocabulary_size);
   complete_data(draft);
   complete_training(draft);
+  complete_checkpoints(draft);
   complete_profilers(draft);
   for (const Node& target : targets) {
     drop_inapplicable(draft, target);

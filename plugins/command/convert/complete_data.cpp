@@ -1,4 +1,7 @@
 // The data's paths, weights and split, and how often it is validated on.
+#include <algorithm>
+#include <cmath>
+
 #include "draft.hpp"
 
 namespace m3d::convert {
@@ -30,45 +33,72 @@ std::vector<Corpus> corpora(const Draft& draft, const std::string& key) {
   return result;
 }
 
-void weigh(Draft& draft, const std::string& key, std::vector<Corpus>& train) {
-  if (const Node& weights = draft["source.weights"]; weights && key == "source.train_data") {
-    if (weights.children.size() != train.size())
-      throw bad_input(draft.origin("source.weights"), ": must have a weight for each of the ", train.size(),
-                      " paths");
-    for (std::size_t i = 0; i < train.size(); ++i) train[i].weight = weights.children[i].number();
+/// GPT-NeoX has its weights in a list of their own, and they are equal without one.
+std::vector<Corpus> weighed(const Draft& draft, const std::string& key, const std::string& weights_key) {
+  std::vector<Corpus> result = corpora(draft, key);
+  const Node& weights = draft[weights_key];
+  if (weights && !result.empty() && weights.children.size() != result.size()) {
+    throw bad_input(draft.origin(weights_key), ": must have a weight for each of the ", result.size(),
+                    " paths");
   }
-  if (train.size() > 1 && !train[0].weight) {
-    draft.note(Note::Kind::changes, draft.origin(key) +
-                                        ": has no weights, so m3d draws equally from each; "
-                                        "Megatron-LM and NeMo draw by size");
+  for (std::size_t i = 0; i < result.size(); ++i) {
+    if (weights) result[i].weight = weights.children[i].number();
+    if (!result[i].weight && draft.has("source.equal_weights")) result[i].weight = 1;
   }
+  return result;
 }
 
-/// The corpora for validation or testing, if they can be paired with those for training.
-std::vector<Corpus> held_out(Draft& draft, const std::string& key, std::size_t count) {
-  std::vector<Corpus> result = corpora(draft, key);
-  if (result.empty() || result.size() == count) return result;
-  draft.note(
-      Note::Kind::changes,
-      concat(draft.origin(key), ": m3d takes one for each training corpus, of which there are ", count),
-      {key});
-  if (count > 1) result.clear();
+/// True if `held` has the proportions of the corpora for training that it is paired with.
+bool weighs_alike(const std::vector<Corpus>& held, const std::vector<Corpus>& train) {
+  const double first = train[0].weight.value_or(1);
+  for (std::size_t i = 1; i < held.size(); ++i) {
+    if (!held[i].weight) return false;  // The source draws by size.
+    const double expected = train[i].weight.value_or(1) * held[0].weight.value_or(1);
+    if (std::abs(held[i].weight.value_or(1) * first - expected) > 1e-9 * expected) return false;
+  }
+  return first > 0;
+}
+
+/// The corpora for validation or testing. Each is to be paired with the training corpus in its place.
+std::vector<Corpus> held_out(Draft& draft, const std::string& split, const std::vector<Corpus>& train) {
+  const std::string key = concat("source.", split, "_data");
+  const std::string weights_key = concat("source.", split, "_weights");
+  std::vector<Corpus> result = weighed(draft, key, weights_key);
+  const auto report = [&](const std::string& text) {
+    draft.note(Note::Kind::changes, concat(draft.origin(key), ": ", text), {key, weights_key});
+  };
+  std::set<std::string> trained;
+  for (const Corpus& corpus : train) trained.insert(corpus.path.text);
+  if (std::erase_if(result, [&](const Corpus& corpus) { return trained.contains(corpus.path.text); }) > 0)
+    report(
+        "m3d never scores a corpus that it trains on, so it is left out here; data.split holds out a share");
+  if (result.size() > train.size()) {
+    report(concat("m3d takes at most one for each training corpus, so only the first ", train.size()));
+    result.resize(train.size());
+  }
+  if (!result.empty() && !weighs_alike(result, train))
+    report("m3d gives each the weight of the training corpus in its place");
   return result;
 }
 
 void complete_paths(Draft& draft) {
   const bool apart = !draft["source.train_data"].children.empty();
   const std::string key = apart ? "source.train_data" : "source.data";
-  std::vector<Corpus> train = corpora(draft, key);
+  const std::vector<Corpus> train = weighed(draft, key, apart ? "source.weights" : "");
   if (train.empty() || draft.has("data.path")) return;
   if (apart && draft.has("source.data"))
     draft.note(Note::Kind::conflict, draft.origin(key) + " wins over " + draft.origin("source.data"),
                {"source.data"});
-  weigh(draft, key, train);
-  const std::vector<Corpus> valid = held_out(draft, "source.valid_data", train.size());
-  const std::vector<Corpus> test = held_out(draft, "source.test_data", train.size());
+  if (train.size() > 1 && !train[0].weight) {
+    draft.note(Note::Kind::changes,
+               draft.origin(key) +
+                   ": has no weights, so m3d draws equally from each; Megatron-LM and NeMo draw by size");
+  }
+  const std::vector<Corpus> valid = held_out(draft, "valid", train);
+  const std::vector<Corpus> test = held_out(draft, "test", train);
   if (apart) {
     draft.erase("source.split");
+    draft.erase("source.split_by");
     draft.derive("data.split", Node::of_text("1,0,0"), {key}, "all of it is for training");
   }
   if (train.size() == 1) {
@@ -82,12 +112,23 @@ void complete_paths(Draft& draft) {
     sources[i].add("type", Node::of_text("indexed"));
     sources[i].add("weight", Node::of_number(train[i].weight.value_or(1)));
     sources[i].add("path", train[i].path);
-    if (!valid.empty()) sources[i].add("valid", valid[i].path);
-    if (!test.empty()) sources[i].add("test", test[i].path);
+    if (i < valid.size()) sources[i].add("valid", valid[i].path);
+    if (i < test.size()) sources[i].add("test", test[i].path);
   }
   draft.derive("data.type", Node::of_text("blend"), {key});
   draft.derive("data.sources", Node::of_list(std::move(sources)),
-               {key, "source.weights", "source.valid_data", "source.test_data"});
+               {key, "source.weights", "source.valid_data", "source.valid_weights", "source.test_data",
+                "source.test_weights"});
+}
+
+/// All sources count documents, in one of two roundings. NeMo's BERT has only the older one.
+void complete_split_unit(Draft& draft) {
+  const std::string& type = draft["data.type"].text;
+  if (!draft.has("source.split_by") || (type != "indexed" && type != "blend")) return;
+  const bool older_bert = draft.has("source.legacy_bert") && draft["model.type"].text == "bert";
+  const bool legacy = older_bert || draft.has("source.legacy_split");
+  draft.derive("data.split_by", legacy ? Node::of_text("documents_legacy") : draft["source.split_by"],
+               {"source.legacy_split"}, "as the source counts and rounds");
 }
 
 void complete_split(Draft& draft) {
@@ -108,6 +149,12 @@ void complete_eval(Draft& draft) {
     draft.derive("eval.every", Node::of_number(0), {"source.eval_batches"});
   } else if (shares.size() > 1 && shares[1].number() == 0.0 && !has_own) {
     draft.derive("eval.every", Node::of_number(0), {"data.split"}, "there is no validation data");
+  } else if (draft.number("source.eval_share") == 1) {
+    draft.derive("eval.batches", Node::of_number(1e9), {"source.eval_share"}, "all of the validation data");
+  } else if (draft.has("source.eval_share")) {
+    draft.note(Note::Kind::changes,
+               draft.origin("source.eval_share") + ": m3d validates on a number of batches; set eval.batches",
+               {"source.eval_share"});
   } else if (draft.has("source.eval_batches")) {
     draft.derive("eval.batches", draft["source.eval_batches"], {"source.eval_batches"});
   }
@@ -131,6 +178,7 @@ void complete_curriculum(Draft& draft) {
 void complete_data(Draft& draft) {
   complete_paths(draft);
   complete_split(draft);
+  complete_split_unit(draft);
   complete_eval(draft);
   complete_curriculum(draft);
 }

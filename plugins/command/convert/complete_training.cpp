@@ -203,21 +203,6 @@ void complete_precision(Draft& draft) {
   }
 }
 
-void complete_checkpoints(Draft& draft) {
-  // A source without an interval saves none, and all of m3d's own would fill the disk.
-  if (draft.has("source.keeps_all") && draft.has("checkpoint.every") && !draft.has("checkpoint.keep"))
-    draft.derive("checkpoint.keep", Node::of_number(1e6), {"source.keeps_all"}, "the source deletes none");
-  if (draft.has("source.load") && !draft["source.load"].same(draft["source.save"])) {
-    draft.note(Note::Kind::changes,
-               draft.origin("source.load") +
-                   ": m3d starts from model.from, a Hugging Face "
-                   "model or a run of its own",
-               {"source.load"});
-  }
-  for (const char* key : {"source.save", "source.load"})
-    draft.no_effect(key, "m3d has its own checkpoints and logs");
-}
-
 }  // namespace
 
 void complete_training(Draft& draft) {
@@ -229,7 +214,6 @@ void complete_training(Draft& draft) {
   complete_shape(draft);
   complete_optimizer(draft);
   complete_precision(draft);
-  complete_checkpoints(draft);
 }
 
 }  // namespace m3d::convert

@@ -74,6 +74,7 @@ void complete(Draft& draft, const VocabularySize& vocabulary_size);
 /// Parts of complete().
 void complete_data(Draft& draft);
 void complete_training(Draft& draft);
+void complete_checkpoints(Draft& draft);
 void complete_profilers(Draft& draft);
 
 /// The notes, a line for each, under their headings.

@@ -9,8 +9,8 @@
 namespace m3d::convert {
 namespace {
 
-constexpr int most_depth = 64;
-constexpr std::size_t most_bytes = 4 << 20;
+constexpr int deepest_expansion = 64;
+constexpr std::size_t most_expanded_bytes = 4 << 20;
 
 /// The position of the first of `wanted` from `start` on that is outside any ${...}.
 std::size_t find_outside(std::string_view text, std::size_t start, char wanted) {
@@ -56,7 +56,8 @@ class Interpolator {
   /// Text that is one interpolation keeps the type of what it names. What cannot be resolved stays as
   /// written.
   Node expand(const std::string& text, Entry& entry) {
-    if (++depth_ > most_depth) throw bad_input(entry.str(), ": ${...} is nested over ", most_depth, " deep");
+    if (++depth_ > deepest_expansion)
+      throw bad_input(entry.str(), ": ${...} is nested over ", deepest_expansion, " deep");
     Node result = Node::of_text("");
     for (std::size_t at = 0; at < text.size();) {
       const std::size_t start = text.find("${", at);
@@ -85,11 +86,11 @@ class Interpolator {
 
   void spend(const Node& value, const Entry& entry) {
     bytes_ += value.text.size() + value.key.size() + sizeof(Node);
-    if (bytes_ > most_bytes)
-      throw bad_input(entry.str(), ": ${...} expands to over ", most_bytes >> 20, " MiB");
+    if (bytes_ > most_expanded_bytes)
+      throw bad_input(entry.str(), ": ${...} expands to over ", most_expanded_bytes >> 20, " MiB");
     // Lists that hold each other nest deeper with every link.
-    if (++depth_ > 2 * most_depth)
-      throw bad_input(entry.str(), ": ${...} is nested over ", most_depth, " deep");
+    if (++depth_ > 2 * deepest_expansion)
+      throw bad_input(entry.str(), ": ${...} is nested over ", deepest_expansion, " deep");
     for (const Node& child : value.children) spend(child, entry);
     --depth_;
   }

@@ -7,6 +7,10 @@ namespace {
 
 using testing::HasSubstr;
 
+/// All that m3d cannot do of the two real files.
+const auto its_time_limit_and_best_checkpoints = testing::MatchesRegex(
+    "\n# CHANGES THE RESULT\n[^\n]*trainer.max_time[^\n]*\n[^\n]*not the best by val_loss");
+
 TEST_F(Convert, RealNemoGpt) {
   M3D_NEEDS_TEST_DATA();
   convert({data_file("configs/nemo/gpt3-126m.yaml"), "--define", "data_dir=/pile"});
@@ -17,7 +21,8 @@ TEST_F(Convert, RealNemoGpt) {
       "schedule.warmup_steps=636 schedule.decay_steps=500000 parallel.sharding=zero1 checkpoint.every=2000");
   EXPECT_THAT(result.out, HasSubstr(R"(weight = 0.0334, path = "/pile/my-gpt3_29_text_document")"));
   EXPECT_THAT(result.out, HasSubstr("run it on 64 ranks"));
-  EXPECT_EQ(notes("UNKNOWN") + notes("CONFLICTS") + notes("CHANGES"), "");
+  EXPECT_EQ(notes("UNKNOWN") + notes("CONFLICTS"), "");
+  EXPECT_THAT(notes("CHANGES"), its_time_limit_and_best_checkpoints);
   EXPECT_EQ(planned_parameters("--ranks 64"), gpt_parameters(12, 768, 50304, 2048));
 }
 
@@ -29,7 +34,8 @@ TEST_F(Convert, RealNemoBert) {
       "task.sentence_loss=false optimizer.betas=[0.9,0.98] schedule.decay_steps=11500000 "
       "data.mask_probability=0.15");
   EXPECT_THAT(notes("TO SUPPLY"), HasSubstr("${data_dir} is not defined"));
-  EXPECT_EQ(notes("UNKNOWN") + notes("CONFLICTS") + notes("CHANGES"), "");
+  EXPECT_EQ(notes("UNKNOWN") + notes("CONFLICTS"), "");
+  EXPECT_THAT(notes("CHANGES"), its_time_limit_and_best_checkpoints);
   // BERT-base, with 70 rows of padding, and without the token types, the pooler and the sentence head.
   EXPECT_EQ(planned_parameters(), 110'106'428 + 70 * 769 - 2 * 768 - 769 * 768 - 2 * 769);
 }

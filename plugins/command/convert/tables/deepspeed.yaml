@@ -89,6 +89,7 @@ changes:
   m3d's loss scale is dynamic, and stops at 1: fp16.loss_scale fp16.min_loss_scale=1 fp16.consecutive_hysteresis
   m3d keeps master weights, gradients and optimizer state in fp32: >
     fp16.fp16_master_weights_and_grads bf16.bf16_master_weights_and_grads bf16.bf16_optimizer_states
+    data_types.grad_accum_dtype=fp32 communication_data_type=fp32
   m3d has no autocast; set run.precision: amp.enabled torch_autocast.enabled
   m3d's optimizers do not have this: >
     optimizer.params.amsgrad optimizer.params.bias_correction=true optimizer.params.eps_inside_sqrt
@@ -103,7 +104,12 @@ changes:
   m3d averages the gradients: gradient_allreduce_op=mean
   m3d does not have this: >
     sparse_attention.* progressive_layer_drop.enabled data_efficiency.enabled elasticity.enabled
-    zero_optimization.zenflow.*
+    zero_optimization.zenflow.* autotuning.enabled
+  m3d skips a step whose gradients overflow only in fp16: bf16.check_grad_overflow bf16.check_overflow
+  m3d drops no sample at the end of an epoch: dataloader_drop_last
+  m3d saves the whole state, and resumes all of it from the newest checkpoint: >
+    zero_optimization.load_from_fp32_weights=true
+  m3d keeps checkpoints by checkpoint.keep and checkpoint.keep_every: nebula.enabled
 
 no_effect:
   m3d plans communication and memory itself: >
@@ -121,7 +127,7 @@ no_effect:
     zero_optimization.memory_efficient_linear zero_optimization.offload_optimizer.*
     zero_optimization.cpu_offload_use_pin_memory zero_optimization.override_module_apply
     prescale_gradients gradient_predivide_factor sparse_gradients disable_allgather graph_harvesting
-    communication_data_type seq_parallel_communication_data_type fp32_allreduce data_types.*
+    seq_parallel_communication_data_type fp32_allreduce data_types.*
     bf16.immediate_grad_update fp16.auto_cast pipeline.* autotuning.* compile.* hybrid_engine.*
   m3d keeps the weights on the device: >
     zero_optimization.offload_param.* zero_optimization.cpu_offload_param zero_optimization.cpu_offload_params aio.*
@@ -129,14 +135,14 @@ no_effect:
   The choice of an implementation: >
     zero_allow_untested_optimizer zero_force_ds_cpu_optimizer optimizer.legacy_fusion
     optimizer.params.torch_adam optimizer.params.fused optimizer.params.freeze_step optimizer.params.cuda_aware
-    optimizer.params.comm_backend_name bf16.check_grad_overflow bf16.check_overflow fp16.fp16 bf16.bf16
+    optimizer.params.comm_backend_name fp16.fp16 bf16.bf16
   bf16 needs no loss scaling: bf16.loss_scale* bf16.initial_scale_power bf16.hysteresis bf16.min_loss_scale
   m3d has its own checkpoints and logs: >
     steps_per_print dump_state log_level tensorboard.* wandb.* comet.*
     csv_monitor.* comms_logger.* flops_profiler.* timers.* checkpoint.* nebula.*
     zero_optimization.stage3_gather_16bit_weights_on_model_save zero_optimization.elastic_checkpoint
-    zero_optimization.stage3_gather_fp16_weights_on_model_save zero_optimization.load_from_fp32_weights
+    zero_optimization.stage3_gather_fp16_weights_on_model_save
     zero_optimization.gather_16bit_weights_on_model_save zero_optimization.log_trace_cache_warnings
   Options of features that m3d lacks: >
     amp.* torch_autocast.* progressive_layer_drop.* data_efficiency.* elasticity.* compression_training.*
-    quantize_training.* eigenvalue.* dataloader_drop_last
+    quantize_training.* eigenvalue.*

@@ -14,6 +14,7 @@ defaults:
   source.query_groups: 1
   source.vocab_multiple: 128
   data.type: indexed
+  source.split_by: documents
   train.loss_scale.initial: 4294967296
   optimizer.type: adamw
   optimizer.weight_decay: 0.01
@@ -38,6 +39,11 @@ carry:
   --nproc-per-node: &devices {gpu: {}, "*": {source.devices: $, defaults: {source.nodes: 1}}}
   --num-gpus: *devices
   --deepspeed-config: source.deepspeed_file
+  # These flags left Megatron-LM before it changed the rounding of --split, or are Megatron-DeepSpeed's.
+  --deepspeed: &legacy {"*": {source.legacy_split: true}}
+  --DDP-impl: *legacy
+  --data-impl: {mmap: {source.legacy_split: true}, infer: {source.legacy_split: true}}
+  --model-parallel-size: {"*": {parallel.tensor: $, source.legacy_split: true}}
 
   --seed: run.seed
   --tensorboard-dir: {"*": {run.loggers: [console, jsonl, tensorboard]}}
@@ -131,7 +137,7 @@ carry:
   --train-data: source.train_questions
   --valid-data: source.valid_questions
   --split: source.split
-  --data-impl: {mmap: {}, infer: {}}
+  --dataloader-type: {single: {}, cyclic: {}}
   --reset-position-ids: data.reset_positions
   --reset-attention-mask: data.reset_attention
   --mask-prob: data.mask_probability
@@ -196,7 +202,6 @@ carry:
   --min-lr: schedule.min_lr
 
   --tensor-model-parallel-size: parallel.tensor
-  --model-parallel-size: parallel.tensor
   --pipeline-model-parallel-size: parallel.pipeline
   --num-layers-per-virtual-pipeline-stage: source.layers_per_chunk
   --num-virtual-stages-per-pipeline-rank: source.chunks
@@ -217,6 +222,8 @@ carry:
   --load: source.load
   --save-interval: checkpoint.every
   --persistent-save-interval: checkpoint.every
+  --save-retain-interval: checkpoint.keep_every
+  --non-persistent-save-interval: source.passing_saves
   --eval-interval: eval.every
   --eval-iters: source.eval_batches
 
@@ -239,12 +246,18 @@ changes:
     --moe-router-score-function=softmax --moe-router-topk-scaling-factor=1 --moe-router-enable-expert-bias
     --moe-router-group-topk --moe-router-topk-limited-devices --moe-router-force-* --moe-z-loss-coeff
     --moe-input-jitter-eps --moe-apply-probs-on-input --moe-expert-capacity-factor --moe-expert-rank-capacity-factor
-    --moe-train-capacity-factor --num-experts-switch
+    --moe-train-capacity-factor --moe-eval-capacity-factor --moe-token-dropping --moe-enable-routing-replay
+    --num-experts-switch
+  m3d's Muon has only its own options: --muon-* --muon-extra-scale-factor=1 --muon-scalar-optimizer=adam
   m3d starts all weights from model.init_std: --init-method-xavier-uniform --embedding-init-method-std
-  m3d has no FP4, and only FP8 with current scaling, which run.precision = "fp8" turns on: --fp8-format --fp4-format
+  m3d has no FP4, and only FP8 with current scaling, which run.precision = "fp8" turns on: >
+    --fp8-format --fp8-e4m3 --fp8-hybrid --fp4-format --moe-dispatch-fwd-dtype=bf16 --moe-combine-bwd-dtype=bf16
   m3d's batch has one size throughout: --rampup-batch-size --step-batch-size-schedule --decrease-batch-size-if-needed
   m3d's loss scale is dynamic, and stops at 1: --loss-scale --min-loss-scale=1
-  m3d keeps master weights, gradients and optimizer state in fp32: --use-precision-aware-optimizer
+  m3d keeps master weights, gradients and optimizer state in fp32: >
+    --use-precision-aware-optimizer --grad-reduce-in-bf16 --megatron-fsdp-main-params-dtype=fp32
+    --megatron-fsdp-main-grads-dtype=fp32 --megatron-fsdp-grad-comm-dtype=fp32
+  m3d computes the loss in fp32: --fp16-lm-cross-entropy
   m3d has one learning rate, which warms up from 0, and one weight decay: >
     --decoupled-lr --decoupled-min-lr --lr-warmup-init --start-weight-decay --end-weight-decay
     --weight-decay-incr-style=constant --no-weight-decay-cond-type --apply-wd-to-qk-layernorm
@@ -253,23 +266,27 @@ changes:
     --dataloader-inter-document-masking --phase-transition-iterations
   the file that it names is not read: --data-args-path --per-split-data-args-path --yaml-cfg
   m3d starts from model.from, a Hugging Face model or a run of its own: >
-    --finetune --pretrained-checkpoint --use-checkpoint-args --moe-use-upcycling
+    --finetune --pretrained-checkpoint --use-checkpoint-args --moe-use-upcycling --ckpt-convert-format
+  m3d saves the whole state, and resumes all of it from the newest checkpoint: >
+    --no-save-optim --no-save-rng --no-load-optim --no-load-rng --ckpt-step
+  m3d takes the schedule from train.toml when it resumes: --use-checkpoint-*-scheduler
+  m3d stops and saves only at its last step, or on a signal: --exit-interval --exit-duration-in-mins
 
 no_effect:
   The launcher's business: >
     --node-rank --master-addr --master-port --rdzv-* --standalone --max-restarts --tee --local-rank --hostfile
-    --exit-* --adlr-autoresume* --inprocess-* --enable-ft-package --distributed-timeout-* --deepspeed
+    --exit-* --adlr-autoresume* --inprocess-* --enable-ft-package --distributed-timeout-*
   The choice of an implementation: >
     --attention-backend --transformer-impl --use-flash-attn* --use-mcore-models --use-legacy-models --onnx-safe
     --no-*-fusion --cross-entropy-loss-fusion --cross-entropy-fusion-impl --no-persist-layer-norm
-    --apply-layernorm-1p --apply-query-key-layer-scaling --no-query-key-layer-scaling --fp16-lm-cross-entropy
+    --apply-layernorm-1p --apply-query-key-layer-scaling --no-query-key-layer-scaling --muon-use-syrk
     --attention-softmax-in-fp32 --use-cpu-initialization --init-model-with-meta-device --deterministic-mode
     --enable-cuda-graph --external-cuda-graph --cuda-graph-* --te-rng-tracker --manual-gc* --rerun-mode
     --empty-unused-memory-level --calculate-per-token-loss --no-check-for-nan-in-loss-and-grad --check-*
     --enable-experimental --legacy-tokenizer --trust-remote-code --data-parallel-random-init
   m3d plans communication and memory itself: >
-    --distributed-backend --DDP-impl --ddp-* --overlap-* --no-overlap-* --no-align-* --tp-comm-*
-    --disable-tp-comm-* --accumulate-allreduce-grads-in-fp32 --grad-reduce-in-bf16 --use-tp-pp-dp-mapping
+    --distributed-backend --ddp-* --overlap-* --no-overlap-* --no-align-* --tp-comm-*
+    --disable-tp-comm-* --accumulate-allreduce-grads-in-fp32 --use-tp-pp-dp-mapping
     --no-async-tensor-model-parallel-allreduce --no-scatter-gather-tensors-in-pipeline --use-sharp --use-nccl-ub
     --no-contiguous-buffers-in-local-ddp --defer-embedding-wgrad-compute --wgrad-deferral-limit --fsdp-*
     --megatron-fsdp-* --decoder-first-pipeline-num-layers --decoder-last-pipeline-num-layers --cp-comm-type
@@ -282,13 +299,12 @@ no_effect:
   m3d has its own checkpoints and logs: >
     --log-* --no-log-* --logging-level --timing-* --tensorboard-* --wandb-* --profile-* --*one-logger*
     --use-pytorch-profiler --memory-snapshot-path --ckpt-* --no-ckpt-* --dist-ckpt-*
-    --use-dist-ckpt --auto-detect-ckpt-format --async-save --no-save-optim --no-save-rng --no-load-optim
-    --no-load-rng --non-persistent-* --save-retain-interval --override-*-scheduler --use-checkpoint-*-scheduler
+    --use-dist-ckpt --auto-detect-ckpt-format --async-save --non-persistent-* --override-*-scheduler
   m3d reads and orders the data its own way: >
-    --num-workers --dataloader-type --data-cache-path --no-mmap-bin-files --mmap-warmup
+    --num-workers --data-cache-path --no-mmap-bin-files --mmap-warmup
     --no-create-attention-mask-in-dataloader --num-dataset-builder-threads
   m3d places and runs experts its own way: >
     --moe-* --expert-* --disable-moe-* --create-moe-param-group
   Options of features that m3d lacks: >
-    --fp8-* --no-fp8-* --fp4-* --mamba-* --mtp-* --yarn-* --fim-* --tiktoken-* --muon-*
+    --fp8-* --no-fp8-* --fp4-* --mamba-* --mtp-* --yarn-* --fim-* --tiktoken-*
     --rope-scaling-factor --inference-*

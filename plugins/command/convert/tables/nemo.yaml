@@ -17,6 +17,9 @@ defaults:
   model.attention_dropout: 0.1
   source.vocab_multiple: 128
   data.type: indexed
+  source.split_by: documents
+  source.legacy_bert: true
+  source.keep_metric: val_loss
   train.clip_norm: 0
   train.loss_scale.initial: 4294967296
   optimizer.type: adamw
@@ -28,7 +31,7 @@ defaults:
 
 carry:
   defaults: {each: {_self_: {}, "*": {warn: the files that Hydra would add are not read; name them before this one}}}
-  trainer.precision:
+  trainer.precision: &precision
     {to: run.precision, 16: fp16, 16-mixed: fp16, bf16: bf16, bf16-mixed: bf16, 32: fp32, 32-true: fp32, 64: fp64}
   trainer.num_nodes: source.nodes
   trainer.devices: &devices {-1: {}, list: {source.devices: $size}, "*": {source.devices: $}}
@@ -37,12 +40,24 @@ carry:
   trainer.max_epochs: {-1: {}, "*": {train.epochs: $}}
   trainer.accumulate_grad_batches: source.accumulation
   trainer.gradient_clip_val: train.clip_norm
-  trainer.val_check_interval: {fraction: {}, "*": {eval.every: $, defaults: {checkpoint.every: $}}}
-  trainer.limit_val_batches: {0: {source.eval_batches: 0}, fraction: {}, "*": {source.eval_batches: $}}
+  trainer.val_check_interval:
+    fraction: {warn: "m3d validates and saves by steps, not by shares of an epoch; set eval.every and checkpoint.every"}
+    "*": {eval.every: $, defaults: {checkpoint.every: $}}
+  trainer.limit_val_batches: {0: {source.eval_batches: 0}, fraction: {source.eval_share: $}, "*": {source.eval_batches: $}}
   exp_manager.create_tensorboard_logger: {true: {run.loggers: [console, jsonl, tensorboard]}, false: {}}
-  exp_manager.create_checkpoint_callback: {true: {}, false: {checkpoint.every: 0}}
-  exp_manager.checkpoint_callback_params.save_top_k: {-1: {source.keeps_all: true}, 0: {}, "*": {checkpoint.keep: $}}
+  exp_manager.create_checkpoint_callback: {true: {}, false: {source.saves_nothing: true}}
+  exp_manager.checkpoint_callback_params.save_top_k:
+    {-1: {source.keeps_all: true}, 0: {checkpoint.keep: 1}, "*": {source.keep_best: $}}
+  exp_manager.checkpoint_callback_params.monitor: source.keep_metric
+  exp_manager.checkpoint_callback_params.mode: source.keep_mode
+  exp_manager.checkpoint_callback_params.every_n_train_steps: {0: {}, "*": {checkpoint.every: $}}
+  exp_manager.checkpoint_callback_params.every_n_epochs: {0: {}, 1: {}}
 
+  model.precision: *precision
+  model.name: {te_gpt: {}, megatron_gpt_full_te_layer_autocast: {}, decoder_block_gpt: {}, modelopt: {}}
+  model.target:
+    nemo.collections.nlp.models.language_modeling.megatron_gpt_model.MegatronGPTModel: {}
+    nemo.collections.nlp.models.language_modeling.megatron_bert_model.MegatronBertModel: {model.type: bert}
   model.seed: run.seed
   model.num_layers: model.layers
   model.hidden_size: model.hidden
@@ -111,6 +126,7 @@ carry:
   model.data.data_prefix.validation: source.valid_data
   model.data.data_prefix.test: source.test_data
   model.data.splits_string: source.split
+  model.data.legacy_dataset: {true: {source.legacy_split: true}, false: {}}
   model.data.data_impl: {mmap: {}, infer: {}}
   model.data.reset_position_ids: data.reset_positions
   model.data.reset_attention_mask: data.reset_attention
@@ -133,6 +149,10 @@ carry:
     adamw: {optimizer.type: adamw, defaults: {optimizer.weight_decay: 0.01}}
     lamb: {optimizer.type: lamb, defaults: {optimizer.weight_decay: 0.01, optimizer.eps: 1e-6}}
     sgd: sgd
+  model.optim.dtype: &fp32
+    {32: {}, fp32: {}, float32: {}, "*": {warn: "m3d keeps master weights, gradients and optimizer state in fp32"}}
+  model.optim.grad_sync_dtype: *fp32
+  model.fsdp_grad_reduce_dtype: *fp32
   model.optim.lr: optimizer.lr
   model.optim.betas: [source.beta1, source.beta2]
   model.optim.eps: optimizer.eps
@@ -197,12 +217,26 @@ changes:
     model.data.eod_mask_loss model.data.shuffle_documents=true model.data.add_fim model.data.mock_dataset
     model.data.no_seqlen_plus_one_input_tokens trainer.limit_train_batches=1
   m3d starts from model.from, a Hugging Face model or a run of its own: >
-    restore_from_path model.restore_from_path model.resume_from_checkpoint
+    restore_from_path model.restore_from_path model.resume_from_checkpoint exp_manager.resume_from_checkpoint
+  m3d computes the loss in fp32: model.fp16_lm_cross_entropy
+  m3d scores the last, short sample too: model.data.validation_drop_last
+  m3d keeps no moving average of the weights: exp_manager.ema.enable
+  m3d stops and saves only at its last step, or on a signal: >
+    trainer.max_time exp_manager.max_time_per_run exp_manager.create_early_stopping_callback
+    exp_manager.create_ipl_epoch_stopper_callback
+  m3d saves the whole state, and resumes all of it from the newest checkpoint: >
+    exp_manager.checkpoint_callback_params.save_weights_only exp_manager.checkpoint_callback_params.save_last=true
+    exp_manager.checkpoint_callback_params.save_last_n_optim_states=-1
+  m3d saves by steps: >
+    exp_manager.checkpoint_callback_params.train_time_interval
+    exp_manager.checkpoint_callback_params.save_on_train_epoch_end
+  m3d saves only checkpoints, from which `m3d export` makes a model: >
+    exp_manager.checkpoint_callback_params.always_save_nemo exp_manager.checkpoint_callback_params.save_best_model
 
 no_effect:
   The launcher's business: >
-    name run.* hydra.* env_vars.* trainer.accelerator trainer.max_time trainer.use_distributed_sampler
-    trainer.replace_sampler_ddp model.name model.target model.nemo_version model.precision
+    name run.* hydra.* env_vars.* trainer.accelerator trainer.use_distributed_sampler
+    trainer.replace_sampler_ddp model.nemo_version
   m3d has its own checkpoints and logs: >
     exp_manager.* s3_checkpointing.* trainer.logger trainer.enable_checkpointing trainer.checkpoint_callback
     trainer.log_every_n_steps trainer.enable_model_summary trainer.enable_progress_bar
@@ -214,7 +248,7 @@ no_effect:
     model.apply_query_key_layer_scaling model.pre_process model.post_process model.persist_layer_norm
     model.grad_div_ar_fusion model.gradient_accumulation_fusion model.bias_dropout_add_fusion
     model.masked_softmax_fusion model.apply_rope_fusion model.cross_entropy_loss_fusion model.use_emha
-    model.get_attention_mask_from_fusion model.use_flash_attention model.fp16_lm_cross_entropy model.onnx_safe
+    model.get_attention_mask_from_fusion model.use_flash_attention model.onnx_safe
     model.use_cpu_initialization model.use_te_rng_tracker model.enable_cuda_graph model.deterministic_mode
     model.gc_interval model.layernorm_zero_centered_gamma model.fused_fp16 model.fused_bf16
     model.tokenizer.use_fast model.tokenizer.sentencepiece_legacy model.tokenizer.delimiter
@@ -224,14 +258,14 @@ no_effect:
     model.batch_p2p_comm model.sync_batch_comm model.sharp model.ub_tp_comm_overlap* model.tp_comm_*
     model.use_tp_pp_dp_mapping model.nccl_communicator_config_path model.defer_embedding_wgrad_compute
     model.wgrad_deferral_limit model.validation_param_sync_overlap model.cpu_offloading*
-    model.fsdp_grad_reduce_dtype model.optim.bucket_cap_mb model.optim.overlap_* model.optim.contiguous_*
-    model.optim.grad_sync_dtype model.optim.dtype model.optim.nccl_ub model.optim.lock_timeout
+    model.optim.bucket_cap_mb model.optim.overlap_* model.optim.contiguous_*
+    model.optim.nccl_ub model.optim.lock_timeout
   Tuning of recomputation, which train.recompute turns on: >
     model.activations_checkpoint_method model.activations_checkpoint_num_layers
     model.activations_checkpoint_layers_per_pipeline model.num_micro_batches_with_partial_activation_checkpoints
   m3d reads and orders the data its own way: >
     model.data.index_mapping_dir model.data.skip_warmup model.data.num_workers model.data.dataloader_type
-    model.data.validation_drop_last model.data.pad_samples_to_global_batch_size model.data.mmap_bin_files
-    model.data.exchange_indices_distributed model.data.delay_data_* model.data.legacy_dataset
+    model.data.pad_samples_to_global_batch_size model.data.mmap_bin_files
+    model.data.exchange_indices_distributed model.data.delay_data_*
   m3d places and runs experts its own way: model.moe_* model.expert_model_parallel_size
   Options of features that m3d lacks: model.data.fim.* model.fp8_* model.reduce_amax

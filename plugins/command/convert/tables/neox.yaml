@@ -17,6 +17,8 @@ defaults:
   source.usual_vocab: 50257
   source.vocab_multiple: 128
   data.type: indexed
+  source.split_by: documents_legacy
+  source.equal_weights: true
   optimizer.type: adamw
   optimizer.lr: 1e-3
   optimizer.weight_decay: 0.1
@@ -95,6 +97,8 @@ carry:
   valid_data_paths: source.valid_data
   test_data_paths: source.test_data
   train_data_weights: source.weights
+  valid_data_weights: source.valid_weights
+  test_data_weights: source.test_weights
   split: source.split
   data_impl: {mmap: {}, infer: {}}
 
@@ -125,7 +129,9 @@ carry:
 
   save: source.save
   load: source.load
-  checkpoint_factor: checkpoint.every
+  checkpoint_factor: source.save_factor
+  checkpoint_scale: {linear: {}, log: {source.log_saves: true}}
+  extra_save_iters: source.extra_saves
   save_interval: checkpoint.every
   keep_last_n_checkpoints: checkpoint.keep
   eval_interval: eval.every
@@ -148,12 +154,19 @@ changes:
     eod_mask_loss weight_by_num_documents pack_impl=packed dataset_impl=gpt2 train_impl=normal
     allow_chopped=true *_label_data_paths *_reward_data_paths pos_*_data_paths neg_*_data_paths
   m3d starts from model.from, a Hugging Face model or a run of its own: finetune
+  m3d saves the whole state, and resumes all of it from the newest checkpoint: >
+    no_save_rng no_load_optim no_load_rng iteration
+  m3d takes the schedule from train.toml when it resumes: use_checkpoint_lr_scheduler
+  m3d stops and saves only at its last step, or on a signal: exit_interval
+  m3d uploads no checkpoints: s3_path
+  m3d computes the loss in fp32: fp16_lm_cross_entropy
+  m3d's experts are gated only if model.activation is: moe_glu
 
 no_effect:
   The choice of an implementation: >
     layernorm_fusion rmsnorm_fusion rope_fusion bias_dropout_fusion scaled_masked_softmax_fusion
     scaled_upper_triang_masked_softmax_fusion use_flashattn_swiglu fused_kernels_build_path onnx_safe
-    apply_query_key_layer_scaling attention_softmax_in_fp32 fp16_lm_cross_entropy use_cpu_initialization
+    apply_query_key_layer_scaling attention_softmax_in_fp32 use_cpu_initialization
     rotary_save_freqs_buffer te_* deepspeed num_workers mmap_warmup use_shared_fs
   m3d plans communication and memory itself: >
     output_layer_parallelism pipe_partition_method distributed_backend lazy_mpu_init
@@ -165,13 +178,12 @@ no_effect:
     zero_reduce_bucket_size zero_allgather_bucket_size is_pipe_parallel dynamic_loss_scale world_size
   The launcher's business: >
     hostfile include exclude master_addr master_port launcher force_multi no_ssh_check comment account
-    deepspeed_mpi deepspeed_slurm rank local_rank user_script exit_interval adlr_autoresume* autotuning_run
+    deepspeed_mpi deepspeed_slurm rank local_rank user_script adlr_autoresume* autotuning_run
   m3d has its own checkpoints and logs: >
     log_* use_wandb wandb_* use_comet comet_* git_hash peak_theoretical_tflops
-    profile_* memory_profiling_path gradient_noise_scale_* checkpoint_scale extra_save_iters iteration s3_*
-    checkpoint_validation_with_forward_pass no_save_optim no_save_rng no_load_optim no_load_rng
-    override_lr_scheduler use_checkpoint_lr_scheduler char_level_ppl config_files
-  m3d weighs validation and test data as it does the training data: valid_data_weights test_data_weights
+    profile_* memory_profiling_path gradient_noise_scale_* s3_*
+    checkpoint_validation_with_forward_pass override_lr_scheduler char_level_ppl config_files
+  GPT-NeoX does not read it: no_save_optim
   For generation and evaluation: >
     text_gen_type temperature top_p top_k maximum_tokens prompt_end sample_*_file num_samples recompute
     return_logits eval_tasks eval_results_prefix

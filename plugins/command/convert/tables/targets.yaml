@@ -45,8 +45,23 @@ source.train_data: texts
 source.valid_data: texts
 source.test_data: texts
 source.weights: numbers
+source.valid_weights: numbers
+source.test_weights: numbers
+source.equal_weights: flag
 source.split: numbers
+source.split_by: text
+source.legacy_split: flag
+source.legacy_bert: flag
 source.eval_batches: whole
+source.eval_share: number
+source.save_factor: number
+source.log_saves: flag
+source.extra_saves: wholes
+source.passing_saves: whole
+source.saves_nothing: flag
+source.keep_best: count
+source.keep_metric: text
+source.keep_mode: text
 source.save: text
 source.load: text
 source.longest: count
@@ -142,6 +157,7 @@ data.valid: text or list
 data.test: text
 data.seq_len: {type: count, needs: the tokens in a sample}
 data.split: numbers
+data.split_by: text
 data.shuffle: flag
 data.reset_attention: {type: flag, only: {model.type: gpt}}
 data.reset_positions: {type: flag, only: {model.type: gpt}}
@@ -197,7 +213,9 @@ parallel.sharding.offload: {type: flag, only: {parallel.sharding.type: ddp zero1
 parallel.sharding.keep_below: {type: whole, only: {parallel.sharding.type: zero3}}
 
 checkpoint.every: whole
+checkpoint.at: counts
 checkpoint.keep: count
+checkpoint.keep_every: whole
 
 eval.every: whole
 eval.batches: count
