@@ -12,7 +12,8 @@
 namespace m3d::core {
 namespace {
 
-constexpr std::size_t largest_file = 1U << 20U;
+/// A blend of 65,536 sources has 128 bytes for each.
+constexpr std::size_t largest_file = 8U << 20U;
 
 std::string read_bytes(const std::string& path) {
   const auto close = [](std::FILE* opened) { std::fclose(opened); };
@@ -27,7 +28,7 @@ std::string read_bytes(const std::string& path) {
     }
   }
   if (!file || std::ferror(file.get()) != 0) throw bad_input("{}: {}", path, std::strerror(errno));
-  if (bytes.size() > largest_file) throw bad_input("{}: it is over 1 MiB, which no config is", path);
+  if (bytes.size() > largest_file) throw bad_input("{}: it is over 8 MiB, which no config is", path);
   return bytes;
 }
 

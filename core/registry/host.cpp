@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <fstream>
 #include <sstream>
+#include <tuple>
 
 #include "core/base/words.hpp"
 #include "core/config/resolver.hpp"
@@ -29,6 +30,15 @@ void erase_provided(Setting& setting) {
     return setting.component != nullptr && setting.component->provides.child(entry.key) != nullptr;
   });
   for (Setting& child : setting.children) erase_provided(child);
+}
+
+/// True if a plugin could not tell the two apart, by reading them or by creating what they pick.
+bool looks_alike(const Setting& one, const Setting& other) {
+  const auto members = [](const Setting& each) {
+    return std::tie(each.form, each.key, each.path, each.place.source, each.place.line, each.given,
+                    each.integer, each.number, each.text, each.written, each.component, each.deferred);
+  };
+  return members(one) == members(other) && std::ranges::equal(one.children, other.children, looks_alike);
 }
 
 }  // namespace
@@ -120,10 +130,17 @@ const m3d_option* Host::view_setting(const char* path) {
   if (*path == 0) {
     Setting whole = config_;
     erase_provided(whole);
-    return views_.emplace_back(std::move(whole)).raw();
+    return snapshot(path, whole);
   }
   const Setting* setting = config_.find(path);
-  return setting != nullptr ? views_.emplace_back(*setting).raw() : nullptr;
+  return setting != nullptr ? snapshot(path, *setting) : nullptr;
+}
+
+const m3d_option* Host::snapshot(const char* path, const Setting& setting) {
+  const m3d_option*& latest = latest_views_[path];
+  if (latest == nullptr || !looks_alike(OptionView::setting_of(*latest), setting))
+    latest = views_.emplace_back(setting).raw();
+  return latest;
 }
 
 }  // namespace m3d::core

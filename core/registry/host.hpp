@@ -41,7 +41,8 @@ class Host {
   /// The random key of a component or parameter: a hash of the run's seed and its path.
   uint64_t key_for(std::string_view path) const;
 
-  /// A snapshot of a setting that lives as long as the host, or nullptr.
+  /// A snapshot of a setting that lives as long as the host, or nullptr. Callers share it until the setting
+  /// changes.
   const m3d_option* view_setting(const char* path);
 
   /// Services that the program adds to the core's, by their versioned names.
@@ -49,6 +50,7 @@ class Host {
 
  private:
   const m3d_plugin& plugin_of(const ComponentSpec& spec);
+  const m3d_option* snapshot(const char* path, const Setting& setting);
 
   const Catalog& catalog_;
   Setting config_;
@@ -58,6 +60,7 @@ class Host {
   std::map<const ComponentSpec*, const m3d_plugin*> loaded_;
   std::vector<const ComponentSpec*> with_kernels_;
   std::deque<OptionView> views_;
+  std::map<std::string, const m3d_option*> latest_views_;  ///< By path.
 };
 
 }  // namespace m3d::core

@@ -84,8 +84,8 @@ TEST_F(Config, ASyntaxErrorGivesItsLineAndAHint) {
   for (int i = 0; i < 100000; ++i) deep += "a.";
   folder.write("train.toml", deep + "a = 1");
   EXPECT_TRUE(ends(m3d("run"), 2, {"train.toml:1: a key has over 64 parts"}));
-  folder.write("train.toml", std::string(2U << 20U, '\n'));
-  EXPECT_TRUE(ends(m3d("run"), 2, {"over 1 MiB"}));
+  folder.write("train.toml", std::string(9U << 20U, '\n'));
+  EXPECT_TRUE(ends(m3d("run"), 2, {"over 8 MiB"}));
 }
 
 TEST_F(Config, AFileMeansTheSameHoweverItWasSaved) {

@@ -63,7 +63,7 @@ Reader::Reader(std::string prefix, Verification verification) : Reader(std::move
 }
 
 void Reader::require_unchanged() const {
-  const auto status_of = [&](const io::ReadOnlyFile& file) {
+  const auto status_of = [&](const RationedFile& file) {
     const io::FileStatus now = file.status();
     if (now.size == file.size()) return now;
     throw verification_.refuse(concat(file.path().native(), ": the file has changed from ", file.size(),
@@ -88,7 +88,8 @@ void Reader::require_unchanged() const {
 
 std::string_view Reader::fetch(int64_t offset, std::span<char> buffer) const {
   buffer = buffer.first(std::min(std::ssize(buffer), bin_.size() - offset));
-  const std::string_view bytes = bin_.read(offset, buffer);
+  const std::string_view bytes =
+      bin_.use([&](const io::ReadOnlyFile& file) { return file.read(offset, buffer); });
   if (bytes.size() == buffer.size()) return bytes;
   throw verification_.refuse(
       concat(prefix_, ".bin: the file has changed, and now ends before byte ", offset + std::ssize(bytes)));

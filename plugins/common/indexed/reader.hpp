@@ -5,7 +5,7 @@
 #include <span>
 
 #include "common/indexed/index.hpp"
-#include "common/io/read_only_file.hpp"
+#include "common/indexed/rationed.hpp"
 
 namespace m3d::indexed {
 
@@ -61,10 +61,10 @@ class Reader {
   void convert_as(const char* source, int64_t first, std::span<int32_t> ids, int64_t vocab) const;
 
   std::string prefix_;
-  io::ReadOnlyFile idx_file_;
+  RationedFile idx_file_;
   mutable std::atomic<int64_t> idx_changed_ns_;  ///< When its contents were last known to be right.
-  io::MappedFile idx_;
-  io::ReadOnlyFile bin_;
+  RationedMapping idx_;
+  RationedFile bin_;
   uint64_t index_hash_ = 0;
   Index index_;
   Verification verification_;

@@ -35,6 +35,7 @@ int64_t content_count(const Corpus& corpus) {
 
 CorpusDataset::CorpusDataset(const Context& context, bool tokenizes)
     : context_(context),
+      notes_(context),
       settings_(context),
       layout_(settings_.fields(), settings_.seq_len, tokenizes || settings_.masked_pairs) {}
 
@@ -92,7 +93,7 @@ uint64_t CorpusDataset::prepare(const m3d_data_request& request) {
       const indexed::Reader& tokens = *corpora_.at(split).tokens;
       tokens.check_ids(vocab_);
       if (split == M3D_SPLIT_TRAIN) {
-        shares_ = split_corpus(tokens, weights());
+        shares_ = split_corpus(tokens, weights(), settings_.split_rule);
       } else {
         shares_.at(split) = {&tokens, 0, tokens.index().tokens()};
       }
@@ -138,8 +139,8 @@ void CorpusDataset::report() const {
                      share.tokens() == index.tokens() ? "all" : io::grouped(share.tokens()), " for ",
                      split_names.at(split));
     }
-    context_.note(concat(corpus.name, ": ", counted(index.tokens(), "token"), " in ",
-                         counted(index.documents(), "document"), uses));
+    notes_.note("their sizes", concat(corpus.name, ": ", counted(index.tokens(), "token"), " in ",
+                                      counted(index.documents(), "document"), uses));
   }
 }
 
@@ -246,11 +247,12 @@ int64_t CorpusDataset::seek(Cursor cursor) const {
   const int64_t length = cursor[key_of("seq_len")];
   const std::string& name = corpora_[M3D_SPLIT_TRAIN].name;
   if (length == 0) {
-    context_.note(concat(name, ": these training samples are new to the run, so it starts from their first"));
+    notes_.note("new sources",
+                concat(name, ": these training samples are new to the run, so it starts from their first"));
   } else if (length != settings_.seq_len && (settings_.shuffle || settings_.masked_pairs)) {
-    context_.note(concat(name,
-                         ": samples of another length come in another order, so the rest of this epoch ",
-                         "repeats some text and misses some"));
+    notes_.note("the order of their samples",
+                concat(name, ": samples of another length come in another order, so the rest of this epoch ",
+                       "repeats some text and misses some"));
   }
   return tokens / settings_.seq_len;
 }

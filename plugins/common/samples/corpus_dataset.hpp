@@ -4,6 +4,7 @@
 #include <m3d/dataset.hpp>
 #include <memory>
 
+#include "common/samples/blend_state.hpp"
 #include "common/samples/settings.hpp"
 
 namespace m3d::samples {
@@ -40,6 +41,7 @@ class CorpusDataset {
 
  protected:
   const Context& context() const { return context_; }
+  const SourceNotes& notes() const { return notes_; }
   const Settings& settings() const { return settings_; }
 
  private:
@@ -64,6 +66,7 @@ class CorpusDataset {
   uint64_t key_of(const char* fact) const;
 
   Context context_;
+  SourceNotes notes_;
   Settings settings_;
   SampleLayout layout_;
   Tokenizer tokenizer_{m3d_instance{}};

@@ -16,9 +16,20 @@ struct Share {
   int64_t tokens() const { return end - begin; }
 };
 
-/// Consecutive shares in proportion to `weights`, which are not all zero. A cut moves to the nearest
-/// end of a document if that changes neither of its two shares by more than a tenth.
-std::array<Share, 3> split_corpus(const indexed::Reader& corpus, const std::array<double, 3>& weights);
+/// What the weights of a split count.
+struct SplitRule {
+  enum class Unit : uint8_t { tokens, sequences, documents };
+
+  Unit unit = Unit::tokens;
+  /// Megatron Core rounds the place of each cut. Megatron before it, and its forks, round the size of each
+  /// held-out share, and leave the rest to training.
+  bool rounds_sizes = false;
+};
+
+/// Consecutive shares in proportion to `weights`, which are not all zero. A cut by tokens moves to the
+/// nearest end of a document if that changes neither of its two shares by more than a tenth.
+std::array<Share, 3> split_corpus(const indexed::Reader& corpus, const std::array<double, 3>& weights,
+                                  const SplitRule& rule);
 
 /// The samples of one epoch, in the order of the corpus.
 class Sampler {

@@ -42,6 +42,12 @@ Settings::Settings(const Context& context)
                        "\", but this dataset makes \"packed\" or \"masked_pairs\" samples");
   }
 
+  if (const Option by = inherited(context, "split_by"); by && by.text() != "tokens") {
+    // Megatron's GPT takes each sequence for a document, even in data that is cut into sentences.
+    split_rule = {masked_pairs ? SplitRule::Unit::documents : SplitRule::Unit::sequences,
+                  by.text() == "documents_legacy"};
+  }
+
   const auto option = [&](const char* key, bool applies) {
     Option found = inherited(context, key);
     if (found.given() && !applies) throw found.error("has no effect on \"", form(), "\" samples; remove it");

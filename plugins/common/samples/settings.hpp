@@ -22,6 +22,7 @@ struct Settings {
   bool masked_pairs = false;
   bool shuffle = true;
   std::array<double, 3> weights{};  ///< Of each m3d_split in `path`; 0 for one with files of its own.
+  SplitRule split_rule;
   PackedOptions packed;
   PairOptions pairs;
 };

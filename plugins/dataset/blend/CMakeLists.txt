@@ -1,1 +1,1 @@
-m3d_builtin_plugin(LIBRARIES common_indexed)
+m3d_builtin_plugin(LIBRARIES common_samples)

@@ -3,13 +3,20 @@
 #include <optional>
 
 #include "common/indexed/hash.hpp"
+#include "common/indexed/rationed.hpp"
 #include "common/io/words.hpp"
-#include "dataset/blend/pattern.hpp"
+#include "common/samples/blend_state.hpp"
+#include "dataset/blend/finite_order.hpp"
 
 namespace m3d::blend {
 namespace {
 
-constexpr std::size_t most_sources = 4096;
+using samples::SourceNotes;
+
+/// Each needs several turns in the pattern's longest period.
+constexpr int64_t most_sources = 65'536;
+/// A .bin and an .idx for each split.
+constexpr uint64_t files_per_source = 6;
 
 struct Source {
   Option option;
@@ -41,13 +48,26 @@ std::string fields_of(const m3d_sample_layout& layout) {
   return text;
 }
 
+/// A line for each reason, or for the first few of many.
+std::string abridged(const std::vector<std::string>& reasons) {
+  const std::size_t shown =
+      reasons.size() > SourceNotes::most_listed ? SourceNotes::examples : reasons.size();
+  std::string text;
+  for (std::size_t i = 0; i < shown; ++i) text += concat(i > 0 ? "\n" : "", reasons[i]);
+  if (shown == reasons.size()) return text;
+  return concat(text, "\nand likewise ",
+                io::counted(static_cast<int64_t>(reasons.size() - shown), "more source"));
+}
+
 /// Training takes from the sources by weight for ever. Validation and test do so until each source
 /// has given all its samples once: their first samples follow the weights, and an epoch covers all.
 class Blend {
  public:
-  explicit Blend(const Context& context) : context_(context) {
+  explicit Blend(const Context& context) : notes_(context) {
     const Option list = context["sources"];
-    if (list.list().size() > most_sources) throw list.error("has more than ", most_sources, " entries");
+    if (std::ssize(list.list()) > most_sources)
+      throw list.error("has more than ", io::grouped(most_sources), " entries");
+    name_ = list.path();
     for (const Option& option : list.list()) {
       const double weight = option["weight"].number();
       if (weight > 0) sources_.push_back({option, context.create(M3D_DATASET_KIND, option), weight});
@@ -85,7 +105,12 @@ class Blend {
     std::vector<double> weights;
     weights.reserve(sources_.size());
     for (const Source& source : sources_) weights.push_back(source.weight);
+    for (Split& split : splits_) {  // They were opened for the earlier pattern.
+      split.order.reset();
+      split.total = 0;
+    }
     pattern_.emplace(weights);
+    indexed::allow_open_files(files_per_source * sources_.size());
     uint64_t fingerprint = 0;
     for (int32_t i = 0; i < std::ssize(sources_); ++i) {
       sources_[i].fingerprint = sources_[i].dataset.prepare(request);
@@ -96,34 +121,52 @@ class Blend {
 
   int64_t open(m3d_split split) {
     std::vector<int64_t> sizes(sources_.size());
-    std::string absent;
+    std::vector<std::string> absent;
     for (std::size_t i = 0; i < sources_.size(); ++i) {
       try {
         sizes[i] = sources_[i].dataset.open(split);
       } catch (const Error& error) {
         if (error.status() != M3D_DECLINED || split == M3D_SPLIT_TRAIN) throw;
-        absent += concat(absent.empty() ? "" : "\n", error.what());
+        absent.emplace_back(error.what());
       }
     }
     const int64_t total = std::accumulate(sizes.begin(), sizes.end(), int64_t{0});
-    if (total == 0) throw declined(absent);
+    if (total == 0) throw declined(abridged(absent));
     if (!absent.empty()) {
-      context_.note(concat(absent, "\n", split == M3D_SPLIT_VALID ? "validation" : "the test",
-                           " uses the blend's other sources"));
+      notes_.note("empty shares",
+                  concat(abridged(absent), "\n", split == M3D_SPLIT_VALID ? "validation" : "the test",
+                         " uses the blend's other sources"));
     }
-    splits_.at(split) = {std::move(sizes), total};
-    return total;
+    Split& made = splits_.at(split);
+    if (split != M3D_SPLIT_TRAIN && pattern_) made.order.emplace(*pattern_, sizes);
+    made.sizes = std::move(sizes);
+    return made.total = total;
   }
 
+  /// Of many sources, it describes those that are read the most and the fewest times.
   void announce(int64_t samples) const {
     const Split& training = opened(M3D_SPLIT_TRAIN);
-    for (int32_t i = 0; i < std::ssize(sources_); ++i) {
-      const int64_t taken = given(i, samples);
+    std::vector<double> epochs;
+    epochs.reserve(sources_.size());
+    for (int32_t i = 0; i < std::ssize(sources_); ++i)
+      epochs.push_back(static_cast<double>(given(i, samples)) / static_cast<double>(training.sizes[i]));
+    const auto line = [&](int32_t i) {
       const double share = static_cast<double>(pattern_->quota(i)) / static_cast<double>(pattern_->period());
-      const double epochs = static_cast<double>(taken) / static_cast<double>(training.sizes[i]);
-      context_.note(concat(sources_[i].name(), ": ", io::fixed(100 * share, 1), "% of the blend, ",
-                           io::counted(taken, "sample"), ", ", io::fixed(epochs, 2), " epochs"));
-      sources_[i].dataset.announce(taken);
+      return concat(sources_[i].name(), ": ", io::fixed(100 * share, 1), "% of the blend, ",
+                    io::counted(given(i, samples), "sample"), ", ", io::fixed(epochs[i], 2), " epochs");
+    };
+    const bool many = sources_.size() > SourceNotes::most_listed;
+    if (many) {
+      const auto [fewest, most] = std::ranges::minmax_element(epochs);
+      notes_.note("their epochs",
+                  concat(name_, ": ", io::counted(std::ssize(sources_), "source"), ", ",
+                         io::counted(samples, "sample"),
+                         "\n  the most epochs: ", line(static_cast<int32_t>(most - epochs.begin())),
+                         "\n  the fewest: ", line(static_cast<int32_t>(fewest - epochs.begin()))));
+    }
+    for (int32_t i = 0; i < std::ssize(sources_); ++i) {
+      if (!many) notes_.note("their epochs", line(i));
+      sources_[i].dataset.announce(given(i, samples));
     }
   }
 
@@ -164,6 +207,7 @@ class Blend {
   struct Split {
     std::vector<int64_t> sizes;  ///< The samples in one epoch of each source.
     int64_t total = 0;
+    std::optional<FiniteOrder> order;  ///< Of validation or test.
   };
 
   const Split& opened(m3d_split split) const {
@@ -174,7 +218,7 @@ class Blend {
   Pattern::Pick locate(m3d_split split, int64_t index) const {
     const Split& from = opened(split);
     if (index < 0 || !pattern_) throw failure("there is no sample ", index);
-    if (split != M3D_SPLIT_TRAIN) return pattern_->pick_until_spent(index % from.total, from.sizes);
+    if (from.order) return from.order->pick(index % from.total);
     const auto [source, sample] = pattern_->pick(index);
     return {source, sample + sources_[source].lead};
   }
@@ -186,7 +230,8 @@ class Blend {
   }
   int64_t given(int32_t source, int64_t index) const { return turns(source, index) + sources_[source].lead; }
 
-  Context context_;
+  SourceNotes notes_;
+  std::string name_;
   std::vector<Source> sources_;
   m3d_sample_layout layout_{};
   std::optional<Pattern> pattern_;

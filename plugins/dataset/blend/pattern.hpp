@@ -24,15 +24,13 @@ class Pattern {
   explicit Pattern(const std::vector<double>& weights);
 
   int64_t period() const { return static_cast<int64_t>(sources_.size()); }
-  /// A source's turns in one period.
+  /// The number of a source's turns in one period, and those turns.
   int64_t quota(int32_t source) const { return static_cast<int64_t>(turns_[source].size()); }
+  const std::vector<int32_t>& turns(int32_t source) const { return turns_[source]; }
   /// How many of the first `turns` go to a source.
   int64_t taken(int32_t source, int64_t turns) const;
 
   Pick pick(int64_t turn) const;
-  /// As pick(), but a source drops out once it has given `sizes[source]` samples. `index` is below
-  /// the sum of the sizes.
-  Pick pick_until_spent(int64_t index, const std::vector<int64_t>& sizes) const;
 
  private:
   std::vector<int32_t> sources_;             ///< Of each turn.

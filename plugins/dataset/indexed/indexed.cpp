@@ -1,3 +1,7 @@
+#include <sys/stat.h>
+
+#include <set>
+
 #include "common/indexed/checksums.hpp"
 #include "common/samples/corpus_dataset.hpp"
 
@@ -23,18 +27,39 @@ bool lacks_separators(const indexed::Reader& corpus) {
   return varies(firsts) && varies(lasts);
 }
 
-/// Whether one of a blend's sources, at any depth, has this pair as its `valid` or `test`.
-bool blend_holds_out(const Option& sources, const std::string& prefix) {
-  return std::ranges::any_of(sources.list(), [&](const Option& source) {
-    const auto names_it = [&](const char* key) {
-      std::error_code absent;
-      return source["type"].text() == "indexed" && source[key] &&
-             std::filesystem::equivalent(indexed::prefix_of(source[key].text()) + ".bin", prefix + ".bin",
-                                         absent);
-    };
-    return names_it("valid") || names_it("test") || blend_holds_out(source["sources"], prefix);
-  });
-}
+/// Pairs, known by the device and the inode of their .bin.
+class HeldOutPairs {
+ public:
+  /// Those that a blend's sources, at any depth, have as their `valid` or `test`.
+  explicit HeldOutPairs(const Option& sources) { add(sources); }
+
+  bool has(const std::string& prefix) const {
+    const std::optional<Identity> identity = identity_of(prefix);
+    return identity && identities_.contains(*identity);
+  }
+
+ private:
+  using Identity = std::pair<dev_t, ino_t>;
+
+  static std::optional<Identity> identity_of(const std::string& prefix) {
+    struct stat found {};
+    if (stat((prefix + ".bin").c_str(), &found) != 0) return std::nullopt;
+    return Identity(found.st_dev, found.st_ino);
+  }
+
+  void add(const Option& sources) {
+    for (const Option& source : sources.list()) {
+      add(source["sources"]);
+      for (const char* key : {"valid", "test"}) {
+        if (source["type"].text() != "indexed" || !source[key]) continue;
+        if (const auto identity = identity_of(indexed::prefix_of(source[key].text())))
+          identities_.insert(*identity);
+      }
+    }
+  }
+
+  std::set<Identity> identities_;
+};
 
 /// Megatron's .bin and .idx, read in place.
 class Indexed : public samples::CorpusDataset {
@@ -55,8 +80,10 @@ class Indexed : public samples::CorpusDataset {
     const auto is_copy = [&](const samples::Corpus& held_out) {
       return held_out.tokens && held_out.tokens->content_hash() == training.tokens->content_hash();
     };
+    held_out_ =
+        samples::blend_state<HeldOutPairs>(context(), [](const Option& all) { return HeldOutPairs(all); });
     if (training.tokens && (std::ranges::any_of(std::span(corpora).subspan(1), is_copy) ||
-                            blend_holds_out(context()["sources"], training.tokens->prefix()))) {
+                            (held_out_ && held_out_->has(training.tokens->prefix())))) {
       context().note(concat("left out ", training.name, ": held out, so not trained on"));
       training = {};
     }
@@ -73,12 +100,15 @@ class Indexed : public samples::CorpusDataset {
     samples::Corpus corpus(prefix, path.written(),
                            {indexed::remembered({prefix + ".bin"}, "blocks", sum), refuse});
     if (!settings().masked_pairs && !settings().packed.reset_attention && lacks_separators(*corpus.tokens)) {
-      context().note(concat("warning: ", corpus.name,
-                            ": no token marks the end of a document, so each runs on ",
-                            "into the next; tokenize with --append-eod, or set data.reset_attention = true"));
+      notes().note(
+          "unmarked documents",
+          concat("warning: ", corpus.name, ": no token marks the end of a document, so each runs on ",
+                 "into the next; tokenize with --append-eod, or set data.reset_attention = true"));
     }
     return corpus;
   }
+
+  mutable std::shared_ptr<HeldOutPairs> held_out_;  ///< It is kept for the other sources of the blend.
 };
 
 }  // namespace

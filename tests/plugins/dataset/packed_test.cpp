@@ -81,6 +81,44 @@ TEST_F(Packed, ASplitMovesToADocumentsEndOnlyIfOneIsNear) {
   EXPECT_EQ(starts(data(corpus({700, 300}, more)), 0, 1, M3D_SPLIT_VALID), Ids{800});
 }
 
+// The cuts are those that Megatron Core's dataset builder and GPT-NeoX's get_train_valid_test_split_ return.
+TEST_F(Packed, ASplitByDocumentsCutsWhereMegatronDoes) {
+  struct Case {
+    const char* split;
+    int32_t documents;
+    std::array<int32_t, 2> core;
+    std::array<int32_t, 2> legacy;
+  };
+  for (const Case& each : std::initializer_list<Case>{{"969, 30, 1", 1500, {1454, 1498}, {1453, 1498}},
+                                                      {"949, 50, 1", 500, {474, 500}, {475, 500}},
+                                                      {"949, 50, 1", 510, {484, 509}, {483, 509}},
+                                                      {"1, 1, 1", 10, {3, 7}, {4, 7}},
+                                                      {"1, 1", 5, {2, 5}, {3, 5}},
+                                                      {"1, 1", 7, {4, 7}, {3, 7}},
+                                                      {"0.7, 0.2, 0.1", 15, {11, 14}, {10, 13}},
+                                                      {"8, 1, 1", 25, {20, 22}, {21, 23}}}) {
+    std::vector<int32_t> lengths(each.documents, 3);
+    lengths[0] = 1003;  // So that tokens and documents give other shares.
+    const auto start_of = [](int32_t document) { return 1000 + 3 * document; };
+    for (const auto& [rule, cuts] : {std::pair{"documents", each.core}, {"documents_legacy", each.legacy}}) {
+      const Data cut = data(corpus(lengths, concat("seq_len = 1\nshuffle = false\nsplit = [", each.split,
+                                                   "]\nsplit_by = '", rule, "'")));
+      EXPECT_EQ(cut.open(), start_of(cuts[0]) - 1) << each.split << rule;
+      EXPECT_EQ(cut.targets(M3D_SPLIT_VALID), counting(start_of(cuts[0]) + 1, 3 * (cuts[1] - cuts[0]) - 1));
+      if (cuts[1] == each.documents) continue;
+      EXPECT_EQ(starts(cut, 0, 1, M3D_SPLIT_TEST), Ids{start_of(cuts[1])});
+    }
+  }
+}
+
+TEST_F(Packed, ASplitByDocumentsCountsSequencesAsMegatronsGptDoesAndReachesABlendsSources) {
+  write("a", IndexedFiles({{counting(0, 9), counting(9, 2), counting(11, 2)}, {counting(13, 2)}}));
+  const Data blend = data(
+      "type = 'blend'\nseq_len = 1\nshuffle = false\nsplit = [1, 1]\nsplit_by = 'documents'\n"
+      "sources = [{ type = 'indexed', path = 'a' }]");
+  EXPECT_EQ(blend.targets(M3D_SPLIT_VALID), counting(12, 3));
+}
+
 TEST_F(Packed, RandomSplitsShareOutEveryTokenOnce) {
   std::mt19937 random(3);
   for (int round = 0; round < 20; ++round) {

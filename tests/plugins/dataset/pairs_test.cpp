@@ -86,6 +86,13 @@ class Pairs : public DataTest {
   }
 };
 
+TEST_F(Pairs, ASplitByDocumentsKeepsTheirSentencesTogether) {
+  // Megatron's BERT holds out 3 of these 5 documents. By tokens or sentences, it would be two and a half.
+  const Data pairs = data(corpus(5, 4, 2, "seq_len = 7\nsplit = [1, 1]\nsplit_by = 'documents'"));
+  EXPECT_EQ(pairs.open(), 2 * 2);
+  EXPECT_EQ(pairs.open(M3D_SPLIT_VALID), 3 * 2);
+}
+
 TEST_F(Pairs, AnEpochHoldsEverySentenceOnceAndSwapsHalfOfThePairs) {
   const Data pairs = data(corpus(3, 2000, 2, "seq_len = 11\nshort_probability = 0\nsplit = [1]"));
   ASSERT_EQ(pairs.open(), 1500);
