@@ -100,6 +100,11 @@ TEST_F(Eval, ASplitThatChangedDuringTheRunStaysFlagged) {
   EXPECT_FALSE(score({"data.valid=unseen.txt"}).contains("maybe_trained_on"));
 }
 
+TEST_F(Eval, ASplitThatCountedOtherwiseIsFlagged) {
+  train({"data.split=[3, 1]", "data.split_by=documents", "eval.every=0"});
+  EXPECT_TRUE(ends(m3d("eval", {"data.split=[3, 1]"}), 0, {"warning: the run had data.split_by"}));
+}
+
 TEST_F(Eval, AFileThatWasHeldOutOnlyLaterStaysFlagged) {
   folder.write("texts/a.txt", read_file(folder / "corpus.txt"));
   folder.write("texts/b.txt", "The second of the files.");

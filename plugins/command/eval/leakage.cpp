@@ -14,11 +14,12 @@ using weights::Json;
 
 /// A dataset's table, or one of a blend's sources.
 struct Source {
-  Source(const Json& table, Json outer_split)
+  Source(const Json& table, const Json& blend)
       : path(paths_at(table, "path")),
         valid(paths_at(table, "valid")),
         test(paths_at(table, "test")),
-        split{table.value("split", Json()), std::move(outer_split)},
+        split{table.value("split", Json()), blend.value("split", Json())},
+        split_by(table.value("split_by", blend.value("split_by", Json("tokens")))),
         // Release 1.0, whose datasets lack this key, trained on held-out files that lay inside `path`.
         leaves_out_held_files(table.contains("max_unknown")),
         maybe_moved(std::ranges::any_of(path, [](const std::string& each) {
@@ -42,15 +43,17 @@ struct Source {
   Paths valid;
   Paths test;
   std::array<Json, 2> split;  ///< Its own weights, and its blend's. Either may be the ones that count.
+  Json split_by;
   bool leaves_out_held_files;
   bool maybe_moved;
 };
 
-void add_sources(const Json& data, const Json& outer_split, std::vector<Source>& sources) {
+/// `outermost` is the `[data]` from which a source inherits, or an empty table for `[data]` itself.
+void add_sources(const Json& data, const Json& outermost, std::vector<Source>& sources) {
   if (!data.is_object()) return;
   const Json listed = data.value("sources", Json());
-  if (!listed.is_array()) sources.emplace_back(data, outer_split);
-  for (const Json& inner : listed) add_sources(inner, data.value("split", Json()), sources);
+  if (!listed.is_array()) sources.emplace_back(data, outermost);
+  for (const Json& inner : listed) add_sources(inner, outermost.empty() ? data : outermost, sources);
 }
 
 /// Whether a file is one of `paths`, lies below one, or matches one as a glob.
@@ -88,6 +91,7 @@ void compare_shares(const Source& trained, const Source& scored, std::set<std::s
     if (!trained.split.at(i).is_null() && trained.split.at(i) != scored.split.at(i))
       leaks.insert(had("split", trained.split.at(i)));
   }
+  if (trained.split_by != scored.split_by) leaks.insert(had("split_by", trained.split_by));
   // Files of a split's own turn its share over to training. With the default weights, so does `valid` the
   // test share.
   if (!trained.valid.empty() && trained.test.empty() && trained.split[0] == Json::array({969, 30, 1}))
@@ -144,11 +148,11 @@ bool files_have_changed(const Option& config, const std::string& split, std::str
 
 std::set<std::string> find_leaks(const Option& data, const std::string& split, const Json& index) {
   std::vector<Source> scored;
-  add_sources(value_of(data), Json(), scored);
+  add_sources(value_of(data), Json::object(), scored);
   std::set<std::string> leaks;
   for (const Json& each : history_of(index)) {
     std::vector<Source> trained;
-    add_sources(each, Json(), trained);
+    add_sources(each, Json::object(), trained);
     for (std::size_t i = 0; i < scored.size(); ++i) {
       const Paths& own = split == "test" ? scored[i].test : scored[i].valid;
       for (std::size_t j = 0; j < trained.size(); ++j) {

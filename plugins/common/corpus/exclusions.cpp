@@ -1,8 +1,5 @@
 #include "common/corpus/exclusions.hpp"
 
-#include <map>
-#include <set>
-
 #include "common/documents/compression.hpp"
 #include "common/documents/detect.hpp"
 #include "common/documents/names.hpp"
@@ -35,38 +32,14 @@ bool is_named_as_output(const std::filesystem::path& path, bool is_folder) {
          text::is_among<run_file_extensions>(path.extension().native());
 }
 
-/// The held-out files, by what is quickest to compare.
-class HeldOut {
- public:
-  explicit HeldOut(const std::vector<documents::InputFile>& files) {
-    for (const documents::InputFile& file : files) {
-      inodes_.emplace(file.device, file.inode);
-      if (file.size > 0 && !file.pipe) unread_[file.size].push_back(&file);
-    }
-  }
+uint64_t start_of(const io::MappedFile& file) {
+  return indexed::hash(file.bytes().substr(0, size_t{1} << 16), file.bytes().size());
+}
 
-  bool has(const documents::InputFile& file) {
-    if (inodes_.contains({file.device, file.inode})) return true;
-    const auto same_size = unread_.find(file.size);
-    if (same_size == unread_.end() || file.pipe) return false;
-    for (const documents::InputFile* other : std::exchange(same_size->second, {}))
-      by_start_.emplace(start_of(io::MappedFile(other->path)), other);
-    const io::MappedFile bytes(file.path);
-    const auto range = by_start_.equal_range(start_of(bytes));
-    return std::any_of(range.first, range.second, [&](const auto& other) {
-      return io::MappedFile(other.second->path).bytes() == bytes.bytes();
-    });
-  }
-
- private:
-  static uint64_t start_of(const io::MappedFile& file) {
-    return indexed::hash(file.bytes().substr(0, size_t{1} << 16), file.bytes().size());
-  }
-
-  std::set<std::pair<uint64_t, uint64_t>> inodes_;
-  std::map<int64_t, std::vector<const documents::InputFile*>> unread_;  ///< By size.
-  std::multimap<uint64_t, const documents::InputFile*> by_start_;
-};
+bool is_packed(const documents::InputFile& file) {
+  return documents::is_named_compressed(file.path.native()) ||
+         documents::is_named_container(file.path.native());
+}
 
 }  // namespace
 
@@ -88,25 +61,31 @@ documents::Unwanted own_output(const Context& context) {
   };
 }
 
-std::vector<documents::InputFile> remove_held_out(std::vector<documents::InputFile>& files,
-                                                  const std::vector<documents::InputFile>& held_out) {
-  HeldOut known(held_out);
-  std::vector<documents::InputFile> kept;
-  std::vector<documents::InputFile> removed;
-  for (documents::InputFile& file : files) (known.has(file) ? removed : kept).push_back(std::move(file));
-  files = std::move(kept);
-  return removed;
+HeldOut::HeldOut(std::vector<documents::InputFile> files)
+    : files_(std::move(files)), has_packed_(std::ranges::any_of(files_, is_packed)) {
+  for (std::size_t i = 0; i < files_.size(); ++i) {
+    inodes_.emplace(files_[i].device, files_[i].inode);
+    if (files_[i].size > 0 && !files_[i].pipe) unread_[files_[i].size].push_back(i);
+  }
 }
 
-std::set<uint64_t> packed_copies(const std::vector<documents::InputFile>& files,
-                                 const std::vector<documents::InputFile>& held_out) {
-  const auto is_packed = [](const documents::InputFile& file) {
-    return documents::is_named_compressed(file.path.native()) ||
-           documents::is_named_container(file.path.native());
-  };
+bool HeldOut::has(const documents::InputFile& file) {
+  if (inodes_.contains({file.device, file.inode})) return true;
+  const auto same_size = unread_.find(file.size);
+  if (same_size == unread_.end() || file.pipe) return false;
+  for (const std::size_t other : std::exchange(same_size->second, {}))
+    by_start_.emplace(start_of(io::MappedFile(files_[other].path)), other);
+  const io::MappedFile bytes(file.path);
+  const auto range = by_start_.equal_range(start_of(bytes));
+  return std::any_of(range.first, range.second, [&](const auto& other) {
+    return io::MappedFile(files_[other.second].path).bytes() == bytes.bytes();
+  });
+}
+
+const std::set<uint64_t>& HeldOut::likenesses() {
+  if (likenesses_) return *likenesses_;
   std::set<uint64_t> likenesses;
-  if (std::ranges::none_of(files, is_packed) && std::ranges::none_of(held_out, is_packed)) return likenesses;
-  for (const documents::InputFile& file : held_out) {
+  for (const documents::InputFile& file : files_) {
     if (file.pipe || file.size == 0) continue;
     int64_t bytes_read = 0;
     std::unique_ptr<documents::Stream> stream = documents::open_file(file.path, bytes_read);
@@ -115,7 +94,24 @@ std::set<uint64_t> packed_copies(const std::vector<documents::InputFile>& files,
     likenesses.insert(documents::likeness(
         file.path.native(), stream->peek(documents::head_bytes).substr(0, documents::head_bytes)));
   }
-  return likenesses;
+  return likenesses_.emplace(std::move(likenesses));
+}
+
+std::vector<documents::InputFile> remove_held_out(std::vector<documents::InputFile>& files,
+                                                  HeldOut& held_out) {
+  std::vector<documents::InputFile> kept;
+  std::vector<documents::InputFile> removed;
+  for (documents::InputFile& file : files) (held_out.has(file) ? removed : kept).push_back(std::move(file));
+  files = std::move(kept);
+  return removed;
+}
+
+std::set<uint64_t> packed_copies(const std::vector<documents::InputFile>& files, HeldOut& own,
+                                 HeldOut& of_blend) {
+  if (std::ranges::none_of(files, is_packed) && !own.has_packed() && !of_blend.has_packed()) return {};
+  std::set<uint64_t> all = of_blend.likenesses();
+  all.insert(own.likenesses().begin(), own.likenesses().end());
+  return all;
 }
 
 }  // namespace m3d::corpus

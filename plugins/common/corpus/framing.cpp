@@ -1,6 +1,7 @@
 #include "common/corpus/framing.hpp"
 
 #include "common/io/words.hpp"
+#include "common/samples/blend_state.hpp"
 
 namespace m3d::corpus {
 
@@ -44,7 +45,8 @@ void Coverage::review(const Context& context, std::string_view name) const {
     throw bad_input(count, "; use a tokenizer that covers this text, or to lose them, raise ", limit.path(),
                     " from ", limit.number());
   }
-  context.note(count + ", which are dropped or become its unknown token");
+  samples::SourceNotes(context).note("unknown text",
+                                     count + ", which are dropped or become its unknown token");
 }
 
 }  // namespace m3d::corpus

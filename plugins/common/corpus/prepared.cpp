@@ -67,7 +67,8 @@ class Entry {
     std::string damage;
     if (samples::Corpus found = find(damage); found.tokens) return found;
     const io::FileLock lock(folder_ / "lock", [&] {
-      context_.note(concat(recipe_.name, ": waiting for another process, which is tokenizing it"));
+      samples::SourceNotes(context_).note(
+          "waiting", concat(recipe_.name, ": waiting for another process, which is tokenizing it"));
     });
     if (samples::Corpus found = find(damage); found.tokens) return found;
     if (!damage.empty()) context_.note(concat(damage, "\n", recipe_.name, ": its cached tokens are damaged"));
@@ -125,7 +126,8 @@ class Entry {
 
   samples::Corpus make() const {
     remove_abandoned_files();
-    context_.note(concat(recipe_.name, ": tokenizing into ", folder_.native()));
+    samples::SourceNotes(context_).note("tokenizing",
+                                        concat(recipe_.name, ": tokenizing into ", folder_.native()));
     const Summary summary = tokenize(context_, recipe_, prefix());
     if (describe(context_, recipe_) != description_)
       throw bad_input(recipe_.name, ": it changed while it was read; run again once it is complete");
@@ -149,7 +151,8 @@ class Entry {
   }
 
   void note_skipped(std::string_view skipped) const {
-    if (!skipped.empty()) context_.note(concat(recipe_.name, ": ", skipped));
+    if (!skipped.empty())
+      samples::SourceNotes(context_).note("what is skipped", concat(recipe_.name, ": ", skipped));
   }
 
   Context context_;

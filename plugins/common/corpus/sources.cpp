@@ -7,6 +7,7 @@
 #include "common/fetch/http.hpp"
 #include "common/fetch/names.hpp"
 #include "common/io/words.hpp"
+#include "common/samples/blend_state.hpp"
 
 namespace m3d::corpus {
 namespace {
@@ -126,7 +127,9 @@ void Sources::check() const {
 std::vector<DataFile> Sources::list(const Context& context, const Entry& entry, std::string_view checksum,
                                     bool quietly) const {
   const auto note_left_out = [&](const Files& files, const char* reason) {
-    if (!files.empty() && !quietly) context.note(concat("left out ", list_briefly(files), ": ", reason));
+    if (files.empty() || quietly) return;
+    samples::SourceNotes(context).note("files that are no data",
+                                       concat("left out ", list_briefly(files), ": ", reason));
   };
   std::vector<DataFile> found;
   if (entry.kind == Kind::hub) {
@@ -196,7 +199,8 @@ Files Sources::held_out(const Context& context, m3d_split split, bool quietly) c
       throw bad_input(entry.source, ": the dataset has no ", split_keys.at(split),
                       " split; name the files to use");
     if (own.size() < found.size() && !quietly)
-      context.note(concat(entry.source, ": its ", split_keys.at(split), " split is ", list_briefly(own)));
+      samples::SourceNotes(context).note(
+          "splits", concat(entry.source, ": its ", split_keys.at(split), " split is ", list_briefly(own)));
     all.insert(all.end(), own.begin(), own.end());
   }
   return all;

@@ -31,16 +31,27 @@ void add_held_out(const Context& context, const Option& sources, Files& files) {
   }
 }
 
-void leave_out_held_out(const Context& context, std::array<Part, 3>& parts) {
-  Files held_out = parts[M3D_SPLIT_VALID].files;
-  held_out.insert(held_out.end(), parts[M3D_SPLIT_TEST].files.begin(), parts[M3D_SPLIT_TEST].files.end());
-  // A source sees its own blend's list. Only that of an outer blend needs a copy of the setting.
-  if (const Option blend = context["sources"])
-    add_held_out(context, blend.path() == "data.sources" ? blend : context.setting("data.sources"), held_out);
-  const Files removed = remove_held_out(parts[M3D_SPLIT_TRAIN].files, held_out);
-  parts[M3D_SPLIT_TRAIN].held_out = packed_copies(parts[M3D_SPLIT_TRAIN].files, held_out);
-  if (!removed.empty())
-    context.note(concat("left out ", list_briefly(removed), ": held out, so not trained on"));
+/// What the dataset's outermost blend holds out, which is nothing if it is in none.
+std::shared_ptr<HeldOut> held_out_by_blend(const Context& context) {
+  const std::shared_ptr<HeldOut> shared = samples::blend_state<HeldOut>(context, [&](const Option& sources) {
+    Files files;
+    add_held_out(context, sources, files);
+    return HeldOut(std::move(files));
+  });
+  return shared ? shared : std::make_shared<HeldOut>(Files());
+}
+
+void leave_out_held_out(const Context& context, std::array<Part, 3>& parts, HeldOut& of_blend) {
+  Files files = parts[M3D_SPLIT_VALID].files;
+  files.insert(files.end(), parts[M3D_SPLIT_TEST].files.begin(), parts[M3D_SPLIT_TEST].files.end());
+  HeldOut own(std::move(files));
+  Part& training = parts[M3D_SPLIT_TRAIN];
+  Files removed = remove_held_out(training.files, own);
+  std::ranges::move(remove_held_out(training.files, of_blend), std::back_inserter(removed));
+  training.held_out = packed_copies(training.files, own, of_blend);
+  if (removed.empty()) return;
+  samples::SourceNotes(context).note(
+      "held-out files", concat("left out ", list_briefly(removed), ": held out, so not trained on"));
 }
 
 std::array<Part, 3> find_parts(const Context& context, bool dump_names) {
@@ -62,11 +73,12 @@ std::array<Part, 3> find_parts(const Context& context, bool dump_names) {
     const Sources sources(paths, dump_names);
     Part own{sources.held_out(context, split), sources.name(), sources.short_name()};
     Files replaced = std::exchange(parts.at(split), std::move(own)).files;
-    remove_held_out(replaced, parts.at(split).files);
-    if (!replaced.empty())
-      context.note(concat("left out ", list_briefly(replaced), ": held out, and ", paths.path(), " is set"));
+    HeldOut kept(parts.at(split).files);
+    remove_held_out(replaced, kept);
+    if (replaced.empty()) continue;
+    samples::SourceNotes(context).note("held-out files", concat("left out ", list_briefly(replaced),
+                                                                ": held out, and ", paths.path(), " is set"));
   }
-  leave_out_held_out(context, parts);
   return parts;
 }
 
@@ -95,7 +107,9 @@ TextDataset::TextDataset(const Context& context, bool dump_names)
 void TextDataset::check_files(const Option& path) const { Sources(path, dump_names_).check(); }
 
 std::array<samples::Corpus, 3> TextDataset::load(const Tokenizer& tokenizer) const {
-  const std::array<Part, 3> parts = find_parts(context(), dump_names_);
+  std::array<Part, 3> parts = find_parts(context(), dump_names_);
+  held_out_ = held_out_by_blend(context());
+  leave_out_held_out(context(), parts, *held_out_);
   const bool sentences = settings().masked_pairs;
   documents::ReadOptions read = documents::read_options(context());
   std::array<samples::Corpus, 3> corpora;

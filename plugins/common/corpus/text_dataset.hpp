@@ -5,6 +5,8 @@
 
 namespace m3d::corpus {
 
+class HeldOut;
+
 class TextDataset : public samples::CorpusDataset {
  public:
   /// With `dump_names`, a path may be the name of a Wikipedia dump.
@@ -15,6 +17,7 @@ class TextDataset : public samples::CorpusDataset {
   std::array<samples::Corpus, 3> load(const Tokenizer& tokenizer) const override;
 
   bool dump_names_;
+  mutable std::shared_ptr<HeldOut> held_out_;  ///< It is kept for the other sources of the blend.
 };
 
 }  // namespace m3d::corpus

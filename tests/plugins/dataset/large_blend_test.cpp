@@ -120,6 +120,16 @@ TEST_F(LargeBlend, ItsNotesAreFewAndHideNoKindOfWarning) {
   }
 }
 
+TEST_F(LargeBlend, TextSourcesPrintFewNotesToo) {
+  std::string sources;
+  for (int32_t i = 0; i < 40; ++i) {
+    folder.write(concat(i, ".txt"), concat("text number ", i));
+    sources += concat("{ path = '", i, ".txt' },");
+  }
+  const std::string notes = data(blend(sources)).host.notes();
+  EXPECT_EQ(std::ranges::count(notes, '\n'), 8) << notes;  // Three and a remark, on tokenizing and on sizes.
+}
+
 TEST_F(LargeBlend, FiveThousandSourcesNeedNoHigherLimitOfOpenFiles_Plain) {
   const std::string one = source(0, 3);
   std::string sources;
