@@ -1,13 +1,11 @@
 #include "core/base/thread_pool.hpp"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <fstream>
 
 #include "core/base/error.hpp"
+#include "core/base/resources.hpp"
 
 namespace m3d::core {
 namespace {
@@ -31,15 +29,9 @@ void await_change(const std::atomic<uint32_t>& value, uint32_t old) {
 }  // namespace
 
 int usable_cores() {
-  cpu_set_t allowed;
-  int cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0
-                  ? CPU_COUNT(&allowed)
-                  : static_cast<int>(std::thread::hardware_concurrency());
-  double quota = 0;
-  double period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
-    cores = std::min(cores, static_cast<int>(std::ceil(quota / period)));
-  }
+  int cores = allowed_cores();
+  for (const CpuQuota& quota : cpu_quotas())
+    cores = static_cast<int>(std::min<double>(cores, std::ceil(quota.cores)));
   return std::max(cores, 1);
 }
 

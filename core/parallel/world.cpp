@@ -3,11 +3,13 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include <cmath>
 #include <future>
 #include <numeric>
 #include <set>
 #include <sstream>
 
+#include "core/base/resources.hpp"
 #include "core/base/words.hpp"
 #include "core/graph/mesh.hpp"
 
@@ -20,6 +22,22 @@ std::string host_name() {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);
   return name.data();
+}
+
+/// The cores that a rank gets if each quota is divided among the ranks under it, however those are bound.
+int share_of_quotas(World& world, const std::string& host) {
+  const std::vector<CpuQuota> quotas = cpu_quotas();
+  const auto label = [&](const CpuQuota& quota) { return fmt::format("<{} {}>", host, quota.group); };
+  std::string labels = " ";
+  for (const CpuQuota& quota : quotas) labels += label(quota);
+  const std::vector<std::string> all = world.gather(labels, "CPU quotas");
+  double share = allowed_cores();
+  for (const CpuQuota& quota : quotas) {
+    const auto sharers = std::ranges::count_if(
+        all, [own = label(quota)](const std::string& other) { return other.find(own) != std::string::npos; });
+    share = std::min(share, std::ceil(quota.cores) / static_cast<double>(sharers));
+  }
+  return static_cast<int>(share);
 }
 
 }  // namespace
@@ -74,7 +92,7 @@ void World::take_seat() {
   const std::vector<std::string> bindings =
       gather(mine + std::string(reinterpret_cast<const char*>(&allowed), sizeof(allowed)), "core bindings");
   seat_.sharers = static_cast<int>(std::ranges::count(bindings, bindings[seat_.rank]));
-  seat_.cores = std::max(1, seat_.cores / seat_.sharers);
+  seat_.cores = std::max(1, std::min(allowed_cores() / seat_.sharers, share_of_quotas(*this, mine)));
 }
 
 void World::join(int id, const std::vector<int32_t>& members) {

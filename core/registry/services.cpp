@@ -1,7 +1,9 @@
 #include "core/registry/services.hpp"
 
 #include <m3d/catalog.h>
+#include <m3d/memory.h>
 
+#include "core/base/resources.hpp"
 #include "core/base/sized.hpp"
 #include "core/registry/host.hpp"
 #include "core/registry/interfaces.hpp"
@@ -59,12 +61,22 @@ constexpr m3d_catalog offers{
       });
     }};
 
+constexpr m3d_memory main_memory{sizeof(m3d_memory),
+                                 [](uint64_t* total_bytes, uint64_t* free_bytes, const m3d_sink* sink) {
+                                   return serve(sink, [&] {
+                                     const MemoryLimits limits = memory_limits();
+                                     *total_bytes = limits.total;
+                                     *free_bytes = limits.free;
+                                   });
+                                 }};
+
 }  // namespace
 
 const void* find_service(const m3d_context* context, const char* name) {
   const std::string_view wanted = name;
   if (wanted == M3D_COMPONENTS) return &components;
   if (wanted == M3D_THREADS) return &threads;
+  if (wanted == M3D_MEMORY) return &main_memory;
   if (wanted == M3D_MESSAGES) return &messages;
   if (wanted == M3D_PARAMETERS) return &parameters;
   if (wanted == M3D_CATALOG) return &offers;
