@@ -14,10 +14,14 @@ typedef struct m3d_job {
   int32_t ranks;  ///< At least 2. If the manifest provides a `device`, its check has a job and a group of 1.
   int32_t local_rank;  ///< Among those on its node.
   uint32_t demanded;   ///< 1 if the config names this communicator, and 0 if `auto` is trying it.
-  double timeout;      ///< The seconds after which a wait for another rank fails.
+  /// The seconds after which a wait for another rank fails. Time spent suspended should not count.
+  double timeout;
   /// If the ranks are threads: a pointer that all of them see. It starts as NULL, and is the
   /// communicator's to set, atomically. Otherwise NULL.
   void** shared;
+  /// Since ABI 1.1. The run's folder, which all ranks share and may write to. It may not exist yet.
+  /// NULL if the ranks need not share one, as when they only evaluate. Borrowed for `connect`.
+  const char* folder;
 } m3d_job;
 
 /// Some ranks, in an order. It lives as long as the communicator.

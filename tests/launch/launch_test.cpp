@@ -3,6 +3,7 @@
 
 #include <gmock/gmock.h>
 
+#include <future>
 #include <m3d/error.hpp>
 
 #include "tests/program/project.hpp"
@@ -130,6 +131,78 @@ TEST_F(Launch, TwoNetworkNamespacesAreTwoNodes) {
   if (outcome.status == 77) GTEST_SKIP() << "namespaces are not permitted: " << outcome.err;
   ASSERT_TRUE(ends(outcome, 0, {"3 on 2 nodes"}));
   expect_as_on_one_rank("many");
+}
+
+TEST_F(Launch, RanksWithoutACommonFolderNeedTheSameGivenSecret) {
+  M3D_NEEDS_COMMUNICATOR("gloo");
+  const auto rank = [&](int number, const std::string& name, const std::string& secret) {
+    Environment environment = torchrun(number, 2);
+    const std::string own = folder.write(name + "/train.toml", config).parent_path();
+    std::filesystem::copy(folder / "corpus.txt", own);
+    environment.insert({{"HOME", own}, {"TMPDIR", own}, {"M3D_JOB_SECRET", secret}});
+    return Invocation{{"check", "layout", "train.toml", "--steps", "1"}, own, environment};
+  };
+  const std::string secret = "correct horse battery staple";
+  std::future<Outcome> leader = std::async(std::launch::async, run_m3d, rank(0, "leader", secret));
+  EXPECT_TRUE(ends(run_m3d(rank(1, "other", secret + "s")), 2, {"have different secrets"}));
+  EXPECT_TRUE(ends(run_m3d(rank(1, "none", "")), 2, {"has M3D_JOB_SECRET, but rank 1 does not"}));
+  EXPECT_TRUE(ends(run_m3d(rank(1, "weak", "1234")), 2, {"M3D_JOB_SECRET has 4 characters"}));
+  EXPECT_TRUE(ends(run_m3d(rank(1, "same", secret)), 0));
+  EXPECT_TRUE(ends(leader.get(), 0, {"matches one rank"}));
+}
+
+TEST_F(Launch, EvalAndCheckJoinOverGlooAndLeaveNoFile) {
+  M3D_NEEDS_COMMUNICATOR("gloo");
+  ASSERT_TRUE(ends(m3d("run"), 0));
+  for (const Words& command :
+       {Words{"eval", "train.toml"}, Words{"check", "layout", "train.toml", "--steps", "1"}}) {
+    const auto rank = [&](int number) { return Invocation{command, folder.path(), torchrun(number, 2)}; };
+    for (const Outcome& outcome : run_together({rank(0), rank(1)})) EXPECT_TRUE(ends(outcome, 0));
+  }
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder.path()))
+    EXPECT_FALSE(entry.path().filename().string().starts_with(".m3d-")) << entry.path();
+}
+
+TEST_F(Launch, WhatIsTypedInAnInteractiveSrunShellIsOneRank) {
+  // As an interactive shell does, this one ignores Ctrl-Z, and its command does not.
+  Invocation typed = training("one", {"run.timeout=1"},
+                              {{"SLURM_JOB_ID", "7"},
+                               {"SLURM_STEP_ID", "0"},
+                               {"SLURM_PROCID", "0"},
+                               {"SLURM_LOCALID", "0"},
+                               {"SLURM_STEP_NUM_TASKS", "4"},
+                               {"SLURM_STEP_NUM_NODES", "1"},
+                               {"SLURM_PTY_PORT", "40000"},
+                               {"MASTER_PORT", master_port}});
+  typed.arguments.insert(
+      typed.arguments.begin(),
+      {"-c", R"(trap '' TSTP; SLURM_TASK_PID=$$ env --default-signal=TSTP "$0" "$@"; exit $?)",
+       build_dir() / "bin/m3d"});
+  typed.program = "sh";
+  EXPECT_TRUE(ends(run_m3d(typed), 0));
+}
+
+TEST_F(Launch, RanksSaveAndStopWhenTorchrunIsKilled) {
+  M3D_NEEDS_COMMUNICATOR("gloo");
+  // As torchrun does, it starts each rank in a session of its own: directly, or through a script that stays.
+  folder.write("launcher", R"(
+    for rank in $(seq 0 $((WORLD_SIZE - 1))); do RANK=$rank LOCAL_RANK=$rank setsid sh -c "$WRAPPER" "$@" & done
+    for try in $(seq 1200); do [ -s "$RUN/metrics.jsonl" ] || sleep 0.05; done
+    kill -KILL $$)");
+  for (const auto& [ranks, wrapper] :
+       {std::pair(2, R"(exec "$0" "$@")"), std::pair(1, R"("$0" "$@"; exit)")}) {
+    const std::string run = concat("of-", ranks);
+    Environment environment = torchrun(0, ranks);
+    environment.insert({{"TORCHELASTIC_RUN_ID", "none"}, {"WRAPPER", wrapper}, {"RUN", run}});
+    Invocation job = training(run, {"train.steps=1000000", "run.time_limit=60"}, environment);
+    // The pipe ends when the last rank does.
+    job.arguments.insert(job.arguments.begin(),
+                         {"-c", R"(sh launcher "$0" "$@" 2>&1 | cat)", build_dir() / "bin/m3d"});
+    job.program = "sh";
+    const Outcome outcome = run_m3d(job);
+    EXPECT_TRUE(ends(outcome, 0, {"saved and stopped after step " + metric("step", run).back()}));
+    EXPECT_THAT(outcome.out, testing::Not(testing::HasSubstr("time_limit has passed")));
+  }
 }
 
 TEST_F(Launch, TheWrongMpirunIsAnError) {

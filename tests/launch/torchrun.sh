@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Trains under the real torchrun, with both kinds of rendezvous, and compares with one rank.
+# Then kills torchrun, whose ranks must save and stop.
 #
 #   tests/launch/torchrun.sh PYTHON BUILD/bin/m3d
 set -euo pipefail
@@ -33,3 +34,12 @@ END
 port=$("$python" -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
 launch static --master-addr 127.0.0.1 --master-port "$port"
 launch elastic --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1
+
+# The pipe ends when the last rank does.
+{
+  "$python" -m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port "$port" --no-python \
+    "$m3d" run train.toml --set run.dir=killed --set train.steps=1000000 --set run.time_limit=100 &
+  until [[ -s killed/metrics.jsonl ]] || ! kill -0 $!; do sleep 0.1; done
+  kill -KILL $!
+} 2>&1 | cat >log
+if grep 'time_limit has passed' log || ! grep '^saved and stopped' log; then cat log && exit 1; fi

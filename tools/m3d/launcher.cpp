@@ -1,9 +1,20 @@
 #include "tools/m3d/launcher.hpp"
 
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
 #include <charconv>
+#include <csignal>
 #include <cstdlib>
+#include <fstream>
+#include <iterator>
+#include <mutex>
 #include <optional>
+#include <sstream>
 #include <string_view>
+#include <thread>
+#include <vector>
 
 #include "core/base/error.hpp"
 
@@ -32,6 +43,61 @@ std::string_view value_of(const char* name) {
 
 bool has(const char* name) { return !value_of(name).empty(); }
 
+/// A file of /proc/PID up to the first `end`, or "" if it cannot be read.
+std::string process_file(pid_t process, const char* name, char end = '\n') {
+  std::string text;
+  std::getline(std::ifstream(fmt::format("/proc/{}/{}", process, name)), text, end);
+  return text;
+}
+
+struct Process {
+  pid_t id = 0;
+  pid_t parent = 0;
+  pid_t session = 0;
+  uint64_t ignored_signals = 0;
+};
+
+/// See proc_pid_stat(5).
+std::optional<Process> find_process(pid_t id) {
+  const std::string text = process_file(id, "stat", '\0');
+  std::istringstream stream(text.substr(text.rfind(')') + 1));  // The name before that may hold anything.
+  const std::vector<std::string> fields{std::istream_iterator<std::string>(stream), {}};
+  constexpr std::size_t first = 3, parent = 4, session = 6, ignored = 33;
+  if (fields.size() <= ignored - first) return std::nullopt;
+  return Process{id, std::stoi(fields[parent - first]), std::stoi(fields[session - first]),
+                 std::stoull(fields[ignored - first])};
+}
+
+/// This process, its parent, and so on as far as they can be seen.
+std::vector<Process> lineage() {
+  std::vector<Process> all;
+  for (auto process = find_process(getpid()); process; process = find_process(process->parent))
+    all.push_back(*process);
+  return all;
+}
+
+/// Whether this process only inherits a step's variables, so that the step's other tasks do not run it.
+///
+/// `srun --pty bash` gives just its first task a terminal, and the other shells end at once. So what is typed
+/// there is alone, unlike the command of `srun --pty m3d` or of a further srun. So is a batch script that a
+/// task submits.
+bool is_alone_in_slurm_step() {
+  if (value_of(slurm.rank) != "0") return false;
+  const bool terminal = has("SLURM_PTY_PORT");
+  const std::vector<Process> processes = lineage();
+  // An interactive shell ignores Ctrl-Z, but does not let its commands do so.
+  const auto ignores_stop = [](const Process& process) {
+    return (process.ignored_signals >> (SIGTSTP - 1) & 1U) != 0;
+  };
+  for (const Process& process : processes) {
+    if (terminal && ignores_stop(process) && !ignores_stop(processes.front())) return true;
+    if (std::to_string(process.id) == value_of("SLURM_TASK_PID"))
+      return process_file(process.parent, "cmdline").find(".batch]") !=
+             std::string::npos;  // slurmstepd's title.
+  }
+  return terminal;  // It has left its task, as under tmux.
+}
+
 /// A batch script has a task's variables too, and so has salloc's shell, in a step numbered near 2^32.
 bool in_slurm_step() {
   const std::string_view step = value_of(has("SLURM_STEP_ID") ? "SLURM_STEP_ID" : "SLURM_STEPID");
@@ -52,6 +118,7 @@ std::optional<Variables> innermost() {
   if (has(mpich.rank) && has(mpich.local_rank)) return mpich;
   if (has(jsrun.rank)) return jsrun;
   if (torch && has(torchrun.local_rank)) return torchrun;
+  if (in_slurm_step() && is_alone_in_slurm_step()) return std::nullopt;
   if (in_slurm_step()) {
     Variables step = slurm;
     if (has("SLURM_STEP_NUM_TASKS"))
@@ -79,7 +146,43 @@ int number(const Variables& variables, const char* name, int least) {
   return value;
 }
 
+/// Waits until a process between this one and torchrun, both included, has ended.
+void await_end_of_launcher(std::vector<Process> processes, std::chrono::milliseconds pause) {
+  const auto launcher = std::ranges::find_if(
+      processes, [&](const Process& process) { return process.session != processes.front().session; });
+  // If init has adopted the session, torchrun ended before this program began. In a container it may be init.
+  if (launcher != processes.end() && launcher->id == 1 && has("TORCHELASTIC_MAX_RESTARTS")) {
+    const std::string command = process_file(1, "cmdline");
+    if (command.find("python") == std::string::npos && command.find("torchrun") == std::string::npos) return;
+  }
+  processes.erase(launcher, processes.end());
+  const auto is_orphan = [](const Process& before) {
+    const std::optional<Process> now = find_process(before.id);
+    return now && now->parent != before.parent;
+  };
+  while (std::ranges::none_of(processes, is_orphan)) std::this_thread::sleep_for(pause);
+}
+
 }  // namespace
+
+void stop_with_launcher(double grace_seconds) {
+  if (!has("TORCHELASTIC_RUN_ID") || !has(torchrun.rank)) return;
+  static std::atomic<double> grace;
+  grace = std::max(grace_seconds, 30.0);  // What torchrun itself allows.
+  static std::once_flag started;
+  std::call_once(started, [] {
+    // PR_SET_PDEATHSIG would miss a launcher behind a wrapper script, and fire when a mere thread of it ends.
+    std::thread([processes = lineage()] {
+      constexpr std::chrono::milliseconds pause(100);
+      await_end_of_launcher(processes, pause);
+      kill(getpid(), SIGTERM);
+      // Counting pauses leaves out the time spent suspended.
+      for (int pauses = 0; pauses * pause < std::chrono::duration<double>(grace); ++pauses)
+        std::this_thread::sleep_for(pause);
+      kill(getpid(), SIGKILL);
+    }).detach();
+  });
+}
 
 Launch detect_launch() {
   const std::optional<Variables> variables = innermost();

@@ -16,4 +16,9 @@ struct Launch {
 /// at odds with another is bad input.
 Launch detect_launch();
 
+/// torchrun starts each rank in a session of its own, so nothing ends the ranks when it is killed. From the
+/// first call on, its end sends this process SIGTERM, and SIGKILL after the last call's `grace_seconds`, or
+/// 30 if that is more. Under other launchers it does nothing.
+void stop_with_launcher(double grace_seconds);
+
 }  // namespace m3d::cli

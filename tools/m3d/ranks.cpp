@@ -4,6 +4,7 @@
 #include <latch>
 #include <utility>
 
+#include "core/run/imported_config.hpp"
 #include "tools/m3d/judge.hpp"
 #include "tools/m3d/profiling/profiling.hpp"
 
@@ -50,8 +51,15 @@ core::Trainer& start_trainer(const Seated& rank) {
   }
 }
 
+/// The run's folder if all ranks must see it, which they must to save checkpoints. Otherwise "".
+std::string shared_folder(const core::Setting& config, core::Purpose purpose) {
+  const core::Setting* every = config.find("checkpoint.every");
+  const bool saves = purpose == core::Purpose::train && (every == nullptr || every->integer != 0);
+  return saves ? core::run_folder(config) : "";
+}
+
 /// Returns the rank's status.
-m3d_status run_rank(const Work& work, const m3d_job& job, core::Messages& shown, const Report& report) {
+m3d_status run_rank(const Work& work, m3d_job job, core::Messages& shown, const Report& report) {
   core::Messages muted(nullptr);
   core::Messages& messages = job.rank == 0 ? shown : muted;
   // These outlive the abort, since ending a stream may wait for other ranks.
@@ -63,6 +71,9 @@ m3d_status run_rank(const Work& work, const m3d_job& job, core::Messages& shown,
   const m3d_status status = core::serve(reasons.sink(), [&] {
     config.emplace(work.installation, work.written);
     warn_about(config->catalog, messages);
+    if (const core::Setting* timeout = config->root.find("run.timeout")) stop_with_launcher(timeout->number);
+    const std::string folder = shared_folder(config->root, work.purpose);
+    job.folder = folder.empty() ? nullptr : folder.c_str();
     world.emplace(*config, messages, job);
     world->together([&] { setup.emplace(*config, messages, work.purpose, world->seat()); });
     work.body({*world, *setup, messages, kept});

@@ -28,9 +28,4 @@ Error timed_out(int32_t rank, double timeout, std::span<const int32_t> awaited) 
   return failure("rank ", rank, " waited ", timeout, " s (run.timeout) for ", name_ranks(awaited));
 }
 
-Clock::time_point deadline_in(double seconds) {
-  const std::chrono::duration<double> span(std::min(seconds, 1e9));  // More would overflow the clock.
-  return Clock::now() + std::chrono::duration_cast<Clock::duration>(span);
-}
-
 }  // namespace m3d::exchange

@@ -8,6 +8,8 @@
 #include <mutex>
 #include <span>
 
+#include "common/exchange/deadline.hpp"
+
 namespace m3d::exchange {
 
 using Clock = std::chrono::steady_clock;
@@ -27,7 +29,7 @@ class Link {
   virtual void send(std::size_t request, int member, std::span<const std::byte> bytes) = 0;
   virtual void receive(std::size_t request, int member, std::span<std::byte> bytes) = 0;
   /// Whether the request is done. A link whose messages move unattended may block until `deadline`.
-  virtual bool test(std::size_t request, Clock::time_point deadline) = 0;
+  virtual bool test(std::size_t request, const Deadline& deadline) = 0;
   /// Passes some time, after `waited` without any request finishing. It spins, yields, then sleeps.
   virtual void idle(Clock::duration waited);
   /// Gives up all requests, so that their memory can be freed. The link is not used again.
@@ -66,8 +68,5 @@ std::string name_ranks(std::span<const int32_t> ranks);
 
 /// The failure of a wait that reached the job's timeout.
 Error timed_out(int32_t rank, double timeout, std::span<const int32_t> awaited);
-
-/// The time that is `seconds` from now.
-Clock::time_point deadline_in(double seconds);
 
 }  // namespace m3d::exchange

@@ -34,7 +34,7 @@ void Messages::receive(Batch& batch, int member, std::span<std::byte> bytes) {
 
 void Messages::wait(Batch& batch) {
   if (batch.empty()) return;
-  const Clock::time_point deadline = deadline_in(timeout_);
+  const Deadline deadline(timeout_);
   Clock::time_point progressed = Clock::now();
   while (true) {
     const std::size_t finished = std::erase_if(batch, [&](const Request& request) {
@@ -47,7 +47,7 @@ void Messages::wait(Batch& batch) {
     const Clock::time_point now = Clock::now();
     if (finished > 0) {
       progressed = now;
-    } else if (now >= deadline) {
+    } else if (deadline.passed()) {
       throw expired(batch);
     } else {
       link_->idle(now - progressed);

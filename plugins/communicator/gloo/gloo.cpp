@@ -1,28 +1,28 @@
 // Gloo's TCP transport carries the messages, on a thread of its own. Ranks learn each other's
-// addresses through rank 0, so they need no shared file system.
+// addresses through rank 0, and give Gloo only connections whose other end has proved the job's secret.
 #include <gloo/transport/context.h>
-#include <gloo/transport/tcp/device.h>
 
 #include <csignal>
 #include <m3d/communicator.hpp>
 
 #include "common/exchange/group.hpp"
-#include "line.hpp"
+#include "members.hpp"
+#include "pairs.hpp"
 
 namespace {
 
 using gloo::transport::UnboundBuffer;
-using m3d::exchange::Clock;
+using m3d::exchange::Deadline;
 
-/// The buffers that threads are blocked on, which an alarm must wake.
+/// The buffers that threads are blocked on. Gloo cannot poll, since a wait that times out closes the group's
+/// connections. So the waits have no timeout, and are woken at every tick instead.
 class Waiters {
  public:
-  /// Runs `wait` unless the alarm came first.
+  /// Returns what `wait` does, which is false if it was woken.
   template <class Wait>
   bool block(UnboundBuffer& buffer, const Wait& wait) {
     {
       const std::lock_guard lock(mutex_);
-      if (interrupted_) return false;
       buffers_.push_back(&buffer);
     }
     const auto forget = [this](UnboundBuffer* done) {
@@ -33,19 +33,21 @@ class Waiters {
     return wait();
   }
 
-  void interrupt() {
-    const std::lock_guard lock(mutex_);
-    interrupted_ = true;
-    for (UnboundBuffer* buffer : buffers_) {
-      buffer->abortWaitRecv();
-      buffer->abortWaitSend();
+ private:
+  void wake_at_every_tick(const std::stop_token& stop) {
+    std::condition_variable_any stopped;
+    std::unique_lock lock(mutex_);
+    while (!stopped.wait_for(lock, stop, Deadline::tick, [&] { return stop.stop_requested(); })) {
+      for (UnboundBuffer* buffer : buffers_) {
+        buffer->abortWaitRecv();
+        buffer->abortWaitSend();
+      }
     }
   }
 
- private:
   std::mutex mutex_;
   std::vector<UnboundBuffer*> buffers_;
-  bool interrupted_ = false;
+  std::jthread waker_{[this](const std::stop_token& stop) { wake_at_every_tick(stop); }};
 };
 
 class GlooLink : public m3d::exchange::Link {
@@ -53,19 +55,6 @@ class GlooLink : public m3d::exchange::Link {
   GlooLink(std::shared_ptr<gloo::transport::Context> context, std::span<const int32_t> ranks,
            m3d::tcp::Line& line, Waiters& waiters)
       : context_(std::move(context)), ranks_(ranks.begin(), ranks.end()), line_(line), waiters_(waiters) {}
-
-  void connect(int32_t id) {
-    for (int member = 0; member < context_->size; ++member) {
-      if (member == context_->rank) continue;
-      const std::vector<char> address = context_->createPair(member)->address().bytes();
-      line_.post(ranks_[member], id, {address.begin(), address.end()});
-    }
-    for (int member = 0; member < context_->size; ++member) {
-      if (member == context_->rank) continue;
-      const std::string address = line_.collect(ranks_[member], id);
-      reach(member, [&] { context_->getPair(member)->connect({address.begin(), address.end()}); });
-    }
-  }
 
   void send(std::size_t request, int member, std::span<const std::byte> bytes) override {
     UnboundBuffer& buffer = add(request, member, {const_cast<std::byte*>(bytes.data()), bytes.size()}, true);
@@ -76,19 +65,22 @@ class GlooLink : public m3d::exchange::Link {
     reach(member, [&] { buffer.recv(member, 0); });
   }
 
-  /// Gloo cannot poll: a wait that times out closes the group's connections.
-  bool test(std::size_t number, Clock::time_point deadline) override {
+  bool test(std::size_t number, const Deadline& deadline) override {
     const Request& request = requests_[number];
-    const auto left =
-        std::chrono::ceil<std::chrono::milliseconds>(std::max(deadline - Clock::now(), Clock::duration{}));
+    UnboundBuffer& buffer = *request.buffer;
+    const auto wait = [&] {
+      constexpr std::chrono::milliseconds for_ever = std::chrono::years(10);
+      const std::chrono::milliseconds most = deadline.passed() ? std::chrono::milliseconds(0) : for_ever;
+      return request.sends ? buffer.waitSend(most) : buffer.waitRecv(most);
+    };
     try {
-      UnboundBuffer& buffer = *request.buffer;
-      return waiters_.block(buffer,
-                            [&] { return request.sends ? buffer.waitSend(left) : buffer.waitRecv(left); });
+      while (!line_.alarm().raised()) {
+        if (waiters_.block(buffer, wait)) return true;
+      }
     } catch (const std::exception& error) {
-      if (Clock::now() < deadline) throw lost(request.member, error);
-      return false;
+      if (!deadline.passed()) throw lost(request.member, error.what());
     }
+    return false;
   }
 
   void cancel(const char* reason) noexcept override {
@@ -116,15 +108,11 @@ class GlooLink : public m3d::exchange::Link {
     try {
       body();
     } catch (const std::exception& error) {
-      throw lost(member, error);
+      throw lost(member, error.what());
     }
   }
 
-  m3d::Error lost(int member, const std::exception& error) {
-    line_.await_explanation();
-    return m3d::failure("rank ", ranks_[context_->rank], " has no connection to rank ", ranks_[member], ": ",
-                        error.what());
-  }
+  m3d::Error lost(int member, const char* cause) { return line_.lost(ranks_[member], cause); }
 
   std::shared_ptr<gloo::transport::Context> context_;
   std::vector<int32_t> ranks_;
@@ -147,21 +135,18 @@ class Gloo : public m3d::exchange::Communicator {
     const m3d::tcp::Venue venue = m3d::tcp::find_venue(context(), job);
     std::signal(SIGPIPE,
                 SIG_IGN);  // Gloo's writes to a rank that has died would end this one without a word.
-    line_ = std::make_unique<m3d::tcp::Line>(venue, job, [this] { waiters_.interrupt(); });
-    gloo::transport::tcp::attr attributes;
-    attributes.hostname = line_->meet();
-    attributes.iface = venue.interface;
+    line_ = std::make_unique<m3d::tcp::Line>(venue, job);
+    address_ = line_->meet();
     try {
-      device_ = gloo::transport::tcp::CreateDevice(attributes);
+      if (!venue.interface.empty()) address_ = m3d::tcp::address_of_interface(venue.interface);
+      device_ = m3d::tcp::create_unreachable_device();
     } catch (const std::exception& error) {
-      const std::string reason = m3d::concat(
-          "rank ", job.rank, " cannot use the network interface ",
-          venue.interface.empty() ? "of " + attributes.hostname : venue.interface, ": ", error.what());
+      const std::string reason =
+          m3d::concat("rank ", job.rank, " cannot use the network interface ",
+                      venue.interface.empty() ? "lo" : venue.interface, ": ", error.what());
       line_->abort(M3D_BAD_INPUT, reason);
       throw m3d::bad_input(reason);
     }
-    timeout_ =
-        std::chrono::ceil<std::chrono::milliseconds>(m3d::exchange::deadline_in(job.timeout) - Clock::now());
     join(job, line_->alarm());
   }
 
@@ -171,19 +156,15 @@ class Gloo : public m3d::exchange::Communicator {
 
  private:
   std::unique_ptr<m3d::exchange::Link> link(int32_t id, std::span<const int32_t> ranks, int member) override {
-    std::shared_ptr<gloo::transport::Context> context =
-        device_->createContext(member, static_cast<int>(ranks.size()));
-    // Only connecting uses this, and Gloo waits five times as long for that.
-    context->setTimeout(timeout_ / 5 + std::chrono::milliseconds(1));
-    auto made = std::make_unique<GlooLink>(std::move(context), ranks, *line_, waiters_);
-    made->connect(id);
-    return made;
+    std::vector<m3d::tcp::Socket> sockets = m3d::tcp::connect_members(*line_, address_, id, ranks, member);
+    return std::make_unique<GlooLink>(m3d::tcp::create_context(*device_, member, std::move(sockets)), ranks,
+                                      *line_, waiters_);
   }
 
   Waiters waiters_;
   std::unique_ptr<m3d::tcp::Line> line_;
   std::shared_ptr<gloo::transport::Device> device_;
-  std::chrono::milliseconds timeout_{};
+  std::string address_;  ///< Where this rank takes connections for data.
 };
 
 }  // namespace

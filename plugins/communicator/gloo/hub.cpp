@@ -1,15 +1,32 @@
 #include "hub.hpp"
 
-#include <poll.h>
-
 #include <algorithm>
+#include <cstring>
+#include <sstream>
 
 namespace m3d::tcp {
+namespace {
 
 using Kind = Frame::Kind;
 
+std::string request_prefix(const Venue& venue) { return concat("address-", venue.port, "-"); }
+
+}  // namespace
+
+PrivateFile request_addresses(const Venue& venue) {
+  std::string error;
+  std::string addresses;
+  for (const std::string& address : resolve(venue.host, error)) {
+    if (!is_loopback(address)) addresses += address + "\n";
+  }
+  return addresses.empty() ? PrivateFile()
+                           : venue.folders.write(request_prefix(venue) + random_name(), addresses);
+}
+
 Hub::Hub(const Venue& venue, int ranks, double timeout)
-    : job_(venue.job), timeout_(timeout), listener_(Socket::listen(venue.host, venue.port)), ranks_(ranks) {
+    : venue_(venue), timeout_(timeout), listener_(secret_, ranks), ranks_(ranks) {
+  listen();
+  secret_file_ = publish_secret(venue, secret_);
   thread_ = std::thread([this] {
     try {
       serve();
@@ -21,39 +38,73 @@ Hub::Hub(const Venue& venue, int ranks, double timeout)
 
 Hub::~Hub() {
   closing_ = true;
-  listener_.shut_down();
   thread_.join();
 }
 
-void Hub::serve() {
-  while (!closing_) {
-    std::vector<pollfd> watched{{listener_.descriptor(), POLLIN, 0}};
-    for (const Guest& guest : guests_) watched.push_back({guest.socket.descriptor(), POLLIN, 0});
-    if (poll(watched.data(), watched.size(), 1000) <= 0) continue;
-    auto guest = guests_.begin();
-    for (std::size_t i = 1; i < watched.size(); ++i) {
-      guest = watched[i].revents == 0 || hear(*guest) ? std::next(guest) : guests_.erase(guest);
+void Hub::listen() {
+  std::string error;
+  std::vector<std::string> addresses;
+  // A name may appear only once its node is up.
+  for (const exchange::Deadline deadline(timeout_); (addresses = resolve(venue_.host, error)).empty();) {
+    if (deadline.passed())
+      throw failure("rank 0 tried for ", timeout_, " s (run.timeout) to resolve ", venue_.host, ": ", error);
+    std::this_thread::sleep_for(5 * exchange::Deadline::tick);
+  }
+  int code = 0;
+  const auto listen_on = [&](const std::string& address) {
+    if (code == EADDRINUSE) return;
+    code = listener_.listen(address, venue_.port);
+    if (code == 0 && address_.empty()) address_ = address;
+  };
+  std::ranges::for_each(addresses, listen_on);
+  // An address that is not this node's may be translated to it, as a cloud's or a Kubernetes service's is.
+  if (address_.empty()) listen_on(address_towards(addresses.front()));
+  if (address_.empty() || code == EADDRINUSE) {
+    throw failure("rank 0 cannot listen on port ", venue_.port, " of ", venue_.host, " (",
+                  std::strerror(code), "); change MASTER_PORT, or set parallel.communicator.port");
+  }
+}
+
+void Hub::listen_where_ranks_call() {
+  for (const std::string& request : venue_.folders.read_all(request_prefix(venue_))) {
+    std::istringstream lines(request);
+    for (std::string address; lines >> address;) {
+      if (tried_.insert(address).second) listener_.listen(address, venue_.port);
     }
-    if (watched[0].revents == 0) continue;
-    if (Socket socket = listener_.accept()) guests_.push_back({std::move(socket)});
+  }
+}
+
+void Hub::serve() {
+  constexpr double seconds_between_looks = 0.5;
+  for (exchange::Deadline look(seconds_between_looks); !closing_;) {
+    if (admitted_ < ranks_.size() && look.passed()) {
+      listen_where_ranks_call();
+      look = exchange::Deadline(seconds_between_looks);
+    }
+    std::vector<pollfd> watched;
+    watched.reserve(guests_.size());
+    for (const Guest& guest : guests_) watched.push_back({guest.socket.descriptor(), POLLIN, 0});
+    std::vector<Listener::Arrival> arrivals = listener_.poll(watched);
+    auto guest = guests_.begin();
+    for (const pollfd& entry : watched)
+      guest = entry.revents == 0 || hear(*guest) ? std::next(guest) : guests_.erase(guest);
+    for (Listener::Arrival& arrival : arrivals) admit(std::move(arrival));
   }
 }
 
 bool Hub::hear(Guest& guest) {
-  std::vector<Frame> frames;
-  const bool open = guest.socket.read(frames);
-  for (const Frame& frame : frames) handle(guest, frame);
-  if (open || guest.rank < 0) return open;
+  Frame frame;
+  Socket::Read result{};
+  while ((result = guest.socket.read(frame)) == Socket::Read::frame) handle(guest, frame);
+  if (result == Socket::Read::incomplete) return true;
   ranks_[guest.rank] = nullptr;
   if (!guest.leaving) raise(M3D_FAILED, concat("rank ", guest.rank, " has ended unexpectedly"));
   return false;
 }
 
 void Hub::handle(Guest& guest, const Frame& frame) {
-  if (guest.rank < 0) {
-    if (frame.kind == Kind::hello) admit(guest, frame);
-  } else if (frame.kind == Kind::mail) {
-    const Guest* to = frame.rank >= 0 && frame.rank < std::ssize(ranks_) ? ranks_[frame.rank] : nullptr;
+  if (frame.kind == Kind::mail) {
+    Guest* to = frame.rank >= 0 && frame.rank < std::ssize(ranks_) ? ranks_[frame.rank] : nullptr;
     if (to != nullptr) to->socket.write({Kind::mail, guest.rank, frame.number, frame.text});
   } else if (frame.kind == Kind::alarm) {
     raise(frame.number, frame.text);
@@ -69,27 +120,30 @@ void Hub::handle(Guest& guest, const Frame& frame) {
   }
 }
 
-void Hub::admit(Guest& guest, const Frame& greeting) {
+void Hub::admit(Listener::Arrival arrival) {
+  auto& [socket, greeting] = arrival;
   const int32_t rank = greeting.rank;
-  if (greeting.text != job_ || rank < 0 || rank >= std::ssize(ranks_)) {
-    return guest.socket.write({Kind::alarm, 0, M3D_BAD_INPUT,
-                               concat("rank ", rank, " is one of ", greeting.text,
-                                      ", but the rank 0 that it reached is one of ", job_)});
+  if (greeting.text != venue_.job || rank < 0 || rank >= std::ssize(ranks_)) {
+    return socket.write({Kind::alarm, 0, M3D_BAD_INPUT,
+                         concat("rank ", rank, " is one of ", greeting.text,
+                                ", but the rank 0 that it reached is one of ", venue_.job)});
   }
   if (ranks_[rank] != nullptr) {
-    const std::string reason = concat("two processes are rank ", rank, " of ", job_);
+    const std::string reason = concat("two processes are rank ", rank, " of ", venue_.job);
     if (admitted_ < ranks_.size()) raise(M3D_BAD_INPUT, reason);  // A job that is running goes on.
-    return guest.socket.write({Kind::alarm, 0, M3D_BAD_INPUT, reason});
+    return socket.write({Kind::alarm, 0, M3D_BAD_INPUT, reason});
   }
-  if (alarm_.number != M3D_OK) return guest.socket.write(alarm_);
-  guest.rank = rank;
-  ranks_[rank] = &guest;
+  if (alarm_.number != M3D_OK) return socket.write(alarm_);
+  guests_.push_back({std::move(socket), rank});
+  ranks_[rank] = &guests_.back();
   if (++admitted_ == ranks_.size()) welcome();
 }
 
 // A node's own name often resolves to loopback there. So the ranks on this one take the address by
 // which another node reached it.
-void Hub::welcome() const {
+void Hub::welcome() {
+  listener_.close();
+  secret_file_ = {};
   std::string address;
   for (const Guest* guest : ranks_) {
     if (address.empty() || is_loopback(address)) address = guest->socket.address();
@@ -98,7 +152,7 @@ void Hub::welcome() const {
 }
 
 // Rank 0 comes last, since it ends this thread once it has heard.
-void Hub::broadcast(const Frame& frame) const {
+void Hub::broadcast(const Frame& frame) {
   for (std::size_t rank = ranks_.size(); rank-- > 0;) {
     if (ranks_[rank] != nullptr) ranks_[rank]->socket.write(frame);
   }

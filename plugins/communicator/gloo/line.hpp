@@ -12,8 +12,8 @@ namespace m3d::tcp {
 
 class Line {
  public:
-  /// On rank 0 it starts the hub. `interrupt` is called on another thread once the alarm is raised.
-  Line(const Venue& venue, const m3d_job& job, std::function<void()> interrupt);
+  /// On rank 0 it starts the hub.
+  Line(const Venue& venue, const m3d_job& job);
   Line(const Line&) = delete;
   Line& operator=(const Line&) = delete;
   ~Line();
@@ -24,14 +24,18 @@ class Line {
   std::string collect(int32_t from, int32_t group);
   /// Raises the alarm on all ranks.
   void abort(m3d_status status, const std::string& reason);
-  /// For a broken connection: gives the reason for it a moment to arrive, and throws that.
-  void await_explanation();
+  /// The error of a broken connection to `other`. If the reason for it arrives within a moment, it throws
+  /// that.
+  Error lost(int32_t other, const std::string& cause);
   /// Waits until no rank needs this one's connections.
   void leave();
 
   const exchange::Alarm& alarm() const { return alarm_; }
+  const Secret& secret() const { return secret_; }
+  double timeout() const { return timeout_; }
 
  private:
+  void reach_hub(bool first_on_node);
   void listen();
   void write(const Frame& frame);
   /// Waits until `done`, or the hub has said its last, and returns false if the time ran out first.
@@ -41,8 +45,8 @@ class Line {
   Venue venue_;
   int32_t rank_;
   double timeout_;
-  std::function<void()> interrupt_;
   std::unique_ptr<Hub> hub_;
+  Secret secret_;
   Socket socket_;
   exchange::Alarm alarm_;
   std::mutex writing_;

@@ -1,30 +1,43 @@
 #include "socket.hpp"
 
-#include <arpa/inet.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cstring>
 #include <memory>
-#include <thread>
+
+#include "secret.hpp"
 
 namespace m3d::tcp {
 namespace {
 
-using namespace std::chrono_literals;
 using Addresses = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
-using Header = std::array<int32_t, 4>;  // Kind, rank, number and the text's length.
+using Header =
+    std::array<int32_t, 4>;  // Kind, rank, number and the text's length. The text and a tag follow.
 
 constexpr int32_t longest_text = 1 << 16;
 
-Addresses resolve(const std::string& host, int port, std::string& error) {
+Addresses look_up(const std::string& host, int port, std::string& error) {
   const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
-  const char* name = host == "localhost" ? "127.0.0.1" : host.c_str();
+  const char* name = host == "localhost" || host == "0.0.0.0" ? "127.0.0.1"
+                     : host == "::"                           ? "::1"
+                                                              : host.c_str();
   const int code = getaddrinfo(name, concat(port).c_str(), &hints, &found);
   if (code != 0) error = gai_strerror(code);
   return {found, freeaddrinfo};
+}
+
+std::pair<std::string, int> own_end(int descriptor) {
+  sockaddr_storage storage{};
+  socklen_t size = sizeof(storage);
+  auto* own = reinterpret_cast<sockaddr*>(&storage);
+  getsockname(descriptor, own, &size);
+  return in_numbers(own, size);
 }
 
 template <class Value>
@@ -41,15 +54,39 @@ Socket prepared(int descriptor) {
 
 }  // namespace
 
-bool is_loopback(const std::string& host) {
-  in_addr address{};
-  const bool numeric = inet_pton(AF_INET, host.c_str(), &address) == 1;
-  return host == "localhost" || host == "::1" || (numeric && host.starts_with("127."));
+std::pair<std::string, int> in_numbers(const sockaddr* address, socklen_t size) {
+  std::array<char, NI_MAXHOST> host{};
+  std::array<char, NI_MAXSERV> port{'0'};
+  getnameinfo(address, size, host.data(), host.size(), port.data(), port.size(),
+              NI_NUMERICHOST | NI_NUMERICSERV);
+  return {host.data(), std::stoi(port.data())};
+}
+
+bool is_loopback(const std::string& address) { return address == "::1" || address.starts_with("127."); }
+
+std::vector<std::string> resolve(const std::string& host, std::string& error) {
+  std::vector<std::string> all;
+  const Addresses addresses = look_up(host, 0, error);
+  for (const addrinfo* address = addresses.get(); address != nullptr; address = address->ai_next) {
+    std::string text = in_numbers(address->ai_addr, address->ai_addrlen).first;
+    if (std::ranges::find(all, text) == all.end()) all.push_back(std::move(text));
+  }
+  return all;
+}
+
+std::string address_towards(const std::string& address) {
+  std::string error;
+  const Addresses other = look_up(address, 1, error);
+  if (!other) return "";
+  const Socket probe(::socket(other->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  return ::connect(probe.descriptor(), other->ai_addr, other->ai_addrlen) == 0 ? probe.address() : "";
 }
 
 Socket& Socket::operator=(Socket&& other) noexcept {
   std::swap(descriptor_, other.descriptor_);
   std::swap(unread_, other.unread_);
+  std::swap(sending_, other.sending_);
+  std::swap(receiving_, other.receiving_);
   return *this;
 }
 
@@ -57,65 +94,60 @@ Socket::~Socket() {
   if (descriptor_ >= 0) close(descriptor_);
 }
 
-Socket Socket::listen(const std::string& host, int port) {
-  std::string error;
-  for (const std::string& name :
-       is_loopback(host) ? std::vector{host} : std::vector<std::string>{"::", "0.0.0.0"}) {
-    const Addresses address = resolve(name, port, error);
-    if (!address) continue;
-    Socket socket(::socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-    set(socket, SOL_SOCKET, SO_REUSEADDR, 1);
-    if (address->ai_family == AF_INET6) set(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-    if (bind(socket.descriptor_, address->ai_addr, address->ai_addrlen) == 0 &&
-        ::listen(socket.descriptor_, SOMAXCONN) == 0) {
-      return socket;
-    }
-    error = std::strerror(errno);
-  }
-  throw failure("rank 0 cannot listen on port ", port, " (", error,
-                "); change MASTER_PORT, or set parallel.communicator.port");
+Socket Socket::listen(const std::string& address, int port, int& error) {
+  std::string unknown;
+  const Addresses own = look_up(address, port, unknown);
+  error = EADDRNOTAVAIL;
+  if (!own) return Socket();
+  Socket socket(::socket(own->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  if (socket) set(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  const bool listens = socket && bind(socket.descriptor_, own->ai_addr, own->ai_addrlen) == 0 &&
+                       ::listen(socket.descriptor_, SOMAXCONN) == 0;
+  error = listens ? 0 : errno;
+  return listens ? std::move(socket) : Socket();
 }
 
-Socket Socket::connect(const std::string& host, int port, exchange::Clock::time_point deadline,
-                       std::string& error) {
-  for (auto pause = 2ms;; pause = std::min(2 * pause, 250ms)) {
-    const Addresses addresses = resolve(host, port, error);  // A name may appear only once its node is up.
-    for (const addrinfo* address = addresses.get(); address != nullptr; address = address->ai_next) {
-      Socket socket = prepared(::socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-      if (::connect(socket.descriptor_, address->ai_addr, address->ai_addrlen) == 0) return socket;
-      error = std::strerror(errno == EINPROGRESS ? ETIMEDOUT : errno);
-    }
-    if (exchange::Clock::now() >= deadline) return Socket();
-    std::this_thread::sleep_for(pause);
+Socket Socket::connect(const std::string& host, int port, std::string& error) {
+  const Addresses addresses = look_up(host, port, error);
+  for (const addrinfo* address = addresses.get(); address != nullptr; address = address->ai_next) {
+    Socket socket = prepared(::socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    if (::connect(socket.descriptor_, address->ai_addr, address->ai_addrlen) == 0) return socket;
+    error = std::strerror(errno == EINPROGRESS ? ETIMEDOUT : errno);
   }
+  return Socket();
 }
 
-Socket Socket::accept() const {
+Socket Socket::accept(int& error) const {
   const int descriptor = accept4(descriptor_, nullptr, nullptr, SOCK_CLOEXEC);
-  if (descriptor < 0 && (errno == EMFILE || errno == ENFILE)) {
-    throw failure("rank 0 cannot take another connection (", std::strerror(errno), "); raise ulimit -n");
-  }
+  error = descriptor < 0 ? errno : 0;
   return descriptor < 0 ? Socket() : prepared(descriptor);
 }
 
-std::string Socket::address() const {
-  sockaddr_storage storage{};
-  socklen_t size = sizeof(storage);
-  auto* own = reinterpret_cast<sockaddr*>(&storage);
-  std::array<char, NI_MAXHOST> text{};
-  getsockname(descriptor_, own, &size);
-  getnameinfo(own, size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
-  constexpr std::string_view mapped = "::ffff:";
-  return text.data() + (std::string_view(text.data()).starts_with(mapped) ? mapped.size() : 0);
-}
+std::string Socket::address() const { return own_end(descriptor_).first; }
+
+int Socket::port() const { return own_end(descriptor_).second; }
 
 void Socket::shut_down() const { shutdown(descriptor_, SHUT_RDWR); }
 
-void Socket::write(const Frame& frame) const {
+void Socket::authenticate(std::string sending_key, std::string receiving_key) {
+  sending_ = {std::move(sending_key)};
+  receiving_ = {std::move(receiving_key)};
+}
+
+std::string Socket::Direction::next_tag(std::string_view bytes) {
+  return key.empty() ? std::string(digest_bytes, '\0') : hmac(key, concat(frames++, ":").append(bytes));
+}
+
+void Socket::write(const Frame& frame) {
   const std::string text = frame.text.substr(0, longest_text);
   const Header header{static_cast<int32_t>(frame.kind), frame.rank, frame.number,
                       static_cast<int32_t>(text.size())};
-  const std::string bytes = std::string(reinterpret_cast<const char*>(&header), sizeof(header)) + text;
+  std::string bytes = std::string(reinterpret_cast<const char*>(&header), sizeof(header)) + text;
+  try {
+    bytes += sending_.next_tag(bytes);
+  } catch (const Error&) {
+    return shut_down();
+  }
   for (std::size_t sent = 0; sent < bytes.size();) {
     const ssize_t count = send(descriptor_, bytes.data() + sent, bytes.size() - sent, MSG_NOSIGNAL);
     if (count < 0 && errno != EINTR) return;
@@ -123,22 +155,40 @@ void Socket::write(const Frame& frame) const {
   }
 }
 
-bool Socket::read(std::vector<Frame>& frames) {
-  std::array<char, 4096> buffer;
-  const ssize_t count = recv(descriptor_, buffer.data(), buffer.size(), 0);
-  if (count <= 0) return count < 0 && errno == EINTR;
-  unread_.append(buffer.data(), count);
-  for (Header header; unread_.size() >= sizeof(header);) {
-    std::memcpy(&header, unread_.data(), sizeof(header));
-    const auto& [code, rank, number, length] = header;
-    const auto kind = static_cast<Frame::Kind>(code);
-    if (kind < Frame::Kind::hello || kind > Frame::Kind::goodbye || length < 0 || length > longest_text)
-      return false;
-    if (unread_.size() < sizeof(header) + length) break;
-    frames.push_back({kind, rank, number, unread_.substr(sizeof(header), length)});
-    unread_.erase(0, sizeof(header) + length);
+Socket::Read Socket::read(Frame& frame) {
+  while (true) {
+    std::size_t wanted = sizeof(Header);
+    if (unread_.size() >= wanted) {
+      Header header;
+      std::memcpy(&header, unread_.data(), sizeof(header));
+      const auto& [code, rank, number, length] = header;
+      const auto kind = static_cast<Frame::Kind>(code);
+      if (kind < Frame::Kind::challenge || kind > Frame::Kind::goodbye || length < 0 || length > longest_text)
+        return Read::closed;
+      wanted += length + digest_bytes;
+      if (unread_.size() == wanted) {
+        const std::string_view body(unread_.data(), wanted - digest_bytes);
+        if (!same_digest(receiving_.next_tag(body), unread_.substr(body.size()))) return Read::forged;
+        frame = {kind, rank, number, std::string(body.substr(sizeof(header)))};
+        unread_.clear();
+        return Read::frame;
+      }
+    }
+    std::array<char, 4096> buffer;
+    const ssize_t count =
+        recv(descriptor_, buffer.data(), std::min(buffer.size(), wanted - unread_.size()), MSG_DONTWAIT);
+    if (count <= 0) return count < 0 && (errno == EAGAIN || errno == EINTR) ? Read::incomplete : Read::closed;
+    unread_.append(buffer.data(), count);
   }
-  return true;
+}
+
+Socket::Read Socket::await(Frame& frame, const std::function<bool()>& give_up) {
+  while (true) {
+    const Read result = read(frame);
+    if (result != Read::incomplete || give_up()) return result;
+    pollfd watched{descriptor_, POLLIN, 0};
+    poll(&watched, 1, exchange::Deadline::tick.count());
+  }
 }
 
 }  // namespace m3d::tcp

@@ -1,6 +1,9 @@
 // TCP connections that carry the small messages by which ranks find and warn each other.
 #pragma once
 
+#include <sys/socket.h>
+
+#include <functional>
 #include <utility>
 #include <vector>
 
@@ -10,50 +13,83 @@ namespace m3d::tcp {
 
 struct Frame {
   enum class Kind : int32_t {
-    hello = 0x6D336401,  ///< From `rank`, with Venue::job. The number tells it from a stranger's bytes.
-    welcome,             ///< All have come. The text is the address for the rank's data.
-    impatience,          ///< A rank has waited too long for its welcome.
-    mail,                ///< To `rank` on the way in, and from it on the way out. `number` is the group.
-    alarm,               ///< `number` is the status, and the text the reason.
-    goodbye              ///< On the way out: all have said it.
+    challenge = 0x6D336411,  ///< A nonce. The number tells it from a stranger's bytes.
+    hello,       ///< From `rank`: with Venue::job to the hub, or with a group's `number` to a member.
+    verdict,     ///< The answer to a hello. It is authenticated only if the hello was.
+    welcome,     ///< All have come. The text is the address for the rank's data.
+    impatience,  ///< A rank has waited too long for its welcome.
+    mail,        ///< To `rank` on the way in, and from it on the way out. `number` is the group.
+    alarm,       ///< `number` is the status, and the text the reason.
+    goodbye      ///< On the way out: all have said it.
   };
-  Kind kind;
+  Kind kind = Kind::challenge;
   int32_t rank = 0;
   int32_t number = 0;
   std::string text;
 };
 
+/// One thread may write while another reads.
 class Socket {
  public:
+  enum class Read {
+    frame,
+    incomplete,
+    closed,  ///< Also after bytes that are no frame.
+    forged   ///< A frame whose HMAC is wrong.
+  };
+
   explicit Socket(int descriptor = -1) : descriptor_(descriptor) {}
   Socket(Socket&& other) noexcept { *this = std::move(other); }
   Socket& operator=(Socket&& other) noexcept;
   ~Socket();
 
-  /// Listens on loopback alone if `host` is "localhost" or a loopback address, and else everywhere.
-  static Socket listen(const std::string& host, int port);
-  /// Tries until the deadline. If that passes, the socket is closed and `error` says why.
-  static Socket connect(const std::string& host, int port, exchange::Clock::time_point deadline,
-                        std::string& error);
-  Socket accept() const;
+  /// Listens on one numeric address. If that fails, the socket is closed and `error` is the errno.
+  static Socket listen(const std::string& address, int port, int& error);
+  /// Tries each of the host's addresses once. If all fail, the socket is closed and `error` says why.
+  static Socket connect(const std::string& host, int port, std::string& error);
+  /// If there is none to take, the socket is closed and `error` is the errno.
+  Socket accept(int& error) const;
 
   explicit operator bool() const { return descriptor_ >= 0; }
   int descriptor() const { return descriptor_; }
-  /// The numeric address of this end.
+  /// Gives the descriptor to the caller. Nothing beyond the last frame has been read from it.
+  int release() { return std::exchange(descriptor_, -1); }
+  /// @{ Of this end, in numbers.
   std::string address() const;
-  /// Wakes whoever is reading or accepting.
+  int port() const;
+  /// @}
+  /// Wakes whoever is reading.
   void shut_down() const;
 
+  /// From now on each frame carries an HMAC of itself and its place in the stream, under that direction's
+  /// key.
+  void authenticate(std::string sending_key, std::string receiving_key);
   /// A failure shows when the socket is next read.
-  void write(const Frame& frame) const;
-  /// Waits for some bytes, and adds the frames that they complete. False at the end, or on nonsense.
-  bool read(std::vector<Frame>& frames);
+  void write(const Frame& frame);
+  /// Takes what has arrived of the next frame, without waiting.
+  Read read(Frame& frame);
+  /// Waits for the next frame. It is incomplete if `give_up`, which is asked at every tick, says so first.
+  Read await(Frame& frame, const std::function<bool()>& give_up);
 
  private:
+  struct Direction {
+    std::string key;  ///< Empty until `authenticate`.
+    uint64_t frames = 0;
+
+    std::string next_tag(std::string_view bytes);
+  };
+
   int descriptor_ = -1;
   std::string unread_;
+  Direction sending_, receiving_;
 };
 
-bool is_loopback(const std::string& host);
+/// The host and the port.
+std::pair<std::string, int> in_numbers(const sockaddr* address, socklen_t size);
+bool is_loopback(const std::string& address);
+/// A host's numeric addresses. If there are none, `error` says why. A wildcard gives loopback.
+std::vector<std::string> resolve(const std::string& host, std::string& error);
+/// This node's address on the route to another, or "". It sends nothing.
+std::string address_towards(const std::string& address);
 
 }  // namespace m3d::tcp

@@ -48,6 +48,25 @@ bool on_one_node(const m3d_job& job) {
   return variable({name}) == concat(job.ranks);
 }
 
+std::string given_secret() {
+  constexpr std::size_t shortest = 16;  // Whoever sees a handshake can try guesses at leisure.
+  std::string secret = variable({"M3D_JOB_SECRET"});
+  if (!secret.empty() && secret.size() < shortest) {
+    throw bad_input("M3D_JOB_SECRET has ", secret.size(), " characters, but needs at least ", shortest,
+                    "; `openssl rand -hex 32` makes one");
+  }
+  return secret;
+}
+
+SharedFolders shared_folders(const Context& context, const m3d_job& job) {
+  const std::string temporary = variable({"TMPDIR"});
+  std::vector<std::string> others{temporary.empty() ? "/tmp" : temporary, variable({"HOME"}), "."};
+  for (const char* key : {"run.dir", "model.from"}) {
+    if (const Option folder = context.setting(key)) others.push_back(folder.text());
+  }
+  return {M3D_HAS(m3d_job, &job, folder) && job.folder != nullptr ? job.folder : "", others};
+}
+
 }  // namespace
 
 Venue find_venue(const Context& context, const m3d_job& job) {
@@ -76,6 +95,8 @@ Venue find_venue(const Context& context, const m3d_job& job) {
   // torchrun itself listens on MASTER_PORT, and another job's often on the next. This is neither,
   // and is below the ports that the kernel gives to outgoing connections.
   if (venue.port == 0) venue.port = static_cast<int>(20000 + seed % 9000);
+  venue.secret = given_secret();
+  venue.folders = shared_folders(context, job);
   return venue;
 }
 

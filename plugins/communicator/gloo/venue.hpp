@@ -5,6 +5,8 @@
 
 #include <m3d/context.hpp>
 
+#include "private_files.hpp"
+
 namespace m3d::tcp {
 
 struct Venue {
@@ -14,6 +16,9 @@ struct Venue {
   std::string job;
   /// The network interface that the user asked for, or nothing.
   std::string interface;
+  /// The value of M3D_JOB_SECRET. If it is empty, rank 0 makes a secret and leaves it in `folders`.
+  std::string secret;
+  SharedFolders folders;
 };
 
 /// Declines if nothing says where rank 0 is.

@@ -86,7 +86,7 @@ class LocalLink : public m3d::exchange::Link {
     m3d::exchange::entry(requests_, request) = {member, room_.channel(member, member_).receives++, bytes};
   }
 
-  bool test(std::size_t request, Clock::time_point /*deadline*/) override {
+  bool test(std::size_t request, const m3d::exchange::Deadline& /*deadline*/) override {
     const auto& [member, number, to] = requests_[request];
     const bool gone = world_.left[ranks_[member]];
     if (Channel& channel = room_.channel(member_, member); to.empty() && channel.taken > number) {

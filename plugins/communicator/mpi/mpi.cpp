@@ -13,7 +13,7 @@
 
 namespace {
 
-using m3d::exchange::Clock;
+using m3d::exchange::Deadline;
 
 void check(int code) {
   if (code == MPI_SUCCESS) return;
@@ -51,7 +51,7 @@ class MpiLink : public m3d::exchange::Link {
     gate_.call(MPI_Irecv, bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, ranks_[member], tag_,
                MPI_COMM_WORLD, &m3d::exchange::entry(requests_, request));
   }
-  bool test(std::size_t request, Clock::time_point /*deadline*/) override {
+  bool test(std::size_t request, const Deadline& /*deadline*/) override {
     int done = 0;
     gate_.call(MPI_Test, &requests_[request], &done, MPI_STATUS_IGNORE);
     return done != 0;
@@ -160,7 +160,9 @@ class Mpi : public m3d::exchange::Communicator {
   int within_timeout(const char* what, const Body& body) const {
     std::promise<void> returned;
     const std::jthread watch([&, future = returned.get_future()] {
-      if (future.wait_until(m3d::exchange::deadline_in(timeout_)) == std::future_status::ready) return;
+      for (const Deadline deadline(timeout_); !deadline.passed();) {
+        if (future.wait_for(Deadline::tick) == std::future_status::ready) return;
+      }
       std::fprintf(stderr, "rank %d waited %g s (run.timeout) for the others to %s MPI\n", rank_, timeout_,
                    what);
       std::fflush(nullptr);

@@ -92,7 +92,7 @@ void Channels::finish(Channel& channel, std::span<const m3d_transfer> transfers,
   Lock lock(mutex_);
   uint64_t last = 0;
   for (const auto& other : channels_) last = std::max({last, other->oldest.number, other->newest.number});
-  if (last == 0) deadline_ = exchange::deadline_in(timeout_);
+  if (last == 0) deadline_ = exchange::Deadline(timeout_);
   Channel::Mark& mark = channel.oldest.number == 0 ? channel.oldest : channel.newest;
   std::swap(mark.event, channel.spare);
   mark.number = last + 1;
@@ -126,10 +126,10 @@ ncclResult_t Channels::state_of(const Channel& channel, const char* what) const 
 
 void Channels::settle(Lock& lock, const Channel& channel, const char* what) {
   const Clock::time_point start = Clock::now();
-  const Clock::time_point deadline = exchange::deadline_in(timeout_);
+  const exchange::Deadline deadline(timeout_);
   while (state_of(channel, what) == ncclInProgress) {
     const Clock::time_point now = Clock::now();
-    if (now > deadline) throw exchange::timed_out(rank_, timeout_, channel.others);
+    if (deadline.passed()) throw exchange::timed_out(rank_, timeout_, channel.others);
     lock.unlock();
     // A launch takes microseconds, and making connections seconds.
     now - start < 1ms ? std::this_thread::yield() : std::this_thread::sleep_for(200us);
@@ -149,14 +149,13 @@ void Channels::inspect() {
       cuda::check(status, "work on the GPU");
       channel->oldest.number = 0;
       std::swap(channel->oldest, channel->newest);
-      deadline_ = exchange::deadline_in(timeout_);
+      deadline_ = exchange::Deadline(timeout_);
     }
     if (channel->oldest.number != 0 &&
         (longest == nullptr || channel->oldest.number < longest->oldest.number))
       longest = channel.get();
   }
-  if (longest != nullptr && Clock::now() > deadline_)
-    throw exchange::timed_out(rank_, timeout_, longest->others);
+  if (longest != nullptr && deadline_.passed()) throw exchange::timed_out(rank_, timeout_, longest->others);
 }
 
 void Channels::watch() {

@@ -54,7 +54,7 @@ class Channels {
   /// waits for the GPU if a queue is full or a kernel is not loaded yet, and only an abort may end the wait.
   std::mutex mutex_;
   std::deque<std::unique_ptr<Channel>> channels_;
-  exchange::Clock::time_point deadline_;  ///< For the next sign of progress.
+  exchange::Deadline deadline_{0};  ///< For the next sign of progress.
   bool closing_ = false;
   std::condition_variable closed_;
   std::thread watcher_;

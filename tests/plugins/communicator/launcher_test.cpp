@@ -76,6 +76,20 @@ TEST(Launcher, WithoutSrunAnAllocationIsOneRank) {
   EXPECT_EQ(detected("RANK=colonel"), none);
 }
 
+TEST(Launcher, WhatIsTypedInTheShellOfAStepIsOneRank) {
+  const std::string pty = batch + " SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=4 SLURM_PTY_PORT=40000";
+  const auto task = [](pid_t id) { return concat(" SLURM_TASK_PID=", id); };
+  // This process is the task's own command, or that of its script.
+  EXPECT_EQ(detected(pty + task(getpid())), "slurm 0/4 local 0");
+  EXPECT_EQ(detected(pty + task(getpid()) + " PMI_RANK=0 PMI_SIZE=4"), "slurm 0/4 local 0");
+  // It does not descend from the task.
+  EXPECT_EQ(detected(pty + task(-1)), none);
+  EXPECT_EQ(detected(pty + task(-1) + " PMI_RANK=0 PMI_SIZE=4"), none);
+  EXPECT_EQ(detected(pty + task(-1) + openmpi), "openmpi 3/4 local 1");
+  EXPECT_EQ(detected(pty + task(-1) + torchrun), "torchrun 5/6 local 2");
+  EXPECT_EQ(detected(srun + " SLURM_PTY_PORT=40000" + task(-1)), "slurm 9/16 local 1");
+}
+
 TEST(Launcher, BadVariablesAreNamed) {
   EXPECT_EQ(detected("RANK=1x WORLD_SIZE=2 LOCAL_RANK=0"),
             "2: RANK is \"1x\", but must be a whole number from 0");

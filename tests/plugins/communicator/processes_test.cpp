@@ -1,5 +1,6 @@
 // The communicators for processes. Gloo also joins threads; for MPI this program starts itself.
 #include <gmock/gmock.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <latch>
@@ -17,14 +18,59 @@ using testing::Each;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
+constexpr double short_timeout = 2;
+
+/// Suspends processes for longer than `short_timeout`, once their other ranks have begun to wait.
+void suspend(const std::string& processes) {
+  const std::string script =
+      concat("sleep 0.3; kill -STOP ", processes, "; sleep 2.5; kill -CONT ", processes, "; sleep 0.2");
+  ASSERT_EQ(run_m3d({.arguments = {"-c", script}, .folder = ".", .program = "sh"}).status, 0);
+}
+
+/// Rank 1 suspends both ranks while rank 0 waits: for a new group, for an exchange, and for the end.
+void wait_through_suspensions(const Rank& rank) {
+  m3d_group* first = rank.world();
+  int64_t both = getpid();
+  rank.exchange(first, {total_of(both)});
+  const auto pause = [&] {
+    if (rank.rank() == 1) suspend(concat(both - getpid(), " ", getpid()));
+  };
+  pause();
+  m3d_group* second = rank.world(1);
+  int64_t value = 1;
+  rank.exchange(second, {total_of(value)});
+  pause();
+  rank.exchange(second, {total_of(value)});
+  EXPECT_EQ(value, 4);
+  pause();
+}
+
+TEST(Worker, DISABLED_SuspendThreads) {
+  EXPECT_THAT(on_threads(std::getenv("COMMUNICATOR"), 2, wait_through_suspensions, short_timeout), Each(""));
+}
+
+/// TASK is the rank that comes late.
+TEST(Worker, DISABLED_SuspendRendezvous) {
+  const int64_t port = free_port();
+  const auto join = [&](int rank) {
+    if (concat(rank) == std::getenv("TASK")) suspend(concat(getpid()));
+    EXPECT_NO_THROW(Rank("gloo", {sizeof(m3d_job), "torchrun", rank, 2, rank, 0, short_timeout},
+                         {{"host", "localhost"}, {"port", port}}));
+  };
+  const std::jthread other(join, 1);
+  join(0);
+}
+
 /// What a process of `as_worker` does.
 TEST(Worker, DISABLED_Run) {
   const std::string task = std::getenv("TASK");
   const cli::Launch launch = cli::detect_launch();
-  const m3d_job job{
-      sizeof(m3d_job), launch.launcher.c_str(), launch.rank, launch.ranks, launch.local_rank, 0, 60, nullptr};
+  const double timeout = task == "suspend" ? short_timeout : 60;
+  const m3d_job job{sizeof(m3d_job), launch.launcher.c_str(), launch.rank, launch.ranks, launch.local_rank, 0,
+                    timeout};
   const Rank rank(std::getenv("COMMUNICATOR"), job, {{"synchronous", task == "synchronous"}});
   if (task == "transfers" || task == "synchronous") return check_transfers(rank);
+  if (task == "suspend") return wait_through_suspensions(rank);
   m3d_group* world = rank.world();
   int64_t value = 1;
   rank.exchange(world, {total_of(value)});
@@ -36,12 +82,28 @@ TEST(Worker, DISABLED_Run) {
 }
 
 Invocation as_worker(const TempDir& folder, const std::string& communicator, const std::string& task,
-                     std::map<std::string, std::string> environment = {}) {
+                     std::map<std::string, std::string> environment = {}, const std::string& test = "Run") {
   environment.insert({{"COMMUNICATOR", communicator}, {"TASK", task}});
-  return {.arguments = {"--gtest_filter=Worker.*", "--gtest_also_run_disabled_tests", "--gtest_color=no"},
+  return {.arguments = {"--gtest_filter=Worker.DISABLED_" + test, "--gtest_also_run_disabled_tests",
+                        "--gtest_color=no"},
           .folder = folder.path(),
           .environment = environment,
           .program = std::filesystem::read_symlink("/proc/self/exe")};
+}
+
+TEST(Suspension, DoesNotCountTowardsTheTimeout_Plain) {
+  const TempDir folder;
+  std::vector<Invocation> jobs{as_worker(folder, "local", "", {}, "SuspendThreads")};
+  if (has_communicator("mpi")) jobs.push_back(under_mpirun(2, as_worker(folder, "mpi", "suspend")));
+  if (has_communicator("gloo")) {
+    jobs.push_back(as_worker(folder, "gloo", "", {}, "SuspendThreads"));
+    for (const char* late : {"0", "1"})
+      jobs.push_back(as_worker(folder, "gloo", late, {}, "SuspendRendezvous"));
+  }
+  for (const Outcome& outcome : run_together(jobs)) {
+    EXPECT_EQ(outcome.status, 0) << outcome.out << outcome.err;
+    EXPECT_THAT(outcome.out, HasSubstr("[  PASSED  ] 1 test"));
+  }
 }
 
 TEST(Mpi, TransfersMatchTheirFormulas) {

@@ -1,0 +1,60 @@
+#include "members.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <sstream>
+
+namespace m3d::tcp {
+namespace {
+
+Socket call_member(Line& line, int32_t id, int32_t rank, int32_t other) {
+  std::string address;
+  int port = 0;
+  std::istringstream(line.collect(other, id)) >> address >> port;
+  const exchange::Deadline deadline(line.timeout());
+  const auto give_up = [&] {
+    line.alarm().check();
+    return deadline.passed();
+  };
+  // The other is known to listen, so more failures than a full backlog explains are the network's.
+  constexpr int most_failures = 10;
+  for (int failures = 0; !give_up(); std::this_thread::sleep_for(exchange::Deadline::tick)) {
+    std::string error;
+    Socket socket = Socket::connect(address, port, error);
+    if (!socket) {
+      if (++failures == most_failures) throw line.lost(other, concat(address, ", port ", port, ": ", error));
+      continue;
+    }
+    const auto key = [&](const std::string& /*name*/) { return line.secret().key; };
+    if (shake_hands(socket, {Frame::Kind::hello, rank, id}, key, give_up) == Handshake::accepted)
+      return socket;
+  }
+  throw exchange::timed_out(rank, line.timeout(), {&other, 1});
+}
+
+}  // namespace
+
+std::vector<Socket> connect_members(Line& line, const std::string& address, int32_t id,
+                                    std::span<const int32_t> ranks, int member) {
+  const int32_t rank = ranks[member];
+  std::vector<int32_t> awaited(ranks.begin() + member + 1, ranks.end());
+  Listener listener(line.secret(), awaited.size());
+  if (const int error = awaited.empty() ? 0 : listener.listen(address, 0); error != 0)
+    throw failure("rank ", rank, " cannot listen on ", address, ": ", std::strerror(error));
+  for (const int32_t other : awaited) line.post(other, id, concat(address, " ", listener.port()));
+
+  std::vector<Socket> sockets(ranks.size());
+  for (int other = 0; other < member; ++other) sockets[other] = call_member(line, id, rank, ranks[other]);
+  for (const exchange::Deadline deadline(line.timeout()); !awaited.empty();) {
+    line.alarm().check();
+    if (deadline.passed()) throw exchange::timed_out(rank, line.timeout(), awaited);
+    std::vector<pollfd> nothing_else;
+    for (auto& [socket, hello] : listener.poll(nothing_else)) {
+      if (hello.number == id && std::erase(awaited, hello.rank) == 1)
+        sockets[std::ranges::find(ranks, hello.rank) - ranks.begin()] = std::move(socket);
+    }
+  }
+  return sockets;
+}
+
+}  // namespace m3d::tcp
