@@ -68,13 +68,15 @@ Changes review_changes(const Setting& saved, const Setting& now) {
       fmt::format("so the checkpoint in {} cannot be continued", now.at("run.dir").text);
   Findings refused;
   Changes applied;
+  constexpr int most_lines = 40;  // A blend may change in each of thousands of sources.
+  int count = 0;
   bool meant = false;  // Some key says that the data is to be different.
   for (const auto& [path, change] : changes) {
     if (path == "data.fingerprint") continue;
     const std::string line = fmt::format("{} was {} and is now {}", path, change.before, change.after);
     // The default of a key that this release has added is no change of the user's.
     const bool added = change.before == "absent" && !change.given;
-    if (!added) applied.lines += "\nchanged: " + line;
+    if (!added && ++count <= most_lines) applied.lines += "\nchanged: " + line;
     if (!added && changes_results(path, change)) applied.of_results.push_back(path);
     applied.of_rate = applied.of_rate || path.starts_with("schedule.") || path == "optimizer.lr" ||
                       path == "train.steps" || path == "train.tokens";
@@ -83,6 +85,7 @@ Changes review_changes(const Setting& saved, const Setting& now) {
       refused.add(change.place, fmt::format("{}, {}; change it back, or change run.dir", line, stopped));
   }
   refused.raise(now.place.source);
+  if (count > most_lines) applied.lines += fmt::format("\nchanged: {} more values", count - most_lines);
   if (changes.contains("data.fingerprint") && applied.of_results.empty())
     applied.of_results.emplace_back("data");
   if (meant || !changes.contains("data.fingerprint")) return applied;

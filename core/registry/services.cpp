@@ -1,9 +1,11 @@
 #include "core/registry/services.hpp"
 
 #include <m3d/catalog.h>
+#include <m3d/memory.h>
 #include <m3d/redaction.h>
 
 #include "core/base/redaction.hpp"
+#include "core/base/resources.hpp"
 #include "core/base/sized.hpp"
 #include "core/registry/host.hpp"
 #include "core/registry/interfaces.hpp"
@@ -66,12 +68,22 @@ constexpr m3d_redaction redaction{
       return serve(sink, [&] { result->write(result->context, redact_value(text).c_str()); });
     }};
 
+constexpr m3d_memory main_memory{sizeof(m3d_memory),
+                                 [](uint64_t* total_bytes, uint64_t* free_bytes, const m3d_sink* sink) {
+                                   return serve(sink, [&] {
+                                     const MemoryLimits limits = memory_limits();
+                                     *total_bytes = limits.total;
+                                     *free_bytes = limits.free;
+                                   });
+                                 }};
+
 }  // namespace
 
 const void* find_service(const m3d_context* context, const char* name) {
   const std::string_view wanted = name;
   if (wanted == M3D_COMPONENTS) return &components;
   if (wanted == M3D_THREADS) return &threads;
+  if (wanted == M3D_MEMORY) return &main_memory;
   if (wanted == M3D_MESSAGES) return &messages;
   if (wanted == M3D_PARAMETERS) return &parameters;
   if (wanted == M3D_CATALOG) return &offers;

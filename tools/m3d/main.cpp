@@ -107,6 +107,7 @@ int fewest_ranks(const core::Setting& written) {
 
 int main(int argc, char** argv) {
   m3d::cli::fill_closed_streams();
+  m3d::cli::stop_with_launcher(0);  // A config may give it longer.
   m3d::core::Messages messages;
   try {
     m3d::cli::dispatch(argc, argv, messages);

@@ -57,12 +57,44 @@ void add_sources(const Json& data, const Json& outermost, std::vector<Source>& s
   for (const Json& inner : listed) add_sources(inner, outermost.empty() ? data : outermost, sources);
 }
 
+bool is_glob(const std::string& path) { return path.find_first_of("*?[") != std::string::npos; }
+
+/// Finds the few sources that may share files with a path, so that a large blend is not compared in pairs.
+class SourcesByPath {
+ public:
+  explicit SourcesByPath(const std::vector<Source>& sources) {
+    for (std::size_t i = 0; i < sources.size(); ++i) {
+      for (const std::string& path : sources[i].path) by_stem_.emplace(stem_of(path), i);
+    }
+  }
+
+  std::set<std::size_t> near(const Paths& paths) const {
+    std::set<std::size_t> found;
+    for (const std::string& path : paths) {
+      const std::string stem = stem_of(path);
+      for (auto below = by_stem_.lower_bound(stem); below != by_stem_.end() && below->first.starts_with(stem);
+           ++below)
+        found.insert(below->second);
+      for (std::size_t length = 0; length < stem.size(); ++length) {
+        for (auto [above, end] = by_stem_.equal_range(stem.substr(0, length)); above != end; ++above)
+          found.insert(above->second);
+      }
+    }
+    return found;
+  }
+
+ private:
+  /// What all its files start with. A glob may match from any folder.
+  static std::string stem_of(const std::string& path) { return is_glob(path) ? "" : path + "/"; }
+
+  std::multimap<std::string, std::size_t> by_stem_;
+};
+
 /// Whether a file is one of `paths`, lies below one, or matches one as a glob.
 bool within(const std::string& file, const Paths& paths) {
   return std::ranges::any_of(paths, [&](const std::string& path) {
-    const bool glob = path.find_first_of("*?[") != std::string::npos;
     return file == path || (file.starts_with(path) && file[path.size()] == '/') ||
-           (glob && fnmatch(("*" + path).c_str(), file.c_str(), FNM_LEADING_DIR) == 0);
+           (is_glob(path) && fnmatch(("*" + path).c_str(), file.c_str(), FNM_LEADING_DIR) == 0);
   });
 }
 
@@ -163,9 +195,12 @@ std::set<std::string> find_leaks(const Context& context, const Option& data, con
   for (const Json& each : history_of(context, index)) {
     std::vector<Source> trained;
     add_sources(each, Json::object(), trained);
+    const SourcesByPath by_path(trained);
     for (std::size_t i = 0; i < scored.size(); ++i) {
       const Paths& own = split == "test" ? scored[i].test : scored[i].valid;
-      for (std::size_t j = 0; j < trained.size(); ++j) {
+      std::set<std::size_t> near = by_path.near(own.empty() ? scored[i].path : own);
+      if (i < trained.size()) near.insert(i);
+      for (const std::size_t j : near) {
         if (!own.empty()) compare_files(trained[j], own, leaks);
         // A source that is no longer at its path is known by its place in the blend.
         if (own.empty() && (!trained[j].maybe_moved || i == j)) compare_shares(trained[j], scored[i], leaks);
