@@ -77,7 +77,8 @@ Changes review_changes(const Setting& saved, const Setting& now) {
     // The default of a key that this release has added is no change of the user's.
     const bool added = change.before == "absent" && !change.given;
     if (!added && ++count <= most_lines) applied.lines += "\nchanged: " + line;
-    if (!added && changes_results(path, change)) applied.of_results.push_back(path);
+    if (!added && changes_results(path, change))
+      applied.of_results.insert(change.given ? applied.of_results.begin() : applied.of_results.end(), path);
     applied.of_rate = applied.of_rate || path.starts_with("schedule.") || path == "optimizer.lr" ||
                       path == "train.steps" || path == "train.tokens";
     meant = meant || path.starts_with("data.") || path.starts_with("task.");

@@ -8,7 +8,7 @@ namespace m3d::core {
 struct Changes {
   std::string lines;  ///< One for each changed key, each after a line break.
   std::vector<std::string>
-      of_results;        ///< The keys among them with which the run would have ended otherwise.
+      of_results;        ///< The keys that would have changed the result. Those that the user set come first.
   bool of_rate = false;  ///< The learning rate may follow another curve.
 };
 

@@ -7,7 +7,6 @@
 
 #include <array>
 #include <cerrno>
-#include <fstream>
 
 #include "core/base/error.hpp"
 
@@ -61,9 +60,11 @@ void RunLock::require_held() const {
 
 bool RunLock::is_shared(const fs::path& run, const std::string& token) {
   checkpoint::refresh_names(run);
-  std::string line;
-  std::ifstream lock(run / lock_name);
-  return std::getline(lock, line) && line == token;
+  try {
+    return checkpoint::File(run / lock_name, O_RDONLY).read(0, token.size()) == token;
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 }  // namespace m3d::core

@@ -100,7 +100,7 @@ TEST_F(Plan, EachRanksMemoryIsWhatItsDeviceIsAskedFor_Plain) {
 }
 
 TEST_F(Plan, ABatchThatOutgrowsMemoryIsCountedAndRefused) {
-  const Words keys{"run.device=cpu", "train={steps=1, batch=1048576, micro_batch=1}", "model.position=rope"};
+  const Words keys{"run.device=cpu", "train.batch=1048576", "train.micro_batch=1", "model.position=rope"};
   // Three batches, of tokens and targets in 32 bits.
   EXPECT_GT(json(1, keys + Words{"data.seq_len=128"})["ranks"][0]["memory_bytes"],
             int64_t{3} * 1048576 * 128 * 8);

@@ -5,6 +5,7 @@
 #include "core/base/words.hpp"
 #include "core/graph/types.hpp"
 #include "tools/conformance/checks.hpp"
+#include "tools/conformance/own_masks.hpp"
 #include "tools/m3d/device_checks.hpp"
 
 namespace m3d::cli {
@@ -15,7 +16,10 @@ using namespace conformance;
 /// A device's kernel providers, each loaded when it is first needed.
 class Providers {
  public:
-  explicit Providers(OpenDevice& open) : open_(open) {}
+  /// A provider's manifest may name, in `own_masks`, an option with which it draws other dropout masks than
+  /// the reference. Unless `as_configured`, that is turned off.
+  explicit Providers(OpenDevice& open, bool as_configured = false)
+      : open_(open), as_configured_(as_configured) {}
 
   bool has(const std::string& provider) const {
     return std::ranges::count(open_.config.catalog.all(), provider, &core::ComponentSpec::name) > 0;
@@ -51,7 +55,10 @@ class Providers {
   }
 
  private:
-  Kernels kernels_for(const core::Setting& choice) {
+  Kernels kernels_for(core::Setting choice) {
+    if (const std::string option = choice.component->provided("own_masks");
+        !option.empty() && !as_configured_)
+      choice.set(option, {.form = M3D_BOOLEAN});
     std::unique_ptr<core::Component>& made = providers_[choice.component];
     if (!made) made = open_.host.create(M3D_KERNELS_KIND, choice);
     Kernels all = kernels_of(made->instance());
@@ -60,6 +67,7 @@ class Providers {
   }
 
   OpenDevice& open_;
+  bool as_configured_;
   std::map<const core::ComponentSpec*, std::unique_ptr<core::Component>> providers_;
   std::map<const m3d_kernel*, std::string> owners_;
 };
@@ -70,6 +78,7 @@ class Comparison {
       : quick_(check.quick),
         cpu_(check, check.config("", {"run.device=cpu"})),
         tested_(tested),
+        configured_(tested, true),
         device_(tested.device->instance()) {}
 
   bool can_check(const Family& family) const { return expected_.has(family.reference); }
@@ -100,6 +109,20 @@ class Comparison {
     return found;
   }
 
+  Finding check_dropout() {
+    const Target target(configured_.candidates(""), &device_);
+    std::string problem;
+    try {
+      problem = check_attention_dropout(target, expected_.kernels("reference"), M3D_BF16);
+    } catch (const Error& error) {
+      if (error.status() != M3D_DECLINED) throw;
+      return {"no kernel takes it"};
+    }
+    const std::string& by = configured_.owner(*target.tally.kernels.begin());
+    if (!problem.empty()) throw core::failure("in bf16 ({}), {}", by, problem);
+    return {fmt::format("bf16 ({}) drops its share, and the gradient has the same masks", by)};
+  }
+
   Finding check_rounding() {
     const Kernels reference = expected_.kernels("reference");
     for (const Case& spec : hard_conversions(reference)) {
@@ -115,6 +138,7 @@ class Comparison {
   OpenDevice cpu_;
   Providers expected_{cpu_};
   Providers tested_;
+  Providers configured_;
   Device device_;
 };
 
@@ -127,6 +151,7 @@ std::vector<Check> kernel_checks(const DeviceCheck& check, OpenDevice& tested) {
     if (comparison->can_check(family))
       all.push_back({family.name, [=] { return comparison->check(family); }});
   }
+  if (!check.quick) all.push_back({"attention_dropout", [=] { return comparison->check_dropout(); }});
   if (!check.quick) all.push_back({"rounding", [=] { return comparison->check_rounding(); }});
   return all;
 }

@@ -24,14 +24,13 @@ class AttentionGrad {
     if (!provider.has_card) throw declined("it is for the H100 and H200");
     const AttentionGradient of = gradient_of(call);
     if (of.q.dtype != M3D_BF16) throw declined("it takes only bf16");
-    if (!call.attributes().boolean("causal") || call.attributes().number("dropout") > 0 || call.input(6) ||
-        call.input(8))
-      throw declined("it takes only a causal mask, with no dropout or slopes");
+    if (!call.attributes().boolean("causal") || call.attributes().number("dropout") > 0)
+      throw declined("it takes only causal attention without dropout");
     if (of.head_size != 64 && of.head_size != 128) throw declined("it takes only heads of 64 or 128");
     if (of.seq % key_block != 0) throw declined("it takes only lengths that are multiples of ", +key_block);
     if (of.q.rows * of.heads() >= 1 << 30 || of.heads() > 65535)
       throw declined("it takes fewer than 2^30 heads of queries");
-    require_dense({call.input(5)});
+    require_dense({call.input(5), call.input(6)});
     for (const Matrix& matrix : {of.dy, of.q, of.k, of.v, of.y, of.dq, of.dk, of.dv}) {
       if (matrix.stride % granule != 0) throw declined("it takes only strides that are multiples of 8");
     }
@@ -59,7 +58,10 @@ class AttentionGrad {
             call.input(5).data<float>(),
             output(0),
             output(1),
-            output(2)};
+            output(2),
+            call.input(6).data<int32_t>(),
+            call.input(8).data<float>(),
+            call.input(6) || call.input(8)};
   }
 
   std::size_t workspace_;

@@ -48,6 +48,19 @@ __global__ void seed_kernel(uint64_t key, const int64_t* samples, uint64_t first
   *extras.offset = 0;
 }
 
+/// A block for each query of each sample.
+template <class T>
+__global__ void mask_kernel(const int32_t* segments, int64_t seq, T* mask, int64_t stride) {
+  const int32_t* keys = segments + blockIdx.x / seq * seq;
+  for (int64_t first = threadIdx.x * 8; first < stride; first += blockDim.x * 8) {
+    cuda::Floats<8> terms;
+    M3D_UNROLL
+    for (int i = 0; i < 8; ++i)
+      terms[i] = first + i < seq && keys[first + i] == segments[blockIdx.x] ? 0 : -INFINITY;
+    cuda::store(mask + blockIdx.x * stride + first, 8, terms);
+  }
+}
+
 /// Nor need cuDNN write the gradients of the padding's keys and values. A block for each position, whose
 /// `words` of 16 bytes it zeroes. The strides count words too.
 __global__ void clear_padding_kernel(uint4* dk, int64_t dk_stride, uint4* dv, int64_t dv_stride, int64_t seq,
@@ -193,7 +206,7 @@ class Attention {
     if (slices_.part().dropout > 0) provider.mention_dropout();
   }
   std::size_t workspace() const {
-    return Extras::bytes(slices_.part().batch) + 2 * term_bytes() + graph_->workspace();
+    return Extras::bytes(slices_.part().batch) + mask_bytes() + 2 * term_bytes() + graph_->workspace();
   }
 
   void launch(const Call& call, const Launch& launch) const {
@@ -201,6 +214,24 @@ class Attention {
   }
 
  private:
+  std::size_t mask_bytes() const {
+    const Problem& part = slices_.part();
+    return part.has_mask() ? cuda::divide_up(part.batch * part.seq * part.mask_stride() * 2, 256) * 256 : 0;
+  }
+
+  /// Puts a mask in the place of the segments. The first heads of some samples make it for the rest.
+  void add_mask(Operands& operands, std::byte* mask, bool is_new, const Launch& launch) const {
+    const Problem& part = slices_.part();
+    const auto* ids = static_cast<const int32_t*>(std::exchange(operands[Operand::query_segments], nullptr));
+    operands[Operand::key_segments] = nullptr;
+    operands[Operand::mask] = mask;
+    if (!is_new) return;
+    cuda::with_type(part.dtype, [&]<class T>(T) {
+      cuda::launch(mask_kernel<T>, {static_cast<unsigned>(part.batch * part.seq), block_threads / 2}, launch,
+                   ids, part.seq, reinterpret_cast<T*>(mask), part.mask_stride());
+    });
+  }
+
   /// Of one head's term of dk or dv, and of their fp32 sums after it. They are needed only if slices split
   /// groups.
   std::size_t term_bytes() const {
@@ -212,8 +243,10 @@ class Attention {
   void launch_slice(const Call& call, const Launch& launch, int64_t sample, int64_t head) const {
     const Problem& part = slices_.part();
     const Extras extras(launch.workspace<std::byte>(), part.batch);
-    std::byte* terms = launch.workspace<std::byte>() + Extras::bytes(part.batch);
+    std::byte* mask = launch.workspace<std::byte>() + Extras::bytes(part.batch);
+    std::byte* terms = mask + mask_bytes();
     Operands operands = operands_of(call, sample, head);
+    if (part.has_mask()) add_mask(operands, mask, head == 0, launch);
     const int32_t* padding = call.input(segments) && !part.segmented
                                  ? call.input(segments).data<int32_t>() + sample * part.seq
                                  : nullptr;

@@ -10,15 +10,19 @@ namespace m3d::cudnn {
 
 class Slices {
  public:
-  /// A slice's scores take at most `most_bytes`, unless it is a single head.
+  /// A slice's scores and masks take at most `most_bytes`, unless it is a single head.
   Slices(const Problem& whole, int64_t most_bytes) : whole_(whole), part_(whole) {
     // Dropout's masks follow the slices, so then the forward pass needs the same.
-    if (!whole.deterministic || (!whole.gradient && whole.dropout == 0)) return;
+    if ((!whole.deterministic && !whole.segmented) || (!whole.gradient && whole.dropout == 0)) return;
     const int64_t side = (whole.seq + 127) / 128 * 128;
-    const int64_t heads = std::max<int64_t>(most_bytes / (2 * side * side), 1);
-    if (heads >= whole.heads) {
+    const int64_t squares = most_bytes / (2 * side * side);
+    const int64_t masks = whole.segmented ? 1 : 0;
+    const int64_t heads = std::max<int64_t>(squares - masks, 1);
+    if (heads >= whole.heads || !whole.deterministic) {
       const auto divide_up = [](int64_t a, int64_t b) { return (a + b - 1) / b; };
-      part_.batch = divide_up(whole.batch, divide_up(whole.batch, heads / whole.heads));
+      const int64_t samples =
+          std::max<int64_t>(squares / (masks + (whole.deterministic ? whole.heads : 0)), 1);
+      part_.batch = divide_up(whole.batch, divide_up(whole.batch, samples));
       return;
     }
     const auto divides_evenly = [&](int64_t count) {

@@ -25,6 +25,16 @@ struct ByElement {
   M3D_FORMULA void operator()(int64_t i) const { body(i / width, i % width, i % width + 1); }
 };
 
+#if defined(M3D_CUDA_FORMULAS)
+/// A row's work is serial, so each gets a thread, and small blocks spread even a few over the GPU.
+inline constexpr int row_threads = 64;
+
+template <class Body>
+__global__ void rows_kernel(Body body, int64_t rows) {
+  if (cuda::grid_thread() < rows) body(cuda::grid_thread());
+}
+#endif
+
 template <class T>
 class RowKernel : public FormulaKernel<T> {
  public:
@@ -35,7 +45,7 @@ class RowKernel : public FormulaKernel<T> {
   template <class Body>
   void for_rows(const Launch& launch, int64_t rows, [[maybe_unused]] int64_t work, const Body& body) const {
 #if defined(M3D_CUDA_FORMULAS)
-    this->for_each(launch, rows, body);
+    cuda::launch(rows_kernel<Body>, {cuda::blocks_for(rows, row_threads), row_threads}, launch, body, rows);
 #else
     constexpr int64_t task_elements = 32768;
     launch.threads().parallel_ranges(rows, task_elements / (work + 1) + 1, [&](int64_t begin, int64_t end) {

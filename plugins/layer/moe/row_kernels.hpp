@@ -29,10 +29,14 @@ struct Sorting {
   /// Makes each counter that of all earlier chunks.
   M3D_FORMULA void accumulate(int64_t expert) const {
     int32_t before = 0;
-    for (int64_t chunk = 0; chunk < chunks; ++chunk) {
-      const int32_t own = counters[chunk * experts + expert];
-      counters[chunk * experts + expert] = before;
-      before += own;
+    constexpr int at_once = 16;  // A GPU then waits for their loads together.
+    for (int64_t first = 0; first < chunks; first += at_once) {
+      int32_t own[at_once];
+      for (int i = 0; i < at_once; ++i)
+        own[i] = first + i < chunks ? counters[(first + i) * experts + expert] : 0;
+      for (int i = 0; i < at_once; before += own[i++]) {
+        if (first + i < chunks) counters[(first + i) * experts + expert] = before;
+      }
     }
     groups[2 * expert + 1] = before;
   }

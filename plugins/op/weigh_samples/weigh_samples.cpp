@@ -3,6 +3,7 @@
 #include <m3d/task.h>
 
 #include <m3d/op.hpp>
+#include <m3d/reshape.hpp>
 
 namespace {
 
@@ -23,15 +24,9 @@ struct WeighSamples {
     const m3d::Graph graph = node.graph();
     const m3d::Type type = node.type(0);
     const Value weights = graph.apply(M3D_OP_CONVERT, {node.input(1)}, {{"dtype", type.dtype}});
-    const Value y = graph.apply(M3D_OP_FULL, {node.input(0)});
-    for (int64_t sample = 0; sample < type.extent(0); ++sample) {
-      const auto of = [&](Value x) {
-        return graph.apply(M3D_OP_SLICE, {x}, {{"first", sample}, {"length", 1}});
-      };
-      const Value scaled = graph.apply(M3D_OP_SCALE_HEADS, {of(node.input(0)), of(weights)});
-      graph.apply(M3D_OP_PASTE, {scaled, y}, {{"first", sample}});
-    }
-    return {y};
+    const Value flat = m3d::reshape(node.input(0), {1, type.elements()});
+    const Value scaled = graph.apply(M3D_OP_SCALE_HEADS, {flat, weights});
+    return {m3d::reshape(scaled, {type.shape, type.shape + type.rank})};
   }
 };
 

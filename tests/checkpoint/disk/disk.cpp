@@ -37,6 +37,12 @@ NameCache& cache() {
   return *names;
 }
 
+void forget(const char* path) {
+  const std::lock_guard lock(cache().mutex);
+  cache().folders.erase(path);
+  cache().absent.erase(path);
+}
+
 int open_through_cache(const fs::path& path, int flags, mode_t mode) {
   const auto open_at = real<int(int, const char*, int, ...)>("openat");
   NameCache& names = cache();
@@ -73,15 +79,10 @@ int open_with_faults(int folder, const char* path, int flags, mode_t mode) {
   const char* hanging = std::getenv("DISK_HANGS_ON");
   while (hanging != nullptr && std::string_view(path).find(hanging) != std::string_view::npos) pause();
   const fs::path normal = fs::path(path).lexically_normal();
+  if (normal == ".") forget("runs");
   if (std::getenv("DISK_IS_NFS") != nullptr && folder == AT_FDCWD && normal.native().starts_with("runs"))
     return open_through_cache(normal, flags, mode);
   return real<int(int, const char*, int, ...)>("openat")(folder, path, flags, mode);
-}
-
-void forget(const char* path) {
-  const std::lock_guard lock(cache().mutex);
-  cache().folders.erase(path);
-  cache().absent.erase(path);
 }
 
 }  // namespace

@@ -58,7 +58,9 @@ TEST_P(CudnnGraph, IsValidAndHasAnEngineWithEveryOption_Plain) {
                                    .causal = has(3),
                                    .padded = has(4),
                                    .gradient = gradient,
-                                   .deterministic = has(5)};
+                                   .deterministic = has(5),
+                                   .segmented = options % 7 < 3,
+                                   .sloped = options % 7 % 2 == 1};
       EXPECT_NO_THROW(cudnn::Graph(library, problem)) << "options " << options << ", gradient " << gradient;
     }
   }
@@ -242,7 +244,7 @@ TEST_F(Cudnn, PassesTheChecksThatARealGpuGets) {
     EXPECT_NO_THROW(Node(bench.on_gpu("cudnn"), family.make(dice), {.dtype = M3D_BF16, .adjoined = true}));
     ++checked;
   }
-  EXPECT_EQ(checked, 5);
+  EXPECT_EQ(checked, 7);
 }
 
 TEST_F(Cudnn, GivesTheSameGradientsInSlices) {

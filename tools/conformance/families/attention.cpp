@@ -89,18 +89,26 @@ Case plain_attention(Dice& dice) {
            {},
            {}},
           {result(q), result({batch, kv_heads * group, seq}).wide()},
-          {{"head_size", size}, {"scale", over_root(size)}, {"causal", dice.option()}},
+          {{"head_size", size},
+           {"scale", over_root(size)},
+           {"causal", dice.fixed_or<bool>({true, false, true, true}, dice.coin())}},
           fp32_tolerance,
           4};
 }
 
 /// Plain heads with packed documents, ALiBi or both.
+template <bool Segments, bool Slopes>
 Case masked_attention(Dice& dice) {
   Case spec = plain_attention(dice);
   const Shape lse = spec.outputs[1].shape;
-  if (dice.option()) spec.inputs[5] = dice.noise({lse[1]}, 0.02, 0.04).wide();
-  if (!spec.inputs[5] || dice.option()) spec.inputs[3] = segments(dice, lse[0], lse[2]);
+  if (Slopes) spec.inputs[5] = dice.noise({lse[1]}, 0.02, 0.04).wide();
+  if (Segments) spec.inputs[3] = segments(dice, lse[0], lse[2]);
   return spec;
+}
+
+Case any_masked_attention(Dice& dice) {
+  if (dice.option()) return masked_attention<true, true>(dice);
+  return dice.coin() ? masked_attention<true, false>(dice) : masked_attention<false, true>(dice);
 }
 
 Case gradient_of_attention(const Dice& dice, const Case& forward, const Port& dy) {
@@ -148,10 +156,16 @@ std::vector<Family> attention_families() {
       {"attention", attention<false>},
       {"attention_grad", attention_grad<false>},
       {.name = "attention_of_plain_heads", .make = plain_attention, .cases = 6},
-      {.name = "attention_of_masked_plain_heads", .make = masked_attention, .cases = 6},
+      {.name = "attention_of_masked_plain_heads", .make = any_masked_attention, .cases = 6},
       {.name = "attention_grad_of_plain_heads", .make = attention_grad<false, plain_attention>, .cases = 6},
+      {.name = "attention_grad_of_packed_plain_heads",
+       .make = attention_grad<false, masked_attention<true, false>>,
+       .cases = 6},
+      {.name = "attention_grad_of_sloped_plain_heads",
+       .make = attention_grad<false, masked_attention<false, true>>,
+       .cases = 6},
       {.name = "attention_grad_of_masked_plain_heads",
-       .make = attention_grad<false, masked_attention>,
+       .make = attention_grad<false, masked_attention<true, true>>,
        .cases = 6},
       {.name = "attention_grad_of_padded_plain_heads", .make = padded_attention_grad, .cases = 6},
       {.name = "attention_of_extreme_scores", .make = attention<true>, .cases = 4, .fp32_only = true},

@@ -101,12 +101,14 @@ m3d_rank_profile Profiling::describe_rank() const {
   const core::MemoryUse planned = core::device_memory(setup_, *setup_.plan);
   m3d_device_facts facts{.size = sizeof(m3d_device_facts)};
   setup_.device->call(&m3d_device::describe, &facts);
-  // The sizes are those of the machine's allocations. The plan only says how one of them is divided.
+  // The sizes are those of the machine's allocations. The plan only says how one of them is divided, and
+  // what the buffers count besides on a CPU.
   const m3d_memory_use memory{planned.weights,
                               planned.gradients,
                               planned.optimizer,
                               machine.arena_bytes(),
-                              machine.allocated_bytes() - machine.arena_bytes() - planned.state(),
+                              machine.allocated_bytes() - machine.arena_bytes() - planned.state() +
+                                  planned.buffers - setup_.plan->memory().buffers,
                               setup_.plan->store.bytes(M3D_SPACE_HOST),
                               facts.free_bytes,
                               peak_resident_bytes()};

@@ -22,16 +22,16 @@ constexpr int tile_elements = 8192;  ///< Of q, dy or dq.
 constexpr int row_bytes = 128;       ///< Shared memory holds matrices as panels of 64 columns.
 constexpr int key_panel = key_block * row_bytes;
 /// The queries, their gradients and dq of the heads whose tasks alternate should stay in the L2 cache.
-#ifndef CACHED
-#define CACHED 16
-#endif
-constexpr int64_t cached_bytes = CACHED << 20;
+constexpr int64_t cached_bytes = 16 << 20;
 
 struct Parameters {
   CUtensorMap q, dy, k, v;
   Matrix dk, dv;  ///< With a head for each query head.
   float* dq;
   const float *offsets, *deltas;
+  const int32_t* query_segments;  ///< In the order of those two.
+  const int32_t* segments;
+  const float* slopes;
   int* counters;
   int seq, heads, group, planes, planes_in_band;  ///< A plane is one head of one sample.
   float scale;
@@ -52,7 +52,7 @@ struct Shared {
   static constexpr int scores_start = stages_start + 4 * tile_bytes;
   static constexpr int dq_start = scores_start + 2 * scores_bytes;
   static constexpr int statistics_start = dq_start + tile_elements * 4;
-  static constexpr int notes_start = statistics_start + 4 * queries * 4;
+  static constexpr int notes_start = statistics_start + 6 * queries * 4;
   static constexpr int barriers_start = notes_start + 32;
   static constexpr int bytes = barriers_start + 8 * (11 + writers);
 
@@ -70,9 +70,10 @@ struct Shared {
   }
   M3D_DEVICE_INLINE uint32_t dq() const { return base + dq_start; }
   M3D_DEVICE_INLINE uint32_t offsets(uint32_t tile) const {
-    return base + statistics_start + tile % 2 * 2 * queries * 4;
+    return base + statistics_start + tile % 2 * 3 * queries * 4;
   }
   M3D_DEVICE_INLINE uint32_t deltas(uint32_t tile) const { return offsets(tile) + queries * 4; }
+  M3D_DEVICE_INLINE uint32_t segments(uint32_t tile) const { return deltas(tile) + queries * 4; }
   /// A task's plane and block of keys. The plane is negative after the last.
   M3D_DEVICE_INLINE int2& task_note(uint32_t task) const {
     return shared_pointer<int2>(base + notes_start)[task % 2];
@@ -104,7 +105,7 @@ M3D_DEVICE_INLINE int2 next_task(const Parameters& on) {
   return {band_start + within % width, blocks - 1 - within / width};
 }
 
-template <int Size>
+template <bool Masked, int Size>
 M3D_DEVICE_INLINE void load_tasks(const Parameters& on, Shared<Size> shared) {
   using S = Shared<Size>;
   const auto load = [](uint32_t to, int panel_bytes, const CUtensorMap& from, int row, int head,
@@ -126,11 +127,15 @@ M3D_DEVICE_INLINE void load_tasks(const Parameters& on, Shared<Size> shared) {
     for (int query = first; query < on.seq; query += S::queries, ++tile) {
       shared.tile_empty(tile).wait(tile / 2 % 2 ^ 1);
       const Barrier full = shared.tile_full(tile);
-      full.arrive_expecting(2 * S::tile_bytes + 2 * S::queries * 4);
+      full.arrive_expecting(2 * S::tile_bytes + (Masked ? 3 : 2) * S::queries * 4);
       load(shared.q(tile), S::query_panel, on.q, sample_row + query, head, full);
       load(shared.dy(tile), S::query_panel, on.dy, sample_row + query, head, full);
       load_bytes(shared.offsets(tile), on.offsets + int64_t{note.x} * on.seq + query, S::queries * 4, full);
       load_bytes(shared.deltas(tile), on.deltas + int64_t{note.x} * on.seq + query, S::queries * 4, full);
+      if constexpr (Masked) {
+        load_bytes(shared.segments(tile), on.query_segments + int64_t{note.x} * on.seq + query,
+                   S::queries * 4, full);
+      }
       if (query != first) continue;
       shared.v_empty().wait(task % 2 ^ 1);
       shared.v_full().arrive_expecting(S::keys_bytes);
@@ -180,8 +185,8 @@ M3D_DEVICE_INLINE void store_rows(const float (&values)[N], float factor, const 
   }
 }
 
-/// One thread of the two warpgroups that multiply.
-template <int Size>
+/// One thread of the two warpgroups that multiply. If `Masked`, there may be segments and slopes.
+template <int Size, bool Masked>
 class Consumer {
   using S = Shared<Size>;
   static constexpr int scores = S::queries / 2;  ///< A thread's, of a tile.
@@ -262,6 +267,30 @@ class Consumer {
     }
   }
 
+  /// Turns the scores into probabilities.
+  M3D_DEVICE_INLINE void exponentiate(float (&p)[scores], int plane, int first, int query) const {
+    const float factor = on_.scale * log2_e;
+    const int key = first + warp_ * 16 + lane_ / 4;
+    // How far score 0's key is ahead of its query, and how much less than that score i's is.
+    const int ahead = key - (query + lane_ % 4 * 2);
+    const auto less = [](int i) { return i / 4 * 8 + i % 2 - i / 2 % 2 * 8; };
+    const float slope = Masked && on_.slopes != nullptr ? __ldg(on_.slopes + plane % on_.heads) * log2_e : 0;
+    with_statistics(shared_.offsets(tile_), [&](int i, float offset) {
+      if constexpr (Masked) offset += slope * (static_cast<float>(ahead) - static_cast<float>(less(i)));
+      p[i] = power_of_two(p[i] * factor + offset);
+    });
+    if (query < first + key_block) {
+      M3D_UNROLL
+      for (int i = 0; i < scores; ++i) p[i] = ahead > less(i) ? 0.F : p[i];
+    }
+    if (Masked && on_.segments != nullptr) {
+      const int32_t* of_key = on_.segments + plane / on_.heads * on_.seq + key;
+      const int32_t own[2] = {__ldg(of_key), __ldg(of_key + 8)};
+      with_statistics(shared_.segments(tile_),
+                      [&](int i, float bits) { p[i] = __float_as_int(bits) == own[i / 2 % 2] ? p[i] : 0.F; });
+    }
+  }
+
   M3D_DEVICE_INLINE void take_tile(int plane, int first, int query, float (&dk)[Size / 2],
                                    float (&dv)[Size / 2]) {
     float p[scores];
@@ -273,14 +302,7 @@ class Consumer {
 
     wait_for_products<1>();
     pin(p);
-    const float factor = on_.scale * log2_e;
-    with_statistics(shared_.offsets(tile_),
-                    [&](int i, float offset) { p[i] = power_of_two(p[i] * factor + offset); });
-    if (query < first + key_block) {
-      const int ahead = first + warp_ * 16 + lane_ / 4 - (query + lane_ % 4 * 2);  // Of the first key.
-      M3D_UNROLL
-      for (int i = 0; i < scores; ++i) p[i] = ahead > i / 4 * 8 + i % 2 - i / 2 % 2 * 8 ? 0.F : p[i];
-    }
+    exponentiate(p, plane, first, query);
     pin(p);
 
     wait_for_products<0>();
@@ -333,7 +355,7 @@ class Consumer {
   uint32_t task_ = 0, tile_ = 0;
 };
 
-template <int Size>
+template <int Size, bool Masked>
 __global__ void __launch_bounds__(3 * warpgroup_size, 1)
     gradient_kernel(const __grid_constant__ Parameters on) {
   const Shared<Size> shared{aligned_shared()};
@@ -345,10 +367,10 @@ __global__ void __launch_bounds__(3 * warpgroup_size, 1)
   if (const int warp = warp_index(); warp < 4) {
     give_up_registers<24>();
     if (threadIdx.x % warp_size != 0) return;
-    warp == 0 ? load_tasks(on, shared) : write_tiles(on, shared, warp - 1);
+    warp == 0 ? load_tasks<Masked>(on, shared) : write_tiles(on, shared, warp - 1);
   } else {
     take_registers<240>();
-    Consumer<Size>(on, shared, warp - 4).run();
+    Consumer<Size, Masked>(on, shared, warp - 4).run();
   }
 }
 
@@ -359,8 +381,9 @@ M3D_DEVICE_INLINE int place_of(int query) {
 
 /// Block (x, y) takes 64 positions of the head y. It also clears the counters.
 template <int Size>
-__global__ void __launch_bounds__(consumers) statistics_kernel(Matrix dy, Matrix y, const float* lse, int seq,
-                                                               float* offsets, float* deltas, int* counters) {
+__global__ void __launch_bounds__(consumers)
+    statistics_kernel(Matrix dy, Matrix y, const float* lse, int seq, float* offsets, float* deltas,
+                      int* counters, const int32_t* segments, int32_t* query_segments) {
   constexpr int lanes = Size / 8;
   constexpr int rounds = 64 * lanes / consumers;
   const int64_t first = int64_t{blockIdx.x} * 64;
@@ -376,6 +399,8 @@ __global__ void __launch_bounds__(consumers) statistics_kernel(Matrix dy, Matrix
                                         8);
   }
   if (threadIdx.x < 64) offsets[start + place_of(threadIdx.x)] = -lse[start + threadIdx.x] * log2_e;
+  if (threadIdx.x < 64 && segments != nullptr)
+    query_segments[start + place_of(threadIdx.x)] = segments[first + threadIdx.x];
   M3D_UNROLL
   for (int i = 0; i < rounds; ++i) {
     float sum = 0;
@@ -439,6 +464,7 @@ void launch_all(const AttentionGradient& of, std::byte* workspace, const Launch&
   };
   const int64_t planes = of.batch * of.heads();
   const int64_t most_planes = std::max<int64_t>(cached_bytes / (of.seq * Size * 8), 1);
+  auto* query_segments = reinterpret_cast<int32_t*>(workspace + scratch.segments);
   const Parameters on{tensor_map(of.q, queries, 64),
                       tensor_map(of.dy, queries, 64),
                       tensor_map(of.k, key_block, 64),
@@ -448,6 +474,9 @@ void launch_all(const AttentionGradient& of, std::byte* workspace, const Launch&
                       floats(scratch.dq),
                       floats(scratch.offsets),
                       floats(scratch.deltas),
+                      query_segments,
+                      of.segments,
+                      of.slopes,
                       reinterpret_cast<int*>(workspace + scratch.counters),
                       static_cast<int>(of.seq),
                       static_cast<int>(of.heads()),
@@ -458,8 +487,9 @@ void launch_all(const AttentionGradient& of, std::byte* workspace, const Launch&
 
   cuda::launch(statistics_kernel<Size>,
                {{cuda::blocks_for(of.q.rows, 64), static_cast<unsigned>(on.heads)}, consumers}, launch, of.dy,
-               of.y, of.lse, on.seq, floats(scratch.offsets), floats(scratch.deltas), on.counters);
-  launch_large(gradient_kernel<Size>,
+               of.y, of.lse, on.seq, floats(scratch.offsets), floats(scratch.deltas), on.counters,
+               of.segments, query_segments);
+  launch_large(of.masked ? gradient_kernel<Size, true> : gradient_kernel<Size, false>,
                static_cast<int>(std::min<int64_t>(multiprocessors(), planes * of.seq / key_block)),
                3 * warpgroup_size, Shared<Size>::bytes, cuda::native(launch.stream()), on);
   cuda::launch(finish_kernel<Size>, {cuda::blocks_for(planes * of.seq, queries), consumers}, launch,

@@ -17,6 +17,9 @@ struct AttentionGradient {
   Matrix dy, q, k, v, y;
   const float* lse;
   Matrix dq, dk, dv;
+  const int32_t* segments = nullptr;
+  const float* slopes = nullptr;
+  bool masked = false;  ///< It has either of these, which have no address until memory is allocated.
 
   int64_t heads() const { return q.columns / head_size; }
   bool is_grouped() const { return k.columns != q.columns; }
@@ -33,6 +36,7 @@ struct AttentionScratch {
     dv = take(of.is_grouped() ? 2 * elements : 0);
     offsets = take(4 * queries);
     deltas = take(4 * queries);
+    segments = take(of.masked ? 4 * queries : 0);
     counters = take(4 * (queries / 64 + 1));
   }
 
@@ -40,6 +44,7 @@ struct AttentionScratch {
   int64_t dq;               ///< Its sums in fp32.
   int64_t dk, dv;           ///< Those of each query head, if heads share keys.
   int64_t offsets, deltas;  ///< For each query of each head: -lse / ln 2, and dy . y.
+  int64_t segments;         ///< Likewise.
   int64_t counters;         ///< The next task, and then the turn of each tile of dq.
 };
 

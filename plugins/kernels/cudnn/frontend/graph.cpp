@@ -112,11 +112,13 @@ class Builder {
     const Tensor query_lengths = problem_.padded ? input(Operand::query_lengths) : nullptr;
     const Tensor key_lengths = problem_.padded ? input(Operand::key_lengths) : nullptr;
     if (problem_.padded) attributes.set_seq_len_q(query_lengths).set_seq_len_kv(key_lengths);
-    if (problem_.segmented || problem_.sloped) {
+    const bool compares = problem_.segmented && !problem_.has_mask();
+    if (problem_.has_mask()) attributes.set_bias(input(Operand::mask));
+    if (compares || problem_.sloped) {
       attributes.set_score_mod(Scores{problem_.sloped ? input(Operand::slopes) : nullptr,
-                                      problem_.segmented ? input(Operand::query_segments) : nullptr,
-                                      problem_.segmented ? input(Operand::key_segments) : nullptr,
-                                      query_lengths, key_lengths, problem_.causal});
+                                      compares ? input(Operand::query_segments) : nullptr,
+                                      compares ? input(Operand::key_segments) : nullptr, query_lengths,
+                                      key_lengths, problem_.causal});
     } else {
       attributes.set_causal_mask(problem_.causal).set_padding_mask(problem_.padded);
     }
@@ -168,6 +170,11 @@ class Builder {
       case Operand::seed:
       case Operand::offset:
         return list(1, fe::DataType_t::INT64);
+      case Operand::mask:
+        tensor.set_dim({batch, 1, seq, seq})
+            .set_stride(
+                {seq * problem_.mask_stride(), seq * problem_.mask_stride(), problem_.mask_stride(), 1});
+        return;
       case Operand::query_segments:
         return part({batch, 1, seq, 1}, {seq, seq, 1, 1}, fe::DataType_t::INT32);
       case Operand::key_segments:

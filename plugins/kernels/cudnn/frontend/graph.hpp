@@ -12,7 +12,8 @@
 namespace m3d::cudnn {
 
 /// The tensors of a graph. The first nine are those of ops.h, and so are the last three, of which two are its
-/// `segments`. The lengths are int32 [batch], and dropout's seed and offset are int64 scalars.
+/// `segments`. The mask, which is added to the scores, is [batch, seq, Problem::mask_stride]. The lengths are
+/// int32 [batch], and dropout's seed and offset are int64 scalars.
 enum class Operand {
   q,
   k,
@@ -27,6 +28,7 @@ enum class Operand {
   key_lengths,
   seed,
   offset,
+  mask,
   query_segments,
   key_segments,
   slopes
@@ -48,6 +50,9 @@ struct Problem {
   bool segmented = false;  ///< A query sees only the keys of its own segment.
   bool sloped = false;     ///< It has ALiBi's slopes.
 
+  /// The forward pass compares segments itself. Given the same steps, cuDNN 9.14's gradient is wrong.
+  bool has_mask() const { return segmented && gradient; }
+  int64_t mask_stride() const { return (seq + 7) / 8 * 8; }
   /// Of an operand that has heads.
   int64_t heads_of(Operand operand) const {
     using enum Operand;

@@ -92,10 +92,17 @@ class Head {
     const auto segment = [&](Operand side, int64_t position) {
       return static_cast<int32_t*>(operands_[side])[sample_ * problem_.seq + position];
     };
-    if (problem_.segmented && segment(Operand::query_segments, i) != segment(Operand::key_segments, j))
-      return -HUGE_VAL;
+    double mask = 0;
+    if (operands_[Operand::mask] != nullptr) {
+      mask = stand_in::element(type(), operands_[Operand::mask],
+                               (sample_ * problem_.seq + i) * problem_.mask_stride() + j);
+    } else if (problem_.segmented &&
+               segment(Operand::query_segments, i) != segment(Operand::key_segments, j)) {
+      mask = -HUGE_VAL;
+    }
     const double slope = problem_.sloped ? static_cast<float*>(operands_[Operand::slopes])[head_] : 0;
-    return problem_.scale * dot(Operand::q, i, Operand::k, j) - slope * static_cast<double>(std::abs(i - j));
+    return problem_.scale * dot(Operand::q, i, Operand::k, j) - slope * static_cast<double>(std::abs(i - j)) +
+           mask;
   }
   double probability(int64_t i, int64_t j) { return std::exp(score(i, j) - lse(i)); }
   double kept(int64_t i, int64_t j) {

@@ -102,7 +102,7 @@ void multiply_in_slices(const Product& product, const Matrix& terms, const std::
 }
 
 void differentiate(const AttentionGradient& gradient, std::byte* workspace, const Launch& launch) {
-  const auto& [batch, seq, size, scale, dy, q, k, v, y, lse, dq, dk, dv] = gradient;
+  const auto& [batch, seq, size, scale, dy, q, k, v, y, lse, dq, dk, dv, segments, slopes, masked] = gradient;
   const auto gap = [](const Matrix& matrix) { return matrix.stride - matrix.columns; };
   const cudnn::Problem problem{M3D_BF16,
                                batch,
@@ -118,10 +118,15 @@ void differentiate(const AttentionGradient& gradient, std::byte* workspace, cons
                                false,
                                {gap(q), gap(k), gap(v)},
                                {gap(dq), gap(dk), gap(dv)},
-                               gap(y)};
-  const cudnn::Operands operands{{q.data<void>(), k.data<void>(), v.data<void>(), y.data<void>(),
-                                  const_cast<float*>(lse), dy.data<void>(), dq.data<void>(), dk.data<void>(),
-                                  dv.data<void>()}};
+                               gap(y),
+                               masked && segments != nullptr,
+                               masked && slopes != nullptr};
+  cudnn::Operands operands{{q.data<void>(), k.data<void>(), v.data<void>(), y.data<void>(),
+                            const_cast<float*>(lse), dy.data<void>(), dq.data<void>(), dk.data<void>(),
+                            dv.data<void>()}};
+  operands[cudnn::Operand::query_segments] = operands[cudnn::Operand::key_segments] =
+      const_cast<int32_t*>(segments);
+  operands[cudnn::Operand::slopes] = const_cast<float*>(slopes);
   cudnn::Graph(cudnn::Library(capability), problem).run(launch.stream(), operands, workspace);
 }
 
