@@ -96,9 +96,18 @@ class LastUses {
     const bool same = last.node != nullptr && graph_[last.input].buffer == &buffer &&
                       same_type(graph_[last.input].type, buffer.part);
     graph_.add(op, {same ? last.input : graph_.part(buffer), target});
-    std::vector<Node*>& order = graph_.order();
-    if (last.node != nullptr)
-      std::rotate(std::ranges::find(order, last.node) + 1, order.end() - 1, order.end());
+    if (last.node == nullptr) return;
+    followers_[last.node].push_back(graph_.order().back());
+    graph_.order().pop_back();
+  }
+
+  /// Puts those ops into the graph's order.
+  void finish() {
+    for (Node* node : graph_.take_order()) {
+      graph_.order().push_back(node);
+      if (const auto added = followers_.find(node); added != followers_.end())
+        graph_.order().insert(graph_.order().end(), added->second.rbegin(), added->second.rend());
+    }
   }
 
  private:
@@ -111,6 +120,7 @@ class LastUses {
   Graph& graph_;
   std::unordered_map<const Buffer*, Last> direct_;
   std::unordered_map<const Buffer*, Last> of_parts_;  ///< By the buffer that they lie within.
+  std::unordered_map<const Node*, std::vector<Node*>> followers_;
 };
 
 }  // namespace
@@ -151,6 +161,7 @@ void add_update(Graph& graph, const std::vector<Holding>& holdings, const Compon
   graph.order().insert(graph.order().begin(), before.begin(), before.end());
   LastUses uses(graph);
   for (const Holding& holding : trained) uses.add_after(M3D_OP_CLEAR, store.gradient(*holding.parameter));
+  uses.finish();
 }
 
 void add_refresh(Graph& graph, const std::vector<Holding>& holdings) {
@@ -168,6 +179,7 @@ void add_refresh(Graph& graph, const std::vector<Holding>& holdings) {
     }
   }
   gather.finish();
+  uses.finish();
 }
 
 }  // namespace m3d::core

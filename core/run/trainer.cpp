@@ -55,7 +55,9 @@ Trainer::Trainer(Setup& setup, World& world)
   const std::optional<SavedState> saved = checkpoints_->load();
   world.together([&] {
     checkpoints_->require_folder();
-    if (setup.mesh.rank == 0) tuning.save();
+    if (setup.mesh.rank == 0 && tuning.save() && saved)
+      setup.host.messages().note(
+          "tuning.json lacked some kernels' choices, so the run may round otherwise from here on");
     initialize_weights(engine_->machine(), setup.host, *setup.plan, !saved);
     position_.loss_scale = scaling_.initial();
     if (saved) resume(*saved);

@@ -60,8 +60,10 @@ void Tuning::tune(const Setup& setup) {
   }
 }
 
-void Tuning::save() const {
-  if (choices_ != saved_) checkpoint::replace_file(file_, nlohmann::json(choices_).dump(1) + "\n");
+bool Tuning::save() const {
+  if (choices_ == saved_) return false;
+  checkpoint::replace_file(file_, nlohmann::json(choices_).dump(1) + "\n");
+  return true;
 }
 
 }  // namespace m3d::core

@@ -14,7 +14,8 @@ class Tuning {
   Tuning(Setup& setup, World& world);
 
   /// Writes that file, if a choice is new. Rank 0 calls it, once the run's folder is its own.
-  void save() const;
+  /// False if none is.
+  bool save() const;
 
  private:
   using Choices = std::map<std::string, int64_t>;

@@ -129,6 +129,8 @@ void check_device_command(const Invocation& invocation) {
       {"exchange", "The communicator, with one rank", exchange_checks(tested)},
       {"speed", "Speed on one rank", speed_checks(check)}};
   select(parts, invocation.options.at("only").children);
+  if (check.shape != nullptr && parts.back().checks.empty())
+    throw core::bad_input("--shape is the model of the part \"speed\", which --only leaves out");
   const bool json = invocation.options.at("json").integer != 0;
   if (invocation.options.at("list").integer != 0) return list(parts, json);
 

@@ -40,17 +40,21 @@ class Providers {
     };
     if (const core::Setting* demands = open_.host.config().find("kernels.ops")) {
       for (const core::Setting& demand : demands->children) {
-        Kernels demanded = kernels_for(demand);
-        std::erase_if(demanded, [&](const m3d_kernel* kernel) { return demand.key != kernel->op; });
-        take(demanded);
+        Kernels named = kernels_for(demand);
+        std::erase_if(named, [&](const m3d_kernel* kernel) { return demand.key != kernel->op; });
+        take(named);
       }
     }
+    const auto demanded = std::ssize(all);
     for (const core::Setting& preferred : open_.host.config().at("kernels.prefer").children)
       take(kernels_for(preferred));
     if (!brought_by.empty()) take(kernels(brought_by));
     for (const core::ComponentSpec* spec : open_.config.catalog.of_kind("kernels")) {
       if (spec->priority() > 0 && spec->provided("device") == name) take(kernels(spec->name));
     }
+    std::stable_partition(all.begin() + demanded, all.end(), [](const m3d_kernel* kernel) {
+      return !M3D_HAS(m3d_kernel, kernel, slow) || kernel->slow == nullptr;
+    });
     return all;
   }
 

@@ -172,7 +172,13 @@ std::vector<Check> speed_checks(const DeviceCheck& check) {
   std::vector<Model> models{{"GPT-2 124M", 12, 768, 12, 50257, 1024, 512},
                             {"GPT-2 1.5B", 48, 1600, 25, 50257, 1024, 128}};
   if (check.quick) models = {{"a tiny GPT", 1, 64, 2, 264, 32, 2}};
-  if (check.shape != nullptr) models = {reshaped(models[0], check.shape->text)};
+  if (check.shape != nullptr) {
+    models = {reshaped(models[0], check.shape->text)};
+    // Sizes that make no model are bad input, and no failed check.
+    core::Messages muted(nullptr);
+    core::Config config(check.installation, config_of(check, models[0], 1));
+    const core::Setup trial(config, muted, core::Purpose::plan);
+  }
   const auto rate = std::make_shared<double>(0);
   std::vector<Check> all;
   all.reserve(models.size());

@@ -26,6 +26,8 @@ class AttentionGrad {
     if (of.q.dtype != M3D_BF16) throw declined("it takes only bf16");
     if (!call.attributes().boolean("causal") || call.attributes().number("dropout") > 0)
       throw declined("it takes only causal attention without dropout");
+    // The forward pass need not have given padding's queries the keys of their own segment.
+    if (call.attributes().boolean("padded")) throw declined("it takes no padding");
     if (of.head_size != 64 && of.head_size != 128) throw declined("it takes only heads of 64 or 128");
     if (of.seq % key_block != 0) throw declined("it takes only lengths that are multiples of ", +key_block);
     if (of.q.rows * of.heads() >= 1 << 30 || of.heads() > 65535)

@@ -25,11 +25,16 @@ class Linear {
   }
 
  private:
-  /// The tensor cores take fp8 only in multiples of 16. Other layers, such as a classifier's, stay in bf16.
+  /// The tensor cores take fp8 only in multiples of 16, and a rank's part in multiples of 8. Other layers,
+  /// such as a classifier's, stay in bf16.
   static bool takes_fp8(const m3d::Context& context) {
     const m3d::Option precision = context.setting("run.precision");
-    return precision && precision.text() == "fp8" && context["inputs"].integer() % 16 == 0 &&
-           context["outputs"].integer() % 16 == 0;
+    const auto suits = [&](const char* side) {
+      const int64_t parts =
+          context["split"].text() == side ? context.setting("parallel.tensor").integer_or(1) : 1;
+      return context[side].integer() % 16 == 0 && context[side].integer() % (8 * parts) == 0;
+    };
+    return precision && precision.text() == "fp8" && suits("inputs") && suits("outputs");
   }
 
   bool fp8_;

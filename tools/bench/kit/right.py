@@ -23,6 +23,14 @@ LIBRARIES = {
     "cuDNN": ("cudnn", "attention_of_plain_heads", "attention", "gpt2-124m"),
     "CUTLASS": ("cutlass", "grouped_linear_aligned", "grouped_linear", "moe"),
 }
+# On an H100 or H200, these providers must run these checks in bf16 too.
+ON_HOPPER = {
+    "attention_grad_of_masked_plain_heads": "hopper",
+    "linear_swiglu": "cublas",
+    "linear_weight_grad_in_fp8": "cublas",
+}
+# Settings of GPT-2 that take kernels of their own.
+OPTIONS = {"packed": ["data.reset_attention=true", "model.position=alibi"], "fp8": ["run.precision=fp8"]}
 SMALL = {
     name: WORKLOADS[name].resized(layers=2, batch=8, vocab=8191)
     for name in ("gpt2-124m", "muon", "bert-base", "moe")
@@ -67,9 +75,24 @@ class DeviceChecks:
         self.session.record(f"{self.label}: {line['name']}", **line)
 
 
+def providers_of(checks: DeviceChecks, check: str) -> list[str]:
+    return list(checks.found.get(check, {}).get("precisions", {}).get("bf16", {}).get("providers", []))
+
+
+def require_hopper(checks: DeviceChecks) -> str:
+    plan = checks.session.project("hopper", SMALL["gpt2-124m"]).plan()
+    if any("it is for the H100 and H200" in why for use in plan["kernels"] for why in use["declined"]):
+        return "this is another card"
+    if missing := [
+        check for check, provider in ON_HOPPER.items() if provider not in providers_of(checks, check)
+    ]:
+        raise CheckFailed(f"the kernels for this card did not run {', '.join(missing)}")
+    return f"they ran {', '.join(ON_HOPPER)}"
+
+
 def require_library(session: Session, checks: DeviceChecks, library: str) -> str:
     provider, check, op, workload = LIBRARIES[library]
-    if provider in checks.found.get(check, {}).get("precisions", {}).get("bf16", {}).get("providers", []):
+    if provider in providers_of(checks, check):
         return f"{provider} ran {check}"
     uses = session.project(library, SMALL[workload]).plan()["kernels"]
     reasons = [why for use in uses if use["op"] == op for why in use["declined"] if why.startswith(provider)]
@@ -89,6 +112,7 @@ def check_kernels(session: Session) -> str:
     for library in LIBRARIES:
         session.attempt(f"library: {library}", partial(require_library, session, checks, library))
     session.attempt("library: NCCL", partial(require_nccl, checks))
+    session.attempt("library: Hopper's kernels", partial(require_hopper, checks))
     return f"{len(checks.names)} ran"
 
 
@@ -100,10 +124,9 @@ def check_variant(session: Session, label: str) -> str:
 
 
 def sanitize(session: Session, name: str) -> str:
-    project = session.project(
-        f"sanitizer {name}", SMALL[name].resized(layers=1, batch=2, seq=256, vocab=1001)
-    )
-    keys = ["train.steps=1", "kernels.prefer=[{type='cublas', tune=false}]"]
+    workload = SMALL.get(name, SMALL["gpt2-124m"]).resized(layers=1, batch=4, seq=256, vocab=1001)
+    project = session.project(f"sanitizer {name}", workload)
+    keys = ["train.steps=1", "kernels.prefer=[{type='cublas', tune=false}]", *OPTIONS.get(name, [])]
     if session.dry_run:
         project.train("run", keys)
         return "run without compute-sanitizer, which needs a GPU"
@@ -130,10 +153,11 @@ def compare_gradients(session: Session, name: str) -> Record:
 
 
 def check_repeats(session: Session, name: str) -> str:
-    project = session.project(f"repeats {name}", SMALL[name])
+    project = session.project(f"repeats {name}", SMALL.get(name, SMALL["gpt2-124m"]))
+    fixed = ["train.steps=4", "train.micro_batch=4", *OPTIONS.get(name, [])]
 
     def curve(run: str, *keys: str, until: Sequence[str] = ()) -> str:
-        steps = project.train(run, ["train.steps=4", "train.micro_batch=4", *keys], *until)
+        steps = project.train(run, [*fixed, *keys], *until)
         return json.dumps([(step["loss"], step["grad_norm"]) for step in steps])
 
     curve("resumed", until=["--until", "2"])
@@ -166,7 +190,7 @@ def run(session: Session) -> None:
         return [partial(session.attempt, job, body) for job, body in jobs.items() if session.wants(job)]
 
     session.at_once(attempts({"memory": partial(check_memory, session)}), 1)  # It needs the card to itself.
-    small = ["moe"] if session.dry_run else list(SMALL)
+    small = ["moe", "packed"] if session.dry_run else [*SMALL, *OPTIONS]
     jobs: dict[str, Callable[[], str | Record]] = {"checks": partial(check_kernels, session)}
     jobs |= {f"gradients {name}": partial(compare_gradients, session, name) for name in COMPARED}
     jobs |= {f"checks {label}": partial(check_variant, session, label) for label in VARIANTS}

@@ -5,6 +5,7 @@ PyTorch gets its fused AdamW, cuDNN's attention, and a vocabulary that is padded
 """
 
 import argparse
+import gc
 import json
 import time
 from dataclasses import replace
@@ -56,6 +57,14 @@ class Trainer:
         return time.perf_counter() - start
 
 
+def time_steps(workload: Workload, mode: str, steps: int, device: str) -> list[float]:
+    trainer = Trainer(workload, device)
+    if mode == "compiled":
+        trainer.compile("inductor" if device == "cuda" else "eager")
+    trainer.step(2)
+    return [trainer.step() for _ in range(steps)]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=WORKLOADS)
@@ -66,13 +75,21 @@ def main() -> None:
     workload = WORKLOADS[args.workload]
     if args.steps == 0 and not workload.compiled_whole:
         workload = workload.resized(layers=2)
-    trainer = Trainer(workload.toy(), "cpu") if args.dry_run else Trainer(workload, "cuda")
+    device = "cpu" if args.dry_run else "cuda"
     for mode in args.modes:
-        if mode == "compiled":
-            trainer.compile("eager" if args.dry_run else "inductor")
-        trainer.step(2)
-        seconds = [trainer.step() for _ in range(args.steps)]
-        print(json.dumps({"mode": mode, "torch": torch.__version__, "seconds": seconds}), flush=True)
+        fitted = workload.toy() if args.dry_run else workload
+        seconds = None
+        while seconds is None:
+            gc.collect()
+            torch.cuda.empty_cache()
+            try:
+                seconds = time_steps(fitted, mode, args.steps, device)
+            except torch.OutOfMemoryError:
+                if fitted.torch_micro_batch == 1:
+                    raise
+                fitted = replace(fitted, torch_micro_batch=fitted.torch_micro_batch // 2)
+        found = {"mode": mode, "torch": torch.__version__, "micro_batch": fitted.torch_micro_batch}
+        print(json.dumps(found | {"seconds": seconds}), flush=True)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ LLAMA = 'activation = "swiglu", normalizer = "rmsnorm", position = "rope", bias 
 @dataclass(frozen=True)
 class Workload:
     shape: Shape
-    torch_micro_batch: int  # The largest power of two that PyTorch fits in 80 GB. m3d picks its own.
+    torch_micro_batch: int  # PyTorch halves it until it fits. m3d picks its own.
     optimizer: str = "adamw"
     compiled_whole: bool = (
         False  # Others are compiled a block at a time, as torchtitan does, to save minutes.

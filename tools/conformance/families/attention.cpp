@@ -145,7 +145,7 @@ Case padded_attention_grad(Dice& dice) {
     segments.values.resize((sample + 1) * q[1], 1);
     std::fill_n(dy.values.begin() + (sample * q[1] + length) * q[2], (q[1] - length) * q[2], 0);
   }
-  forward.attributes = {forward.attributes[0], forward.attributes[1], {"padded", true}};
+  forward.attributes.emplace_back("padded", true);
   return gradient_of_attention(dice, forward, dy);
 }
 

@@ -149,6 +149,7 @@ changes:
   m3d has experts in every block, and no other MLP beside them: moe_expert_interval=1 expert_interval=1 moe_use_residual
   m3d's router adds no noise, and drops no token: moe_jitter_eps moe_token_dropping
   m3d does not compute attention in FP8: te_fp8_mha
+  m3d has only FP8 with current scaling, which run.precision = "fp8" turns on: te_fp8_format
   m3d keeps the optimizer's state in fp32: use_bnb_optimizer
   m3d's samples and loss do not have this: >
     eod_mask_loss weight_by_num_documents pack_impl=packed dataset_impl=gpt2 train_impl=normal
