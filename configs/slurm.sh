@@ -26,7 +26,7 @@ on_warning() {
   local end left
   end=$(SLURM_TIME_FORMAT=%s job_field EndTime)
   left=$((${end//[^0-9]/} + 0 - $(date +%s)))
-  if ((left > SECONDS && left <= 660)); then
+  if ((left > SECONDS && (left <= 660 || SECONDS <= 120))); then
     (sleep $(((left - SECONDS) / 2)) && kill -ALRM $$) &
   else
     stop_ranks

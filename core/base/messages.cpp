@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdlib>
 
 #include "core/base/redaction.hpp"
@@ -19,6 +20,28 @@ std::string_view printable(std::string_view text, std::string& storage) {
   return text.find("://") == std::string_view::npos ? text : std::string_view(storage = redact_message(text));
 }
 
+/// While it lives, a write of this thread to a pipe without a reader only fails. A message is no result, so
+/// to lose one must not end the program.
+class PipeGuard {
+ public:
+  PipeGuard() {
+    sigemptyset(&pipe_);
+    sigaddset(&pipe_, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &pipe_, &before_);
+  }
+  PipeGuard(const PipeGuard&) = delete;
+  PipeGuard& operator=(const PipeGuard&) = delete;
+  ~PipeGuard() {
+    const timespec at_once{};
+    sigtimedwait(&pipe_, nullptr, &at_once);
+    pthread_sigmask(SIG_SETMASK, &before_, nullptr);
+  }
+
+ private:
+  sigset_t pipe_{};
+  sigset_t before_{};
+};
+
 }  // namespace
 
 Messages::Messages(std::FILE* file) : file_(file), terminal_(understands_escapes(file)) {}
@@ -35,6 +58,7 @@ void Messages::note(std::string_view text) {
   std::string redacted;
   text = printable(text, redacted);
   const std::lock_guard lock(mutex_);
+  const PipeGuard guard;
   erase();
   std::fprintf(file_, "%.*s\n", static_cast<int>(text.size()), text.data());
   std::fflush(file_);
@@ -50,6 +74,7 @@ void Messages::progress(std::string_view text) {
   last_ = now;
   std::string redacted;
   text = printable(text, redacted);
+  const PipeGuard guard;
   // Wrapping is off while the line is written: a wrapped line could not be replaced.
   std::fprintf(file_, terminal_ ? "\r\033[K\033[?7l%.*s\033[?7h" : "%.*s\n", static_cast<int>(text.size()),
                text.data());

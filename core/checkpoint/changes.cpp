@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "core/base/redaction.hpp"
 #include "core/config/findings.hpp"
+#include "lib/checkpoint/checksum.hpp"
 #include "lib/checkpoint/identity.hpp"
 
 namespace m3d::core {
@@ -32,17 +34,27 @@ std::map<std::string, Change> compare(const Setting& saved, const Setting& now) 
   return changes;
 }
 
-std::string unquoted(const std::string& text) { return text.substr(1, text.size() - 2); }
+/// The starting weights may move or be left out, but other ones could not take effect.
+checkpoint::Source review_source(const Setting& saved, const Setting& now) {
+  const auto text = [&](const char* key) { return saved.find(key) != nullptr ? saved.at(key).text : ""; };
+  const Setting* from = now.find("model.from");
+  if (from == nullptr) return checkpoint::Source::same;
+  return checkpoint::compare_sources(text("model.from"), from->portable_text(),
+                                     text("measured.source_sample"));
+}
+
+/// True if the data's paths lead elsewhere only because the project has moved.
+bool has_same_data_paths(const Setting& saved, const Setting& now) {
+  const Setting* written = saved.find("measured.data_paths");
+  return written != nullptr && written->text == written_data_paths(now) &&
+         checkpoint::other_owner(now.at("run.dir").text, now.place.source).empty();
+}
 
 /// True if the saved tensors, or the random streams, would mean something else.
 bool is_refused(const std::string& path, const Change& change) {
   // Every other precision saves fp32.
   if (path == "run.precision") return change.before == "\"fp64\"" || change.after == "\"fp64\"";
-  // The starting weights may move or be left out, but other ones could not take effect.
-  if (path == "model.from")
-    return change.after != "absent" &&
-           (change.before == "absent" ||
-            !checkpoint::is_same_source(unquoted(change.before), unquoted(change.after)));
+  if (path == "model.from") return false;  // See review_source.
   // A key that this release has added. Its default is the old behaviour.
   if (path.starts_with("model.") && change.before == "absent" && !change.given) return false;
   // A table of learned positions has its length in its shape, which loading checks.
@@ -62,6 +74,14 @@ bool changes_results(const std::string& path, const Change& change) {
 
 }  // namespace
 
+std::string written_data_paths(const Setting& config) {
+  std::string all;
+  for (const auto& [key, value] : config.at("data").leaves()) {
+    if (value->is_path) all += key + '\0' + redact_value(value->written) + '\0';
+  }
+  return checkpoint::hexadecimal(checkpoint::checksum(all));
+}
+
 Changes review_changes(const Setting& saved, const Setting& now) {
   const std::map<std::string, Change> changes = compare(saved, now);
   const std::string stopped =
@@ -70,7 +90,10 @@ Changes review_changes(const Setting& saved, const Setting& now) {
   Changes applied;
   constexpr int most_lines = 40;  // A blend may change in each of thousands of sources.
   int count = 0;
-  bool meant = false;  // Some key says that the data is to be different.
+  const checkpoint::Source source = review_source(saved, now);
+  const bool same_paths = has_same_data_paths(saved, now);
+  bool meant = false;     // Some key says that the data is to be different.
+  bool upgraded = false;  // An earlier release read it.
   for (const auto& [path, change] : changes) {
     if (path == "data.fingerprint") continue;
     const std::string line = fmt::format("{} was {} and is now {}", path, change.before, change.after);
@@ -81,13 +104,19 @@ Changes review_changes(const Setting& saved, const Setting& now) {
       applied.of_results.insert(change.given ? applied.of_results.begin() : applied.of_results.end(), path);
     applied.of_rate = applied.of_rate || path.starts_with("schedule.") || path == "optimizer.lr" ||
                       path == "train.steps" || path == "train.tokens";
-    meant = meant || path.starts_with("data.") || path.starts_with("task.");
-    if (is_refused(path, change))
+    const bool of_data = path.starts_with("data.") || path.starts_with("task.") || path == "eval.stride";
+    meant = meant || (of_data && !(change.is_path && same_paths));
+    upgraded = upgraded || (of_data && added);
+    if (is_refused(path, change) || (path == "model.from" && source == checkpoint::Source::other))
       refused.add(change.place, fmt::format("{}, {}; change it back, or change run.dir", line, stopped));
   }
   refused.raise(now.place.source);
   if (count > most_lines) applied.lines += fmt::format("\nchanged: {} more values", count - most_lines);
-  if (changes.contains("data.fingerprint") && applied.of_results.empty())
+  if (source == checkpoint::Source::rewritten) {
+    applied.lines += "\nchanged: model.from holds other weights than the run began from";
+    applied.of_results.insert(applied.of_results.begin(), "model.from");
+  }
+  if (changes.contains("data.fingerprint") && applied.of_results.empty() && !upgraded)
     applied.of_results.emplace_back("data");
   if (meant || !changes.contains("data.fingerprint")) return applied;
   throw bad_input(

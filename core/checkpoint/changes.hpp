@@ -12,6 +12,9 @@ struct Changes {
   bool of_rate = false;  ///< The learning rate may follow another curve.
 };
 
+/// A checksum of the data's paths as they were written. If it stays, a changed path is only a move.
+std::string written_data_paths(const Setting& config);
+
 /// It throws for all the changes that the saved state cannot follow.
 Changes review_changes(const Setting& saved, const Setting& now);
 

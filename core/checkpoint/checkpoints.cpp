@@ -49,6 +49,7 @@ std::optional<SavedState> Checkpoints::load() {
   std::map<int64_t, fs::path> untried;
   world_.together([&] {
     if (lock_) untried = folder_.all();
+    for (const auto& [step, folder] : untried) own_steps_.insert(step);
   });
   Messages& messages = setup_.host.messages();
   std::vector<fs::path> damaged;
@@ -240,12 +241,13 @@ checkpoint::Tensors Checkpoints::collect_parts() const {
   return all;
 }
 
-void Checkpoints::publish(const SavedState& state) const {
+void Checkpoints::publish(const SavedState& state) {
   checkpoint::write_index(folder_.unfinished(step_) / checkpoint::index_name, state.head(), collect_parts());
   require_folder();
   folder_.publish(step_);
-  folder_.prune(
-      {state.config.at("checkpoint.keep").integer, state.config.at("checkpoint.keep_every").integer});
+  own_steps_.insert(step_);
+  folder_.prune(own_steps_, {state.config.at("checkpoint.keep").integer,
+                             state.config.at("checkpoint.keep_every").integer});
 }
 
 }  // namespace m3d::core

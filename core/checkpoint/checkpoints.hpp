@@ -42,7 +42,7 @@ class Checkpoints {
   bool take_snapshot();
   void write_part(bool from_snapshot);
   checkpoint::Tensors collect_parts() const;
-  void publish(const SavedState& state) const;
+  void publish(const SavedState& state);
   std::shared_future<void> start(std::launch how, std::function<void()> work);
   Error not_saved(const std::exception& cause) const;
 
@@ -55,6 +55,7 @@ class Checkpoints {
   std::optional<RunLock> lock_;  ///< On rank 0.
   std::string token_ = take_lock();
   CheckpointFolder folder_{run_, token_};
+  std::set<int64_t> own_steps_;  ///< On rank 0: the checkpoints that it may prune.
   bool shared_ = false;
   Setting earlier_data_{.form = M3D_LIST};
   std::unique_ptr<Allocation> snapshot_;

@@ -58,6 +58,9 @@ std::map<int64_t, fs::path> CheckpointFolder::all() const {
 }
 
 void CheckpointFolder::create(int64_t step) const {
+  if (const auto found = checkpoint::checkpoints_in(root_); found.lower_bound(step) != found.end())
+    throw failure("{} was put there while this job ran, and is not of its run",
+                  found.rbegin()->second.string());
   // Never the run's own folder, which may have been removed on purpose.
   for (const fs::path& folder : {root_, unfinished(step)}) {
     std::error_code error;
@@ -72,10 +75,13 @@ void CheckpointFolder::publish(int64_t step) const {
   for (const fs::path& folder : {root_, root_.parent_path()}) checkpoint::File(folder, O_RDONLY).sync();
 }
 
-void CheckpointFolder::prune(const Retention& retention) const {
-  for (auto found = all(); std::ssize(found) > retention.newest; found.erase(found.begin())) {
+void CheckpointFolder::prune(std::set<int64_t>& own, const Retention& retention) const {
+  std::map<int64_t, fs::path> found = all();
+  std::erase_if(found, [&](const auto& entry) { return !own.contains(entry.first); });
+  for (; std::ssize(found) > retention.newest; found.erase(found.begin())) {
     const auto& [step, old] = *found.begin();
     std::error_code stays;
+    own.erase(step);
     if (retention.multiples_of > 0 && step % retention.multiples_of == 0) continue;
     if (!fs::is_directory(old, stays) || access(old.c_str(), R_OK | W_OK) != 0) continue;
     // It is hidden first, so that a kill leaves no part of it under its name. The user's files never move.

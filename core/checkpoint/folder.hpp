@@ -1,6 +1,8 @@
 // The checkpoints of a run on disk: publishing and pruning them.
 #pragma once
 
+#include <set>
+
 #include "core/base/error.hpp"
 #include "lib/checkpoint/file.hpp"
 
@@ -26,10 +28,12 @@ class CheckpointFolder {
   /// The checkpoints, by step. If only damaged ones are left, this throws.
   std::map<int64_t, std::filesystem::path> all() const;
 
+  /// It throws if that step, or a later one, is there: it can only be another run's.
   void create(int64_t step) const;
   /// Makes the unfinished folder the checkpoint of `step`.
   void publish(int64_t step) const;
-  void prune(const Retention& retention) const;
+  /// It removes only from `own`, the steps that the job found or saved, and updates that.
+  void prune(std::set<int64_t>& own, const Retention& retention) const;
   /// Removes what any job left unfinished.
   void clear() const;
   /// Removes what a save of this job left.

@@ -61,6 +61,7 @@ Trainer::Trainer(Setup& setup, World& world)
     initialize_weights(engine_->machine(), setup.host, *setup.plan, !saved);
     position_.loss_scale = scaling_.initial();
     if (saved) resume(*saved);
+    if (setup.mesh.rank == 0) claim_folder(saved);
     feed_.announce(position_);
   });
   engine_->refresh_weights();
@@ -72,8 +73,20 @@ Trainer::Trainer(Setup& setup, World& world)
   metrics_.reserve(loss_names_.size() + 16);
 }
 
+void Trainer::claim_folder(const std::optional<SavedState>& saved) {
+  const std::string& folder = config_.at("run.dir").text;
+  if (const std::string other = checkpoint::other_owner(folder, config_.place.source); !other.empty())
+    setup_.host.messages().note(fmt::format("{} was the run of {}, and is now this file's", folder, other));
+  checkpoint::record_owner(folder, config_.place.source);
+  const Setting* from = config_.find("model.from");
+  if (!saved && from != nullptr) source_sample_ = checkpoint::sample_source(from->text);
+  if (const Setting* sample = saved ? saved->config.find("measured.source_sample") : nullptr)
+    source_sample_ = sample->text;
+}
+
 void Trainer::resume(const SavedState& saved) {
   position_ = saved.position;
+  saves_last_ = true;  // Or that checkpoint would pass for the result.
   if (setup_.fine_tuning.resume(setup_.host.config(), saved.config))
     setup_.set_steps(config_.at("train.steps").integer);
   feed_.resume(position_, saved.sources);
@@ -106,7 +119,7 @@ void Trainer::run(int64_t until, std::function<bool()> interrupted) {
     return;
   }
   if (position_.step > 0) setup_.host.messages().note(fmt::format("resuming after step {}", position_.step));
-  if (!saves_.saves() && until > config_.at("train.steps").integer) {
+  if (!saves_last_ && until > config_.at("train.steps").integer) {
     setup_.host.messages().note(
         "warning: checkpoint.every is 0, so no weights will be kept unless the run is stopped early");
   }
@@ -134,12 +147,6 @@ void Trainer::begin(int64_t until) {
   until_ = until;
   last_step_ = std::min(until, config_.at("train.steps").integer);
   checkpoints_->require_folder();
-  if (setup_.mesh.rank == 0) {
-    const std::string& folder = config_.at("run.dir").text;
-    if (const std::string other = checkpoint::other_owner(folder, config_.place.source); !other.empty())
-      setup_.host.messages().note(fmt::format("{} was the run of {}, and is now this file's", folder, other));
-    checkpoint::record_owner(folder, config_.place.source);
-  }
   const m3d_run run{sizeof(m3d_run),    config_.at("run.dir").text.c_str(),
                     position_.step + 1, last_step_,
                     position_.tokens,   setup_.device_facts.peak_flops * setup_.mesh.ranks()};
@@ -254,7 +261,7 @@ void Trainer::save_if_due() {
   if (failed > 0) checkpoints_->wait();
   if (interrupted > 0) until_ = last_step_ = position_.step;
   const bool last = position_.step == last_step_;
-  if (position_.step == until_ || saves_.is_due(position_.step) || (last && saves_.saves()))
+  if (position_.step == until_ || saves_.is_due(position_.step) || (last && saves_last_))
     checkpoints_->save({position_, feed_.counts_at(position_), config_to_save()}, !last);
 }
 
@@ -262,6 +269,8 @@ Setting Trainer::config_to_save() const {
   Setting config = config_;
   Setting& measured = config.set(measured_section, {});
   measured.set("plain_logits", {.form = M3D_BOOLEAN, .integer = plain_logits_ ? 1 : 0});
+  measured.set("data_paths", Setting::of_text(written_data_paths(config_)));
+  if (!source_sample_.empty()) measured.set("source_sample", Setting::of_text(source_sample_));
   measured.set("lr", {.form = M3D_NUMBER, .number = rate_});
   if (setup_.fine_tuning.chose_rate()) measured.set("fine_tuning", {.form = M3D_BOOLEAN, .integer = 1});
   if (valid_loss_start_) measured.set("valid_loss_start", {.form = M3D_NUMBER, .number = *valid_loss_start_});

@@ -45,6 +45,7 @@ class Trainer {
   std::function<void(std::vector<m3d_attribute>&)> after_validation;
 
  private:
+  void claim_folder(const std::optional<SavedState>& saved);
   void resume(const SavedState& saved);
   double next_rate(const Position& next);
   void validate_start();
@@ -67,6 +68,8 @@ class Trainer {
   std::unique_ptr<Checkpoints> checkpoints_;
   LossScaling scaling_;
   SaveSchedule saves_{config_};
+  bool saves_last_ = saves_.saves();
+  std::string source_sample_;  ///< On rank 0.
   Position position_;
   double rate_ = 0;                           ///< Of the last step.
   std::optional<double> rate_before_change_;  ///< Until the first step on a changed schedule.

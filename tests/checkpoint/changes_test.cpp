@@ -49,6 +49,11 @@ TEST_F(Changes, ThatItCanAreAnnouncedAndApplied) {
   EXPECT_EQ(numbers("loss_scale"), (Losses{8, 8, 4}));
 }
 
+TEST_F(Changes, AStrideForValidationIsNoChangeOfTheFiles) {
+  ASSERT_TRUE(ends(run({"--until", "2"}), 0));
+  EXPECT_TRUE(ends(run({"eval.stride=6"}), 0, {"resuming after step 2"}));
+}
+
 TEST_F(Changes, ARateThatJumpsIsShownBeforeAndAfter) {
   const Words linear{"schedule={type='linear', warmup_steps=0}", "optimizer.lr=0.001"};
   ASSERT_TRUE(ends(run(linear + Words{"train.steps=100", "--until", "2"}), 0));

@@ -71,6 +71,43 @@ TEST_F(Folders, ARunResumesAfterItsFileOrItsFolderOrBothHaveMoved) {
   EXPECT_TRUE(ends(in("", {"run", "last/train.toml"}), 0, {"nothing to do"}));
 }
 
+TEST_F(Folders, AFileOfTheSameTextOrALinkThatNowLeadsElsewhereIsAnotherFile) {
+  ASSERT_TRUE(ends(in("", {"run", "a/train.toml", "--until", "1"}), 0));
+  fs::rename(folder / "a", folder / "old");
+  for (const char* command : {"run", "eval"})
+    EXPECT_TRUE(ends(in("", {command, "b/train.toml"}), 2, {"another file"}));
+
+  for (const int status : {0, 2}) {
+    fs::remove(folder / "current.toml");
+    fs::create_symlink(folder.write(std::to_string(status) + ".toml", config), folder / "current.toml");
+    EXPECT_TRUE(ends(in("", {"run", "current.toml", "--until", "1"}), status));
+  }
+}
+
+TEST_F(Folders, DataThatChangedInAMoveIsRefused) {
+  ASSERT_TRUE(ends(in("a", {"run", "train.toml", "--until", "1"}), 0));
+  fs::rename(folder / "a", folder / "moved");
+  fs::resize_file(folder / "moved/corpus.txt", 2000);
+  EXPECT_TRUE(ends(in("moved", {"run", "train.toml"}), 2, {"its files have changed"}));
+}
+
+TEST_F(Folders, CheckpointsThatAreCopiedInDuringARunAreNeitherPrunedNorPreferred) {
+  std::future<Outcome> outcome = start(endless({"--set", "checkpoint={every=3, keep=1}"}));
+  await_steps(outcome, 12);
+  folder.write(saved("step-1/index.json"), "an earlier one");
+  await_steps(outcome, 12);
+  EXPECT_TRUE(exists(folder / saved("step-1/index.json")));
+  folder.write(saved("step-999999/index.json"), "a later one");
+  EXPECT_TRUE(ends(end_of(outcome), 1, {"step-999999 was put there"}));
+  EXPECT_EQ(checkpoints().size(), 3U);
+}
+
+TEST_F(Folders, ARunThatSavesNothingButWasStoppedSavesItsEnd) {
+  ASSERT_TRUE(ends(run({"checkpoint.every=0", "--until", "2"}), 0));
+  ASSERT_TRUE(ends(run({"checkpoint.every=0"}), 0));
+  EXPECT_TRUE(checkpoints().contains("step-6"));
+}
+
 TEST_F(Folders, AnotherStartingModelIsRefusedEvenUnderTheSameName) {
   export_sources();
   start_from("source1/model");
@@ -85,6 +122,14 @@ TEST_F(Folders, AnotherStartingModelIsRefusedEvenUnderTheSameName) {
   fs::copy(folder / "source1", folder / "copy", fs::copy_options::recursive);
   start_from("copy/model");
   for (const char* command : {"eval", "run"}) EXPECT_TRUE(ends(m3d(command), 0));
+
+  // The first is known by its weights, even when it is gone or written over.
+  for (const char* gone : {"source1", "copy"}) fs::remove_all(folder / gone);
+  fs::copy(folder / "source2", folder / "copy", fs::copy_options::recursive);
+  for (const char* source : {"copy/model", "source2/model"}) {
+    start_from(source);
+    for (const char* command : {"eval", "run"}) EXPECT_TRUE(ends(m3d(command), 2, {"model.from"})) << source;
+  }
 }
 
 TEST_F(Folders, EvalRefusesAStartingModelThatTheRunNeverHad) {

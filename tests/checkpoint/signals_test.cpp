@@ -67,6 +67,13 @@ TEST_F(Signals, TheRunGoesOnWhenTheReaderOfItsMessagesHasEnded) {
   EXPECT_TRUE(checkpoints().contains("step-" + metric("step").back()));
 }
 
+TEST_F(Signals, NoCommandEndsForWantOfAReaderOfItsMessages) {
+  ASSERT_TRUE(ends(run(), 0));
+  const Words arguments{"-c", R"(mkfifo pipe; exec 3<> pipe 2> pipe 3<&-; exec "$0" export runs/train out)",
+                        build_dir() / "bin/m3d"};
+  EXPECT_EQ(run_m3d({.arguments = arguments, .folder = folder.path(), .program = "sh"}).status, 0);
+}
+
 TEST_F(Signals, ClosedStandardStreamsChangeNothing) {
   const Words keys{"--until", "6", "--set", "checkpoint.every=2", "--set", "run.profilers=['flops']"};
   ASSERT_EQ(run_m3d(endless(keys + Words{"--set", "run.dir=whole"})).status, 0);

@@ -148,8 +148,15 @@ int number(const Variables& variables, const char* name, int least) {
 
 /// Waits until a process between this one and torchrun, both included, has ended.
 void await_end_of_launcher(std::vector<Process> processes, std::chrono::milliseconds pause) {
-  const auto launcher = std::ranges::find_if(
-      processes, [&](const Process& process) { return process.session != processes.front().session; });
+  // Before PyTorch 2.2, ranks share torchrun's session. It sets their variables, and does not have them
+  // itself.
+  const auto launcher = std::ranges::find_if(processes, [&](const Process& process) {
+    std::ifstream variables(fmt::format("/proc/{}/environ", process.id));
+    bool is_rank = false;
+    for (std::string each; std::getline(variables, each, '\0');)
+      is_rank |= each.starts_with("TORCHELASTIC_RUN_ID=");
+    return process.session != processes.front().session || !is_rank;
+  });
   // If init has adopted the session, torchrun ended before this program began. In a container it may be init.
   if (launcher != processes.end() && launcher->id == 1 && has("TORCHELASTIC_MAX_RESTARTS")) {
     const std::string command = process_file(1, "cmdline");

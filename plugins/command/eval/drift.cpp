@@ -57,10 +57,14 @@ void review_source(const Option& from, const std::filesystem::path& checkpoint) 
   const std::string before = head.value(Json::json_pointer("/config/model/from"), "");
   std::error_code absent;
   const std::string now = std::filesystem::canonical(from.text(), absent);
-  if (!before.empty() && checkpoint::is_same_source(before, absent ? from.written() : now)) return;
+  const checkpoint::Source source =
+      checkpoint::compare_sources(before, absent ? from.written() : now,
+                                  head.value(Json::json_pointer("/config/measured/source_sample"), ""));
+  if (source == checkpoint::Source::same) return;
+  const std::string began = before.empty() ? "random weights" : before;
   throw from.error("is \"", from.written(), "\", but the run of ", checkpoint.native(), " began from ",
-                   before.empty() ? "random weights" : before,
-                   "; change it back to score the run, or give the model to score by --set model.from");
+                   source == checkpoint::Source::rewritten ? "other weights than are there now" : began,
+                   "; change it back, or give the model or run to score by --set model.from");
 }
 
 void review_drift(const Option& config, const std::filesystem::path& checkpoint) {

@@ -1,6 +1,7 @@
 #include "lib/checkpoint/identity.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <fstream>
@@ -19,46 +20,49 @@ constexpr const char* owner_name = ".owner";
 struct Owner {
   std::string absolute;  ///< It survives a move of the run.
   std::string relative;  ///< From the run. It survives a move of both.
-  std::string contents;  ///< A checksum. It survives a move of the file.
+  std::string
+      inode;  ///< With the time of its last edit, since numbers are reused. It survives a move of the file.
 
   bool operator==(const Owner&) const = default;
 };
 
 Owner owner_for(const fs::path& run, const fs::path& file) {
-  std::error_code absent;
-  if (!is_regular_file(file, absent)) return {file, file};  // Such as a pipe.
-  // A link is not followed, since the paths in a file are relative to the folder that it is named in.
-  const fs::path absolute = canonical(fs::absolute(file).parent_path()) / file.filename();
-  const File text(file, O_RDONLY);
+  struct stat status {};
+  if (stat(file.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return {file, file};  // Such as a pipe.
+  // A link stays in its own folder, since the paths in the file are relative to that.
+  const fs::path absolute = canonical(fs::absolute(file).parent_path()) / canonical(file).filename();
   return {absolute, absolute.lexically_relative(weakly_canonical(fs::absolute(run))),
-          hexadecimal(checksum(text.read(0, text.size())))};
+          concat(status.st_ino, " ", status.st_mtim.tv_sec, ".", status.st_mtim.tv_nsec)};
 }
 
 Owner recorded_owner(const fs::path& run) {
   Owner owner;
   std::ifstream record(run / owner_name);
-  for (std::string* field : {&owner.absolute, &owner.relative, &owner.contents})
+  for (std::string* field : {&owner.absolute, &owner.relative, &owner.inode})
     std::getline(record, *field, '\0');
   return owner;
 }
 
-/// Tells weights apart without reading them all: the files' names and sizes, and a few pieces of each.
-uint64_t sample_weights(const fs::path& folder) {
+/// A checksum of a few pieces of the first files of weights in a folder, or "" if there are none.
+std::string sample_files(const fs::path& folder) {
+  constexpr std::size_t most_files = 16;
   constexpr uint64_t pieces = 8;
   constexpr uint64_t piece_bytes = 4096;
-  uint64_t sum = 0;
-  std::error_code unreadable;
-  for (fs::recursive_directory_iterator entry(folder, unreadable); !unreadable && entry != end(entry);
-       entry.increment(unreadable)) {
-    if (entry->path().extension() != ".safetensors" || !entry->is_regular_file(unreadable)) continue;
-    const File file(entry->path(), O_RDONLY);
-    const uint64_t size = file.size();
-    std::string sample = concat(entry->path().lexically_relative(folder).native(), size);
-    for (uint64_t i = 0; i < pieces; ++i)
+  std::error_code absent;
+  std::vector<std::string> names =
+      is_directory(folder, absent) ? names_in(folder) : std::vector<std::string>();
+  std::erase_if(names, [&](const std::string& name) {
+    return !name.ends_with(".safetensors") || !is_regular_file(folder / name, absent);
+  });
+  std::ranges::sort(names);
+  names.resize(std::min(names.size(), most_files));
+  std::string sample;
+  for (const std::string& name : names) {
+    const File file(folder / name, O_RDONLY);
+    for (uint64_t i = 0, size = file.size(); i < pieces; ++i)
       sample += file.read(size / pieces * i, std::min(piece_bytes, size - size / pieces * i));
-    sum += checksum(sample);
   }
-  return sum;
+  return names.empty() ? "" : hexadecimal(checksum(sample));
 }
 
 }  // namespace
@@ -75,7 +79,7 @@ std::string other_owner(const fs::path& run, const fs::path& file) {
        {(canonical(run) / owner.relative).lexically_normal(), fs::path(owner.absolute)}) {
     if (exists(place, absent)) return place;
   }
-  return now.contents == owner.contents ? "" : owner.absolute;
+  return !now.inode.empty() && now.inode == owner.inode ? "" : owner.absolute;
 }
 
 void require_owner(const fs::path& run, const fs::path& file) {
@@ -90,19 +94,32 @@ void require_owner(const fs::path& run, const fs::path& file) {
 void record_owner(const fs::path& run, const fs::path& file) {
   const Owner now = owner_for(run, file);
   if (now != recorded_owner(run))
-    replace_file(run / owner_name, concat(now.absolute, '\0', now.relative, '\0', now.contents, '\0'));
+    replace_file(run / owner_name, concat(now.absolute, '\0', now.relative, '\0', now.inode, '\0'));
 }
 
-bool is_same_source(std::string before, std::string now) {
+std::string sample_source(const fs::path& folder) {
+  fs::path within = ".";
+  if (std::error_code absent; is_directory(folder / "checkpoints", absent)) {
+    if (const auto all = checkpoints_in(folder / "checkpoints"); !all.empty())
+      within = "checkpoints" / all.rbegin()->second.filename();
+  }
+  const std::string sample = sample_files(folder / within);
+  return sample.empty() ? "" : concat(sample, " ", within.native());
+}
+
+Source compare_sources(std::string before, std::string now, const std::string& sample) {
   for (std::string* text : {&before, &now}) text->erase(text->find_last_not_of('/') + 1);
-  if (before == now) return true;
   const fs::path earlier = before;
   const fs::path later = now;
-  // Two names on the hub, or a model that has not moved but was exchanged.
-  if (earlier.filename() != later.filename() || (earlier.is_relative() && later.is_relative())) return false;
-  std::error_code absent;
-  return earlier.is_relative() || !is_directory(earlier, absent) ||
-         (later.is_absolute() && sample_weights(earlier) == sample_weights(later));
+  // Two relative ones are names on the hub.
+  if (earlier.filename() != later.filename() ||
+      (before != now && earlier.is_relative() && later.is_relative()))
+    return Source::other;
+  if (sample.empty() || later.is_relative()) return Source::same;
+  // A run that was the source may have pruned that checkpoint since.
+  const std::string found = sample_files(later / sample.substr(sample.find(' ') + 1));
+  if (sample.starts_with(found)) return Source::same;
+  return before == now ? Source::rewritten : Source::other;
 }
 
 }  // namespace m3d::checkpoint

@@ -13,8 +13,17 @@ std::string other_owner(const std::filesystem::path& run, const std::filesystem:
 void require_owner(const std::filesystem::path& run, const std::filesystem::path& file);
 void record_owner(const std::filesystem::path& run, const std::filesystem::path& file);
 
-/// Whether two values of `model.from` name one model. Each is an absolute path, or as it was written if
-/// nothing was there. A model may move, but keeps its name.
-bool is_same_source(std::string before, std::string now);
+/// What tells a folder's weights from others, without reading them all. Empty if it has none.
+std::string sample_source(const std::filesystem::path& folder);
+
+enum class Source : uint8_t {
+  same,
+  rewritten,  ///< The path is the same, and the weights there are not.
+  other
+};
+
+/// Compares two values of `model.from`. Each is an absolute path, or as it was written if nothing was there.
+/// A model may move, but keeps its name. `sample` is of the first, when the run began, or empty.
+Source compare_sources(std::string before, std::string now, const std::string& sample);
 
 }  // namespace m3d::checkpoint

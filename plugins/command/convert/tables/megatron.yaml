@@ -270,7 +270,7 @@ changes:
   m3d saves the whole state, and resumes all of it from the newest checkpoint: >
     --no-save-optim --no-save-rng --no-load-optim --no-load-rng --ckpt-step
   m3d takes the schedule from train.toml when it resumes: --use-checkpoint-*-scheduler
-  m3d stops and saves only at its last step, or on a signal: --exit-interval --exit-duration-in-mins
+  m3d stops early by run.time_limit, by --until or on a signal: --exit-interval --exit-duration-in-mins
 
 no_effect:
   The launcher's business: >

@@ -221,7 +221,7 @@ changes:
   m3d computes the loss in fp32: model.fp16_lm_cross_entropy
   m3d scores the last, short sample too: model.data.validation_drop_last
   m3d keeps no moving average of the weights: exp_manager.ema.enable
-  m3d stops and saves only at its last step, or on a signal: >
+  m3d stops early by run.time_limit, by --until or on a signal: >
     trainer.max_time exp_manager.max_time_per_run exp_manager.create_early_stopping_callback
     exp_manager.create_ipl_epoch_stopper_callback
   m3d saves the whole state, and resumes all of it from the newest checkpoint: >

@@ -158,7 +158,7 @@ changes:
   m3d saves the whole state, and resumes all of it from the newest checkpoint: >
     no_save_rng no_load_optim no_load_rng iteration
   m3d takes the schedule from train.toml when it resumes: use_checkpoint_lr_scheduler
-  m3d stops and saves only at its last step, or on a signal: exit_interval
+  m3d stops early by run.time_limit, by --until or on a signal: exit_interval
   m3d uploads no checkpoints: s3_path
   m3d computes the loss in fp32: fp16_lm_cross_entropy
   m3d's experts are gated only if model.activation is: moe_glu
