@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Breaks off a run's ranks at random moments, and checks that it ends exactly as an unbroken run does.
 
-A rank gets SIGKILL or SIGHUP, and the others must then end by themselves. Or all are suspended, now and then for
-longer than run.timeout, and must go on. About half of these wait for a save to be under way. With --processes each
-rank is a process, joined by Gloo on loopback.
+A rank gets SIGKILL or SIGHUP, and the others must then end by themselves. Or all are suspended, now and
+then for longer than run.timeout, and must go on. About half of these wait for a save to be under way. With
+--processes each rank is a process, joined by Gloo on loopback.
 """
 
 import argparse

@@ -1,7 +1,8 @@
 """Exports, scores and resumes a checkpoint in the shape of Llama 70B's from thousands of ranks.
 
-A tiny model of that depth is trained for a step. Its checkpoint is then cut up here, as the manual describes the
-format, in the way that ZeRO on `--ranks` ranks cuts it. Every command must give what it gives for the original.
+A tiny model of that depth is trained for a step. Its checkpoint is then cut up here, by the manual's
+description of the format, as ZeRO on `--ranks` ranks cuts it. Every command must give what it gives for
+the original.
 """
 
 import argparse
@@ -86,8 +87,9 @@ def cut_up(source, target, ranks, stages, layers):
         shards[file] = sizes | {"header_xxh3": xxh3_64_hexdigest(header)}
         for name, entry in entries.items():
             start, end = entry["data_offsets"]
+            origin = [pair[0] for pair in own[name]]
             boxes[name].append(
-                f'{{"file":"{file}","offset":{len(header) + start},"origin":{[pair[0] for pair in own[name]]},'
+                f'{{"file":"{file}","offset":{len(header) + start},"origin":{origin},'
                 f'"shape":{entry["shape"]},"xxh3":["{xxh3_64_hexdigest(data[start:end])}"]}}'
             )
     listed = ",".join(
@@ -99,9 +101,7 @@ def cut_up(source, target, ranks, stages, layers):
     rest = f'{json.dumps(head | {"shards": shards})[1:-1]},"tensors":{{{listed}}},"version":1}}\n'.encode()
     (target / "index.json").write_bytes(f'{{"xxh3":"{xxh3_64_hexdigest(rest)}",\n'.encode() + rest)
     count = sum(map(len, boxes.values()))
-    print(
-        f"{len(tensors):,} tensors in {count:,} boxes from {ranks:,} ranks; the index has {len(rest) / 1e6:.0f} MB"
-    )
+    print(f"{len(tensors):,} tensors in {count:,} boxes from {ranks:,} ranks; index {len(rest) / 1e6:.0f} MB")
 
 
 def main():

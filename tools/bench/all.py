@@ -18,10 +18,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from results import Part, Report, Results, Unmeasured
+from results import Part, Results, Unmeasured
 from step_targets import lengths, memory, odd_sizes, sharding, speed
 from time_to_quality import quality
-from train_speed import HERE, add_options
+from train_speed import add_options
 
 LEAST_ROUNDS = 3
 

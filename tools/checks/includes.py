@@ -10,15 +10,17 @@ POSIX_HEADERS = {"dlfcn.h", "unistd.h"}
 MAY_INCLUDE = {
     "abi": {"abi"},
     "sdk": {"abi", "sdk", "standard"},
-    "core": {"abi", "core", "standard", "library"},
-    "plugins": {"abi", "sdk", "common", "standard", "library"},
-    "tools": {"abi", "sdk", "core", "tools", "standard", "library"},
+    "core": {"abi", "sdk/lib", "core", "standard", "library"},
+    "plugins": {"abi", "sdk", "sdk/lib", "common", "standard", "library"},
+    "tools": {"abi", "sdk", "sdk/lib", "core", "tools", "standard", "library"},
 }
 
 
 def part_of(header: str) -> str:
     """The part of the project, or the kind of outside code, that an included name belongs to."""
     first = header.split("/")[0]
+    if first == "lib":
+        return "sdk/lib"
     if first == "m3d":
         return "abi" if header.endswith(".h") else "sdk"
     if header in C_HEADERS:
@@ -35,13 +37,17 @@ def violations(path: Path) -> list[str]:
     allowed = MAY_INCLUDE.get(path.parts[0])
     if path.parts[:2] == ("sdk", "examples"):
         allowed = MAY_INCLUDE["sdk"] | {"library"}
+    if path.parts[:2] == ("sdk", "lib"):
+        allowed = MAY_INCLUDE["sdk"] | {"sdk/lib", "library"}
     text = path.read_text(encoding="utf-8")
     found = []
     for match in INCLUDE.finditer(text):
         part = part_of(match[1])
         own = part == "plugins" and (Path("plugins") / match[1]).parent == path.parent
         toolkit = path.name.startswith("cuda") and match[1].startswith("cuda_")
-        if allowed is not None and part not in allowed and not own and not toolkit:
+        # The core catches what sdk/lib throws.
+        error = path.parts[0] == "core" and match[1] == "m3d/error.hpp"
+        if allowed is not None and part not in allowed and not (own or toolkit or error):
             line = text.count("\n", 0, match.start(1)) + 1
             found.append(f"{path}:{line}: {path.parts[0]}/ may not include {match[1]} ({part})")
     return found

@@ -41,7 +41,11 @@ def compiler_headers() -> str:
 def flags_of(command: str) -> Flags:
     """What decides the meaning of the code, with paths relative to the checkout."""
     words = shlex.split(command.replace(f"{ROOT}/", "").replace(f"-I{ROOT} ", "-I. "))
-    kept = {word for word in words if word.startswith(("-I", "-D", "-std=")) and "_EXPORTS" not in word}
+    kept = {
+        word
+        for word in words
+        if word.startswith(("-I", "-idirafter", "-D", "-std=")) and "_EXPORTS" not in word
+    }
     kept |= {flag + folder for flag, folder in zip(words, words[1:], strict=False) if flag == "-isystem"}
     return (*sorted(kept), "-iquote", ".", "-fopenmp-simd", "-idirafter", compiler_headers())
 
