@@ -43,7 +43,7 @@ def violations(path: Path) -> list[str]:
     found = []
     for match in INCLUDE.finditer(text):
         part = part_of(match[1])
-        own = part == "plugins" and (Path("plugins") / match[1]).parent == path.parent
+        own = part == "plugins" and (Path("plugins") / match[1]).parts[:3] == path.parts[:3]
         toolkit = path.name.startswith("cuda") and match[1].startswith("cuda_")
         # The core catches what sdk/lib throws.
         error = path.parts[0] == "core" and match[1] == "m3d/error.hpp"
