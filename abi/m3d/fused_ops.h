@@ -20,11 +20,11 @@
 
 /// `(x, w_gate, w_up; keep) -> y, gate, up`: gate and up are `linear` with no bias, and y = gate
 /// sigmoid(gate) up. The last two outputs are there only with `keep`.
-#define M3D_OP_LINEAR_SWIGLU "linear_swiglu"
+#define M3D_OP_LINEAR_SWIGLU "m3d_linear_swiglu"
 
 /// `(dy [..., out], w [out, in], gate [..., in], up like gate) -> dgate, dup`: dy w, times that function's
 /// derivatives.
-#define M3D_OP_LINEAR_SWIGLU_GRAD "linear_swiglu_grad"
+#define M3D_OP_LINEAR_SWIGLU_GRAD "m3d_linear_swiglu_grad"
 
 /// `(table, ids, sum like y; first_row) -> y over sum`: `embedding`, plus `sum`.
 #define M3D_OP_EMBEDDING_ADD "embedding_add"

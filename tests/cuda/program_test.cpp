@@ -89,7 +89,8 @@ TEST_F(WithGpu, SlowKernelsAreAnnouncedWithTheReason) {
 
 TEST_F(WithGpu, Fp8IsRefusedBeforeAda) {
   const Variable ampere("M3D_STAND_IN_CAPABILITY", "80");
-  EXPECT_TRUE(ends(m3d("run", {"run.precision=fp8"}), 2, {"fp8 needs compute capability 8.9"}));
+  EXPECT_TRUE(
+      ends(m3d("run", {"run.precision=fp8"}), 2, {"run.precision = \"fp8\" needs compute capability 8.9"}));
 }
 
 TEST_F(WithGpu, KernelsThatCannotBeLoadedAreOnlyAReasonForAuto) {

@@ -50,7 +50,7 @@ BAD = [
     "optimizer.betas = [0.9]",
     "optimizer.betas = 0.9",
     "optimizer.momentum = 0.9",
-    'run.precision = "fp8"',
+    'run.precision = "fp4"',
     'run.loggers = ["jsonl", "flops"]',
     "run.timeout = 0",
     'kernels.ops = { liner = "reference" }',

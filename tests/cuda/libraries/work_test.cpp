@@ -76,8 +76,8 @@ TEST(GpuWork, Gpt2WithDropoutAndRecomputationDropsInsideItsNorms) {
 TEST(GpuWork, LlamaJoinsItsProductsAndHasNoPassForItsGate) {
   const Launches all = launches("llama-135m.toml");
   EXPECT_THAT(all, testing::IsSupersetOf(Launches{{"linear_joined", 3},
-                                                  {"linear_swiglu", 3},
-                                                  {"linear_swiglu_grad", 3},
+                                                  {"m3d_linear_swiglu", 3},
+                                                  {"m3d_linear_swiglu_grad", 3},
                                                   {"linear_joined_input_grad", 6},
                                                   {"linear_joined_weight_grad", 6}}));
   for (const char* op : {"linear", "activation", "activation_grad"}) EXPECT_FALSE(all.contains(op)) << op;
@@ -94,7 +94,7 @@ TEST(GpuWork, RopeTurnsJoinedQueriesAndKeysWhereTheyLie) {
 
 // Each block has seven matrices, of four shapes.
 TEST(GpuWork, MuonIteratesOnAllMatricesOfAShapeAtOnce) {
-  EXPECT_EQ(launches("llama-135m.toml", {"optimizer.type=muon"}).at("orthogonalize"), 4);
+  EXPECT_EQ(launches("llama-135m.toml", {"optimizer.type=muon"}).at("m3d_orthogonalize"), 4);
 }
 
 TEST(GpuWork, ExpertsCostTheirModelFlops) {

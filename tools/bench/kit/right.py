@@ -83,11 +83,13 @@ def require_hopper(checks: DeviceChecks) -> str:
     plan = checks.session.project("hopper", SMALL["gpt2-124m"]).plan()
     if any("it is for the H100 and H200" in why for use in plan["kernels"] for why in use["declined"]):
         return "this is another card"
+    # A dry run's attention is too small for them.
+    wanted = {check: by for check, by in ON_HOPPER.items() if by != "hopper" or not checks.session.dry_run}
     if missing := [
-        check for check, provider in ON_HOPPER.items() if provider not in providers_of(checks, check)
+        check for check, provider in wanted.items() if provider not in providers_of(checks, check)
     ]:
         raise CheckFailed(f"the kernels for this card did not run {', '.join(missing)}")
-    return f"they ran {', '.join(ON_HOPPER)}"
+    return f"they ran {', '.join(wanted)}"
 
 
 def require_library(session: Session, checks: DeviceChecks, library: str) -> str:
