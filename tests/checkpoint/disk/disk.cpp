@@ -37,9 +37,9 @@ NameCache& cache() {
   return *names;
 }
 
-void forget(const char* path) {
+void forget(const char* path, bool even_a_folder = false) {
   const std::lock_guard lock(cache().mutex);
-  cache().folders.erase(path);
+  if (even_a_folder) cache().folders.erase(path);
   cache().absent.erase(path);
 }
 
@@ -108,7 +108,7 @@ int openat(int folder, const char* path, int flags, ...) {
 }
 
 int rename(const char* from, const char* to) noexcept {
-  for (const char* path : {from, to}) forget(path);
+  for (const char* path : {from, to}) forget(path, true);
   return real<int(const char*, const char*)>("rename")(from, to);
 }
 
