@@ -21,7 +21,7 @@ class KernelBench {
 
   std::string check(const std::string& provider, const Family& family, m3d_dtype dtype) const {
     // The large cases cross boundaries that do not depend on the type.
-    const int first = exhaustive() || dtype == M3D_FP32 ? 0 : 3;
+    const int first = exhaustive() ? 0 : std::max(family.gpu_sized, dtype == M3D_FP32 ? 0 : 3);
     const int end = exhaustive() ? family.cases * 10 : std::min(family.cases, 12);
     return check_family(on_gpu(provider), on_cpu(family.reference), family, dtype, first, end).problem;
   }

@@ -108,7 +108,7 @@ TEST_F(Plan, ABatchThatOutgrowsMemoryIsCountedAndRefused) {
                    {"the batch is too large for memory", "lower train.batch"}));
 }
 
-TEST_F(Plan, RanksWithoutSamplesAreNamedAndNeverAdvised) {
+TEST_F(Plan, RanksWithoutSamplesAreNamedAndNeverAdvised_Plain) {
   const Words keys{"train={steps=1, batch=2}", "--ranks", "4"};
   for (const char* command : {"plan", "run"})
     EXPECT_TRUE(ends(m3d(command, keys), 0, {"2 of the 4 ranks have no samples"}));

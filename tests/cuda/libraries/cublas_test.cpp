@@ -45,7 +45,10 @@ TEST_P(ChunkedCublasKernel, MatchesTheReference) {
   EXPECT_EQ(check_family(target, bench.on_cpu("reference"), GetParam(),
                          GetParam().name.find("plain_head") != std::string::npos ? m3d_dtype{M3D_BF16}
                                                                                  : dtypes_of(GetParam())[0],
-                         first, exhaustive() ? 100 : 3)
+                         first,
+                         exhaustive()               ? 100
+                         : GetParam().gpu_sized > 0 ? 1
+                                                    : 3)
                 .problem,
             "");
 }

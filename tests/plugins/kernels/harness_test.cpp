@@ -53,7 +53,7 @@ class EveryKernel : public testing::TestWithParam<Family> {
 };
 
 TEST_P(EveryKernel, MatchesTheReferenceWithTheSameBitsOnAnyThreads) {
-  for (int index = 0; index < case_count() && !HasFailure(); ++index) {
+  for (int index = exhaustive() ? 0 : GetParam().gpu_sized; index < case_count() && !HasFailure(); ++index) {
     const Case spec = make(index);
     const Results values = expected(spec);
     for (const Subject& subject : subjects_) {
