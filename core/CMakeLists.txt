@@ -7,5 +7,5 @@ add_library(m3d_core STATIC ${sources})
 target_include_directories(m3d_core PUBLIC "${PROJECT_SOURCE_DIR}")
 target_compile_definitions(m3d_core PRIVATE BOOST_DLL_USE_STD_FS)
 target_link_libraries(m3d_core
-  PUBLIC m3d::abi m3d_checkpoint fmt::fmt Threads::Threads
+  PUBLIC m3d::abi m3d::support fmt::fmt Threads::Threads
   PRIVATE Boost::headers PkgConfig::TOMLPLUSPLUS PkgConfig::XXHASH nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})

@@ -2,9 +2,8 @@
 
 #include <sys/resource.h>
 
+#include <m3d/support/text/words.hpp>
 #include <new>
-
-#include "core/base/words.hpp"
 
 namespace m3d::core {
 

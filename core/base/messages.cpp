@@ -4,8 +4,7 @@
 
 #include <csignal>
 #include <cstdlib>
-
-#include "core/base/redaction.hpp"
+#include <m3d/support/text/redaction.hpp>
 
 namespace m3d::core {
 namespace {

@@ -1,11 +1,11 @@
 #include "core/checkpoint/changes.hpp"
 
 #include <algorithm>
+#include <m3d/support/checkpoint/checksum.hpp>
+#include <m3d/support/checkpoint/identity.hpp>
+#include <m3d/support/text/redaction.hpp>
 
-#include "core/base/redaction.hpp"
 #include "core/config/findings.hpp"
-#include "lib/checkpoint/checksum.hpp"
-#include "lib/checkpoint/identity.hpp"
 
 namespace m3d::core {
 namespace {

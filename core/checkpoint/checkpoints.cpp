@@ -1,13 +1,13 @@
 #include "core/checkpoint/checkpoints.hpp"
 
 #include <cstring>
+#include <m3d/support/checkpoint/identity.hpp>
+#include <m3d/support/checkpoint/index.hpp>
 
 #include "core/checkpoint/changes.hpp"
 #include "core/checkpoint/save_schedule.hpp"
 #include "core/checkpoint/watchdog.hpp"
 #include "core/run/memory.hpp"
-#include "lib/checkpoint/identity.hpp"
-#include "lib/checkpoint/index.hpp"
 
 namespace m3d::core {
 

@@ -1,11 +1,12 @@
 #include "core/checkpoint/earlier_defaults.hpp"
 
+#include <m3d/support/checkpoint/file.hpp>
+#include <m3d/support/checkpoint/index.hpp>
+
 #include "core/base/error.hpp"
 #include "core/checkpoint/state.hpp"
 #include "core/checkpoint/watchdog.hpp"
 #include "core/config/spec.hpp"
-#include "lib/checkpoint/file.hpp"
-#include "lib/checkpoint/index.hpp"
 
 namespace m3d::core {
 namespace {

@@ -1,10 +1,10 @@
 // The checkpoints of a run on disk: publishing and pruning them.
 #pragma once
 
+#include <m3d/support/checkpoint/file.hpp>
 #include <set>
 
 #include "core/base/error.hpp"
-#include "lib/checkpoint/file.hpp"
 
 namespace m3d::core {
 

@@ -1,7 +1,7 @@
 // A job's claim on its run's folder.
 #pragma once
 
-#include "lib/checkpoint/file.hpp"
+#include <m3d/support/checkpoint/file.hpp>
 
 namespace m3d::core {
 

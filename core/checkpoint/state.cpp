@@ -1,7 +1,8 @@
 #include "core/checkpoint/state.hpp"
 
+#include <m3d/support/checkpoint/index.hpp>
+
 #include "core/base/error.hpp"
-#include "lib/checkpoint/index.hpp"
 
 namespace m3d::core {
 

@@ -1,11 +1,11 @@
 #include "core/checkpoint/tensors.hpp"
 
+#include <m3d/support/checkpoint/checksum.hpp>
+#include <m3d/support/checkpoint/index.hpp>
+#include <m3d/support/checkpoint/reader.hpp>
 #include <set>
 
 #include "core/run/numbers.hpp"
-#include "lib/checkpoint/checksum.hpp"
-#include "lib/checkpoint/index.hpp"
-#include "lib/checkpoint/reader.hpp"
 
 namespace m3d::core {
 

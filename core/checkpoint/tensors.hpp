@@ -1,10 +1,11 @@
 // Moving a rank's weights and optimizer state to and from a checkpoint.
 #pragma once
 
+#include <m3d/support/checkpoint/tensors.hpp>
+
 #include "core/checkpoint/state.hpp"
 #include "core/plan/plan.hpp"
 #include "core/run/machine.hpp"
-#include "lib/checkpoint/tensors.hpp"
 
 namespace m3d::core {
 

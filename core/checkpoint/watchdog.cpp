@@ -3,9 +3,8 @@
 #include <fmt/core.h>
 
 #include <future>
+#include <m3d/support/checkpoint/file.hpp>
 #include <utility>
-
-#include "lib/checkpoint/file.hpp"
 
 namespace m3d::core {
 

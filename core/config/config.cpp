@@ -1,8 +1,8 @@
 #include "core/config/config.hpp"
 
 #include <filesystem>
+#include <m3d/support/text/words.hpp>
 
-#include "core/base/words.hpp"
 #include "core/config/resolver.hpp"
 #include "core/config/toml.hpp"
 

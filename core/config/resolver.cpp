@@ -4,8 +4,8 @@
 #include <cmath>
 #include <cstdlib>
 #include <filesystem>
+#include <m3d/support/text/words.hpp>
 
-#include "core/base/words.hpp"
 #include "core/registry/catalog.hpp"
 
 namespace m3d::core {

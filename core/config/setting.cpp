@@ -1,10 +1,10 @@
 #include "core/config/setting.hpp"
 
 #include <filesystem>
+#include <m3d/support/text/redaction.hpp>
+#include <m3d/support/text/words.hpp>
 
 #include "core/base/error.hpp"
-#include "core/base/redaction.hpp"
-#include "core/base/words.hpp"
 
 namespace m3d::core {
 

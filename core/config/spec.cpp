@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <m3d/support/text/words.hpp>
 
 #include "core/base/error.hpp"
-#include "core/base/words.hpp"
 
 namespace m3d::core {
 namespace {

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <m3d/support/text/words.hpp>
 #include <sstream>
 
 #include "core/base/error.hpp"
-#include "core/base/words.hpp"
 #include "core/config/text_file.hpp"
 
 namespace m3d::core {

@@ -3,8 +3,7 @@
 #include <m3d/ops.h>
 
 #include <algorithm>
-
-#include "core/base/words.hpp"
+#include <m3d/support/text/words.hpp>
 
 namespace m3d::core {
 namespace {

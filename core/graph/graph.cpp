@@ -4,8 +4,8 @@
 #include <m3d/task.h>
 
 #include <algorithm>
+#include <m3d/support/text/words.hpp>
 
-#include "core/base/words.hpp"
 #include "core/graph/builder.hpp"
 
 namespace m3d::core {

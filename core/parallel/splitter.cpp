@@ -2,9 +2,9 @@
 
 #include <m3d/ops.h>
 
+#include <m3d/support/text/words.hpp>
 #include <numeric>
 
-#include "core/base/words.hpp"
 #include "core/parallel/transfers.hpp"
 
 namespace m3d::core {

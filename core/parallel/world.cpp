@@ -5,12 +5,12 @@
 
 #include <cmath>
 #include <future>
+#include <m3d/support/text/words.hpp>
 #include <numeric>
 #include <set>
 #include <sstream>
 
 #include "core/base/resources.hpp"
-#include "core/base/words.hpp"
 #include "core/graph/mesh.hpp"
 
 namespace m3d::core {
@@ -42,7 +42,7 @@ int share_of_quotas(World& world, const std::string& host) {
 
 }  // namespace
 
-World::World(const Config& config, Messages& messages, m3d_job job) : seat_{job.rank, job.ranks} {
+World::World(const Config& config, Messages& messages, m3d_job job) : rank_info_{job.rank, job.ranks} {
   if (job.ranks == 1) return;
   const Setting* choice = config.root.find("parallel.communicator");
   const Setting* timeout = config.root.find("run.timeout");
@@ -55,7 +55,7 @@ World::World(const Config& config, Messages& messages, m3d_job job) : seat_{job.
   std::vector<int32_t> all(job.ranks);
   std::iota(all.begin(), all.end(), 0);
   join(host_group, all);
-  take_seat();
+  find_node_ranks();
 }
 
 void World::connect(const Setting& choice, m3d_job job) {
@@ -80,19 +80,20 @@ void World::connect(const Setting& choice, m3d_job job) {
                   job.launcher, reasons.empty() ? "none is installed" : listed(reasons, "and"));
 }
 
-void World::take_seat() {
+void World::find_node_ranks() {
   const std::vector<std::string> hosts = gather(host_name(), "host names");
-  const std::string& mine = hosts[seat_.rank];
+  const std::string& mine = hosts[rank_info_.rank];
   nodes_ = static_cast<int>(std::set(hosts.begin(), hosts.end()).size());
-  seat_.ranks_on_node = static_cast<int>(std::ranges::count(hosts, mine));
-  seat_.local_rank = static_cast<int>(std::count(hosts.begin(), hosts.begin() + seat_.rank, mine));
+  rank_info_.ranks_on_node = static_cast<int>(std::ranges::count(hosts, mine));
+  rank_info_.local_rank = static_cast<int>(std::count(hosts.begin(), hosts.begin() + rank_info_.rank, mine));
   // A launcher that binds ranks to cores has shared them out already.
   cpu_set_t allowed{};
   sched_getaffinity(0, sizeof(allowed), &allowed);
   const std::vector<std::string> bindings =
       gather(mine + std::string(reinterpret_cast<const char*>(&allowed), sizeof(allowed)), "core bindings");
-  seat_.sharers = static_cast<int>(std::ranges::count(bindings, bindings[seat_.rank]));
-  seat_.cores = std::max(1, std::min(allowed_cores() / seat_.sharers, share_of_quotas(*this, mine)));
+  rank_info_.sharers = static_cast<int>(std::ranges::count(bindings, bindings[rank_info_.rank]));
+  rank_info_.cores =
+      std::max(1, std::min(allowed_cores() / rank_info_.sharers, share_of_quotas(*this, mine)));
 }
 
 void World::join(int id, const std::vector<int32_t>& members) {
@@ -116,8 +117,8 @@ void World::exchange(int group, m3d_stream* stream, std::span<const m3d_transfer
   std::string history;
   for (uint64_t at = entered_ - std::min<uint64_t>(entered_, recent_.size()); at < entered_; ++at)
     history += fmt::format("\n  {}: {}", at + 1, recent_.at(at % recent_.size()).data());
-  throw failure("{} failed: {}\nthe last exchanges that rank {} entered:{}", what, reasons.text(), seat_.rank,
-                history);
+  throw failure("{} failed: {}\nthe last exchanges that rank {} entered:{}", what, reasons.text(),
+                rank_info_.rank, history);
 }
 
 void World::sum(void* values, m3d_dtype dtype, std::size_t count, const char* what) {
@@ -127,16 +128,16 @@ void World::sum(void* values, m3d_dtype dtype, std::size_t count, const char* wh
 
 std::vector<std::string> World::gather(std::string text, const char* what) {
   if (!communicator_) return {text};
-  std::vector<int64_t> bounds(seat_.ranks + 1);
-  bounds[seat_.rank + 1] = std::ssize(text);
+  std::vector<int64_t> bounds(rank_info_.ranks + 1);
+  bounds[rank_info_.rank + 1] = std::ssize(text);
   sum(bounds, what);
   std::partial_sum(bounds.begin(), bounds.end(), bounds.begin());
   std::string all(bounds.back(), '\0');
   const m3d_transfer transfer{M3D_ALL_GATHER, byte_dtype,    text.data(),
                               all.data(),     bounds.back(), bounds.data()};
   exchange(host_group, nullptr, {&transfer, 1}, what);
-  std::vector<std::string> texts(seat_.ranks);
-  for (int rank = 0; rank < seat_.ranks; ++rank)
+  std::vector<std::string> texts(rank_info_.ranks);
+  for (int rank = 0; rank < rank_info_.ranks; ++rank)
     texts[rank] = all.substr(bounds[rank], bounds[rank + 1] - bounds[rank]);
   return texts;
 }
@@ -165,7 +166,7 @@ void World::together(const std::function<void()>& body) {
 void World::expect_same(const std::map<std::string, std::string>& facts, bool all) {
   std::string packed;
   for (const auto& [key, value] : facts) packed += key + '\0' += value + '\0';
-  std::istringstream stream(gather(seat_.rank == 0 ? packed : "", "comparing configs").front());
+  std::istringstream stream(gather(rank_info_.rank == 0 ? packed : "", "comparing configs").front());
   std::map<std::string, std::string> leader;
   for (std::string key; std::getline(stream, key, '\0');) std::getline(stream, leader[key], '\0');
   std::map<std::string, std::string> mine = facts;

@@ -12,7 +12,7 @@
 namespace m3d::core {
 
 /// Where a rank sits. It is all that planning needs to know of the others.
-struct Seat {
+struct RankInfo {
   int rank = 0;
   int ranks = 1;
   int local_rank = 0;
@@ -29,10 +29,10 @@ class World {
   /// Connects, unless the job has one rank.
   World(const Config& config, Messages& messages, m3d_job job);
 
-  const Seat& seat() const { return seat_; }
+  const RankInfo& rank_info() const { return rank_info_; }
   int nodes() const { return nodes_; }
   /// The communicator's name. Empty if there is none.
-  std::string carrier() const { return communicator_ ? communicator_->spec().name : ""; }
+  std::string backend() const { return communicator_ ? communicator_->spec().name : ""; }
 
   /// Each rank's text.
   std::vector<std::string> gather(std::string text, const char* what);
@@ -57,10 +57,10 @@ class World {
 
  private:
   void connect(const Setting& choice, m3d_job job);
-  void take_seat();
+  void find_node_ranks();
   void sum(void* values, m3d_dtype dtype, std::size_t count, const char* what);
 
-  Seat seat_;
+  RankInfo rank_info_;
   int nodes_ = 1;
   bool failed_together_ = false;
   std::unique_ptr<Host> host_;

@@ -3,10 +3,10 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <m3d/support/text/words.hpp>
 #include <set>
 
 #include "core/base/sized.hpp"
-#include "core/base/words.hpp"
 #include "core/config/findings.hpp"
 #include "core/graph/graph.hpp"
 

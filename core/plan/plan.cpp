@@ -3,10 +3,10 @@
 #include <m3d/ops.h>
 #include <m3d/task.h>
 
+#include <m3d/support/text/words.hpp>
 #include <numeric>
 
 #include "core/base/sized.hpp"
-#include "core/base/words.hpp"
 #include "core/parallel/sharding.hpp"
 #include "core/parallel/splitter.hpp"
 
@@ -213,14 +213,14 @@ void Plan::assign_parameters(std::initializer_list<const Graph*> graphs) {
   store.keep_only([&](const Parameter& parameter) { return users.at(&parameter).contains(me); });
 }
 
-Routine Plan::routine(const std::shared_ptr<Graph>& graph) {
+PipelineProgram Plan::routine(const std::shared_ptr<Graph>& graph) {
   const Mesh& mesh = blueprint_.mesh;
   m3d_overlap overlap{.size = sizeof(m3d_overlap)};
   blueprint_.sharder.call(&m3d_sharder::overlap, &overlap);
   const bool training = graph->raw()->mode == M3D_MODE_TRAIN;
-  Routine mine{{},
-               make_timetable(blueprint_.pipeline, mesh, micro_batches, training),
-               flops_of(*graph, false) / static_cast<double>(micro_batch)};
+  PipelineProgram mine{{},
+                       make_schedule(blueprint_.pipeline, mesh, micro_batches, training),
+                       flops_of(*graph, false) / static_cast<double>(micro_batch)};
   for (const Node* node : graph->order()) {
     if (results == nullptr || node->inputs.empty() || (*graph)[node->inputs.back()].buffer != results)
       continue;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/graph/backward.hpp"
-#include "core/plan/routine.hpp"
+#include "core/plan/pipeline_program.hpp"
 #include "core/plan/sample_shape.hpp"
 #include "core/plan/update.hpp"
 
@@ -53,7 +53,7 @@ class Plan {
   /// The whole model's graph for a micro-batch, the same on every rank.
   std::shared_ptr<Graph> model_graph(m3d_mode mode, int64_t length);
   /// Builds a routine again for shorter samples, in the same buffers.
-  Routine routine_at(m3d_mode mode, int64_t length) { return routine(model_graph(mode, length)); }
+  PipelineProgram routine_at(m3d_mode mode, int64_t length) { return routine(model_graph(mode, length)); }
   MemoryUse memory() const;
   /// The launches of kernels in a step of training, each once.
   std::vector<const Launch*> training_kernels() const;
@@ -72,8 +72,8 @@ class Plan {
   std::vector<Holding> holdings;
   std::map<int, std::vector<int32_t>> groups;  ///< The members of each that this rank is in, by id.
 
-  Routine train;
-  Routine evaluate;
+  PipelineProgram train;
+  PipelineProgram evaluate;
   std::unique_ptr<Program> update;
   std::unique_ptr<Program> refresh;  ///< Makes the weights that compute from the master weights.
 
@@ -81,7 +81,7 @@ class Plan {
   void keep_results(Graph& graph);
   void assign_sections(const Graph& graph);
   void assign_parameters(std::initializer_list<const Graph*> graphs);
-  Routine routine(const std::shared_ptr<Graph>& graph);
+  PipelineProgram routine(const std::shared_ptr<Graph>& graph);
   std::unique_ptr<Program> weights_program(bool with_update);
   const LossTerm& term_of(const Loss& loss);
 

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <m3d/support/text/words.hpp>
 
-#include "core/base/words.hpp"
 #include "core/plan/fuser.hpp"
 #include "core/plan/series.hpp"
 

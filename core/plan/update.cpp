@@ -3,7 +3,8 @@
 #include <m3d/ops.h>
 #include <m3d/optimizer.h>
 
-#include "core/base/words.hpp"
+#include <m3d/support/text/words.hpp>
+
 #include "core/parallel/splitter.hpp"
 #include "core/parallel/transfers.hpp"
 

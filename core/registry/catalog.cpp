@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <m3d/support/text/words.hpp>
 
 #include "core/base/error.hpp"
-#include "core/base/words.hpp"
 #include "core/config/toml.hpp"
 
 namespace m3d::core {

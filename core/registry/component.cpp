@@ -1,10 +1,10 @@
 #include "core/registry/component.hpp"
 
 #include <algorithm>
+#include <m3d/support/text/words.hpp>
 #include <span>
 
 #include "core/base/sized.hpp"
-#include "core/base/words.hpp"
 #include "core/registry/host.hpp"
 #include "core/registry/services.hpp"
 

@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <m3d/support/text/words.hpp>
 #include <sstream>
 #include <tuple>
 
-#include "core/base/words.hpp"
 #include "core/config/resolver.hpp"
 #include "core/registry/library.hpp"
 

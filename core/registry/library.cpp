@@ -3,10 +3,10 @@
 #include <dlfcn.h>
 
 #include <boost/dll/shared_library.hpp>
+#include <m3d/support/text/words.hpp>
 #include <mutex>
 
 #include "core/base/sized.hpp"
-#include "core/base/words.hpp"
 #include "core/registry/catalog.hpp"
 
 namespace m3d::core {

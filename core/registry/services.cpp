@@ -2,9 +2,7 @@
 
 #include <m3d/catalog.h>
 #include <m3d/memory.h>
-#include <m3d/redaction.h>
 
-#include "core/base/redaction.hpp"
 #include "core/base/resources.hpp"
 #include "core/base/sized.hpp"
 #include "core/registry/host.hpp"
@@ -63,11 +61,6 @@ constexpr m3d_catalog offers{
       });
     }};
 
-constexpr m3d_redaction redaction{
-    sizeof(m3d_redaction), [](const char* text, const m3d_sink* result, const m3d_sink* sink) {
-      return serve(sink, [&] { result->write(result->context, redact_value(text).c_str()); });
-    }};
-
 constexpr m3d_memory main_memory{sizeof(m3d_memory),
                                  [](uint64_t* total_bytes, uint64_t* free_bytes, const m3d_sink* sink) {
                                    return serve(sink, [&] {
@@ -87,7 +80,6 @@ const void* find_service(const m3d_context* context, const char* name) {
   if (wanted == M3D_MESSAGES) return &messages;
   if (wanted == M3D_PARAMETERS) return &parameters;
   if (wanted == M3D_CATALOG) return &offers;
-  if (wanted == M3D_REDACTION) return &redaction;
   const auto added = host(context).services.find(wanted);
   return added != host(context).services.end() ? added->second : nullptr;
 }

@@ -26,25 +26,27 @@ Engine::Engine(Setup& setup, World& world)
       machine_(*setup.device, plan_.store, plan_.memory().activations, &world) {
   machine_.attach({plan_.refresh.get()});
   if (plan_.update) machine_.attach({plan_.update.get()});
-  if (plan_.update) player(M3D_MODE_TRAIN, full_length_);
-  player(M3D_MODE_EVALUATE, full_length_);
+  if (plan_.update) executor(M3D_MODE_TRAIN, full_length_);
+  executor(M3D_MODE_EVALUATE, full_length_);
 }
 
-Player& Engine::player(m3d_mode mode, int64_t length) {
-  std::optional<Player>& known = prepared_[{mode, length}].player;
+Executor& Engine::executor(m3d_mode mode, int64_t length) {
+  std::optional<Executor>& known = prepared_[{mode, length}].executor;
   if (known) return *known;
   // A curriculum never comes back to a length.
   std::erase_if(prepared_, [&](const auto& entry) {
     return setup_.curriculum && entry.first.first == mode && entry.first.second < length;
   });
-  std::optional<Routine>& shortened = prepared_[{mode, length}].shortened;
+  std::optional<PipelineProgram>& shortened = prepared_[{mode, length}].shortened;
   if (!shortened && length < full_length_) shortened = plan_.routine_at(mode, length);
-  const Routine& routine = shortened ? *shortened : mode == M3D_MODE_TRAIN ? plan_.train : plan_.evaluate;
+  const PipelineProgram& routine = shortened                ? *shortened
+                                   : mode == M3D_MODE_TRAIN ? plan_.train
+                                                            : plan_.evaluate;
   // The arena holds the full length, but shorter values may pack worse.
   const uint64_t before = machine_.allocated_bytes();
   machine_.reserve(routine.arena_bytes());
   if (machine_.allocated_bytes() != before) {
-    for (auto& [key, each] : prepared_) each.player.reset();
+    for (auto& [key, each] : prepared_) each.executor.reset();
     machine_.attach({plan_.refresh.get()});
     if (plan_.update) machine_.attach({plan_.update.get()});
   }
@@ -87,7 +89,7 @@ void Engine::finish_losses() {
 }
 
 void Engine::accumulate(const Batch& batch, double loss_scale) {
-  Player& passes = player(M3D_MODE_TRAIN, batch.request().length);
+  Executor& passes = executor(M3D_MODE_TRAIN, batch.request().length);
   training_ = &passes.routine();
   training_length_ = batch.request().length;
   start_losses();
@@ -114,13 +116,13 @@ double Engine::update(double learning_rate, int64_t number) {
 
 void Engine::evaluate(const BatchRequest& request) {
   validation_.read(request);
-  Player& passes = player(M3D_MODE_EVALUATE, validation_.request().length);
+  Executor& passes = executor(M3D_MODE_EVALUATE, validation_.request().length);
   passes.play(validation_, plan_.results, results_.data());
   machine_.finish();  // The next read reuses the batch's memory.
   if (on_outcome && passes.routine().results_chunk >= 0) hand_out(passes.routine());
 }
 
-void Engine::hand_out(const Routine& routine) {
+void Engine::hand_out(const PipelineProgram& routine) {
   const m3d_type& type = routine.results;
   const int64_t width = elements_of(type) / type.shape[0];
   const BatchRequest& request = validation_.request();

@@ -3,7 +3,7 @@
 
 #include <m3d/task.h>
 
-#include "core/run/player.hpp"
+#include "core/run/executor.hpp"
 
 namespace m3d::core {
 
@@ -33,7 +33,7 @@ class Engine {
   const Losses& losses() const { return losses_; }
 
   /// The routine of the last `accumulate`.
-  const Routine& training() const { return *training_; }
+  const PipelineProgram& training() const { return *training_; }
   int64_t training_length() const { return training_length_; }
 
   /// The losses over the first samples of a split. `progress` is told how many are done.
@@ -48,8 +48,8 @@ class Engine {
 
  private:
   struct Prepared {
-    std::optional<Routine> shortened;
-    std::optional<Player> player;
+    std::optional<PipelineProgram> shortened;
+    std::optional<Executor> executor;
   };
 
   double* scalar(std::size_t slot) const { return reinterpret_cast<double*>(scalars_.data()) + slot; }
@@ -57,8 +57,8 @@ class Engine {
   void start_losses();
   void finish_losses();
   void sum_counts();
-  Player& player(m3d_mode mode, int64_t length);
-  void hand_out(const Routine& routine);
+  Executor& executor(m3d_mode mode, int64_t length);
+  void hand_out(const PipelineProgram& routine);
 
   Setup& setup_;
   World& world_;
@@ -68,7 +68,7 @@ class Engine {
   Allocation results_;
   std::vector<double> outcome_;
   std::map<std::pair<m3d_mode, int64_t>, Prepared> prepared_;  ///< By mode and sequence length.
-  const Routine* training_ = &plan_.train;
+  const PipelineProgram* training_ = &plan_.train;
   int64_t training_length_ = 0;
   int64_t full_length_;
   std::vector<int64_t> counts_;

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <m3d/support/checkpoint/identity.hpp>
 
 #include "core/config/toml.hpp"
-#include "lib/checkpoint/identity.hpp"
 
 namespace m3d::core {
 namespace {

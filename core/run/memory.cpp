@@ -1,6 +1,7 @@
 #include "core/run/memory.hpp"
 
-#include "core/base/words.hpp"
+#include <m3d/support/text/words.hpp>
+
 #include "core/checkpoint/save_schedule.hpp"
 #include "core/checkpoint/tensors.hpp"
 

@@ -10,14 +10,14 @@
 #include <m3d/task.h>
 
 #include <algorithm>
+#include <m3d/support/checkpoint/identity.hpp>
+#include <m3d/support/text/words.hpp>
 #include <numeric>
 
-#include "core/base/words.hpp"
 #include "core/checkpoint/earlier_defaults.hpp"
 #include "core/config/resolver.hpp"
 #include "core/registry/library.hpp"
 #include "core/run/imported_config.hpp"
-#include "lib/checkpoint/identity.hpp"
 
 namespace m3d::core {
 namespace {
@@ -38,18 +38,18 @@ void load_providers(const Catalog& catalog, const std::string& device) {
 
 }  // namespace
 
-Setup::Setup(Config& config, Messages& messages, Purpose purpose, const Seat& seat)
-    : host(config.catalog, config.root, messages, seat.cores), purpose_(purpose) {
+Setup::Setup(Config& config, Messages& messages, Purpose purpose, const RankInfo& rank_info)
+    : host(config.catalog, config.root, messages, rank_info.cores), purpose_(purpose) {
   Findings& findings = config.findings;
   Setting& root = host.config();
   host.services[M3D_INVENTORY] = &inventory;
   if (root.find("run.dir") == nullptr) root.at("run").set("dir", Setting::of_text(run_folder(root)));
-  if (purpose == Purpose::train && seat.rank == 0 && !root.at("run.dir").given)
+  if (purpose == Purpose::train && rank_info.rank == 0 && !root.at("run.dir").given)
     findings.attempt([&] { checkpoint::require_owner(root.at("run.dir").text, root.place.source); });
   if (purpose == Purpose::train || !is_foreign_run(root))
-    keep_earlier_defaults(root, root.at("run.dir").text, seat.rank);
-  findings.attempt([&] { arrange_ranks(seat); });
-  findings.attempt([&] { choose_device(seat); });
+    keep_earlier_defaults(root, root.at("run.dir").text, rank_info.rank);
+  findings.attempt([&] { arrange_ranks(rank_info); });
+  findings.attempt([&] { choose_device(rank_info); });
   findings.attempt([&] { sharder = create(M3D_SHARDER_KIND, "parallel.sharding"); });
   findings.attempt([&] { pipeline = create(M3D_PIPELINE_KIND, "parallel.schedule"); });
   create_data(findings);
@@ -102,28 +102,29 @@ void Setup::set_micro_batch(int64_t size) {
   if (size != plan->micro_batch) plan = std::make_unique<Plan>(blueprint(mesh.rank), size);
 }
 
-void Setup::arrange_ranks(const Seat& seat) {
+void Setup::arrange_ranks(const RankInfo& rank_info) {
   Setting* parallel = host.config().find("parallel");
   const auto value = [&](const char* key) {
     return parallel->child(key) != nullptr ? parallel->at(key).integer : 1;
   };
   if (parallel == nullptr) return;
-  parallel->set("local_rank", Setting::of_integer(seat.local_rank));
-  parallel->set("local_sharers", Setting::of_integer(seat.sharers));
+  parallel->set("local_rank", Setting::of_integer(rank_info.local_rank));
+  parallel->set("local_sharers", Setting::of_integer(rank_info.sharers));
   const auto tensor = static_cast<int>(value("tensor"));
   const auto stages = static_cast<int>(value("pipeline"));
   const int group = tensor * stages;
-  if (seat.ranks % group != 0) {
-    const int fewer = std::gcd(tensor, seat.ranks);
+  if (rank_info.ranks % group != 0) {
+    const int fewer = std::gcd(tensor, rank_info.ranks);
     throw bad_input(
         "{}.tensor ({}) x pipeline ({}) needs a multiple of {} ranks, but there {}; start {}, as with "
         "--ranks, or try "
         "tensor = {} and pipeline = {}",
         parallel->where(), tensor, stages, group,
-        seat.ranks == 1 ? "is 1" : fmt::format("are {}", seat.ranks),
-        std::max((seat.ranks + group / 2) / group, 1) * group, fewer, std::gcd(stages, seat.ranks / fewer));
+        rank_info.ranks == 1 ? "is 1" : fmt::format("are {}", rank_info.ranks),
+        std::max((rank_info.ranks + group / 2) / group, 1) * group, fewer,
+        std::gcd(stages, rank_info.ranks / fewer));
   }
-  mesh = {{tensor, seat.ranks / group, stages}, seat.rank, value("sequence") != 0};
+  mesh = {{tensor, rank_info.ranks / group, stages}, rank_info.rank, value("sequence") != 0};
   parallel->set("data", Setting::of_integer(mesh.size[data_axis]));
 }
 
@@ -151,7 +152,7 @@ std::vector<std::unique_ptr<Component>> Setup::create_each(const char* interface
   return made;
 }
 
-void Setup::choose_device(const Seat& seat) {
+void Setup::choose_device(const RankInfo& rank_info) {
   Setting* choice = host.config().find("run.device");
   if (choice == nullptr) return;
   device = create(M3D_DEVICE_KIND, "run.device");
@@ -181,8 +182,8 @@ void Setup::choose_device(const Seat& seat) {
   }
   if (device) device->call(&m3d_device::describe, &device_facts);
   if (device_facts.shared_by_node == 0) return;
-  device_facts.memory_bytes /= seat.ranks_on_node;
-  device_facts.free_bytes /= seat.ranks_on_node;
+  device_facts.memory_bytes /= rank_info.ranks_on_node;
+  device_facts.free_bytes /= rank_info.ranks_on_node;
 }
 
 void Setup::create_data(Findings& findings) {

@@ -20,7 +20,7 @@ class Setup {
  public:
   /// Throws all of the config's errors at once. It reads no data and allocates no tensor, and
   /// involves no other rank.
-  Setup(Config& config, Messages& messages, Purpose purpose, const Seat& seat = {});
+  Setup(Config& config, Messages& messages, Purpose purpose, const RankInfo& rank_info = {});
 
   const Setting& config() const { return host.config(); }
   /// Fixes the run's length, and creates the schedule, which may depend on it.
@@ -67,8 +67,8 @@ class Setup {
                                     const std::string& path = "");
   std::vector<std::unique_ptr<Component>> create_each(const char* interface_name, const std::string& list,
                                                       Findings& findings);
-  void arrange_ranks(const Seat& seat);
-  void choose_device(const Seat& seat);
+  void arrange_ranks(const RankInfo& rank_info);
+  void choose_device(const RankInfo& rank_info);
   void create_data(Findings& findings);
   void create_dataset();
   void create_tokenizer();

@@ -4,14 +4,14 @@
 #include <m3d/schedule.h>
 
 #include <cmath>
+#include <m3d/support/checkpoint/identity.hpp>
+#include <m3d/support/text/words.hpp>
 
-#include "core/base/words.hpp"
 #include "core/checkpoint/changes.hpp"
 #include "core/run/agreement.hpp"
 #include "core/run/logits.hpp"
 #include "core/run/tuning.hpp"
 #include "core/run/weights.hpp"
-#include "lib/checkpoint/identity.hpp"
 
 namespace m3d::core {
 namespace {

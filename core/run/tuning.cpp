@@ -1,9 +1,9 @@
 #include "core/run/tuning.hpp"
 
+#include <m3d/support/checkpoint/file.hpp>
 #include <nlohmann/json.hpp>
 
 #include "core/config/text_file.hpp"
-#include "lib/checkpoint/file.hpp"
 
 namespace m3d::core {
 

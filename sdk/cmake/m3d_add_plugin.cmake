@@ -38,6 +38,28 @@ function(m3d_add_plugin target)
   endif()
 endfunction()
 
+# m3d_plugin_folder([CUDA] [LIBRARIES <library>...] [OPTIONS <compiler option>...] [FILES <file>...])
+#
+# m3d_add_plugin() for a project that is one plugin: the target is named as the project, and has the folder's .cpp and
+# .cu files. FILES are copied beside plugin.so. Without a toolkit, a CUDA plugin is left out.
+function(m3d_plugin_folder)
+  cmake_parse_arguments(PARSE_ARGV 0 arg "CUDA" "" "LIBRARIES;OPTIONS;FILES")
+  if(arg_CUDA AND NOT M3D_HAS_CUDA)
+    return()
+  elseif(arg_CUDA)
+    set(needs CUDA)
+  endif()
+  if(NOT M3D_PLUGIN_OUTPUT)
+    set(M3D_PLUGIN_OUTPUT "${CMAKE_CURRENT_BINARY_DIR}")
+  endif()
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
+  m3d_add_plugin(${PROJECT_NAME} ${needs} SOURCES ${sources} FOLDER "${M3D_PLUGIN_OUTPUT}")
+  target_link_libraries(${PROJECT_NAME} PRIVATE ${arg_LIBRARIES})
+  target_compile_options(${PROJECT_NAME} PRIVATE ${arg_OPTIONS})
+  file(COPY ${arg_FILES} DESTINATION "${M3D_PLUGIN_OUTPUT}")
+  set_property(TARGET ${PROJECT_NAME} PROPERTY M3D_COMPANION_FILES ${arg_FILES})
+endfunction()
+
 function(m3d_plugin_library target folder name)
   set(exports "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.map")
   add_library(${target} MODULE ${ARGN})

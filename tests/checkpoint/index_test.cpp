@@ -1,12 +1,12 @@
 // The format's one reader and writer, on indexes that the test spells out.
 
-#include "lib/checkpoint/index.hpp"
-
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 #include <xxhash.h>
 
-#include "lib/checkpoint/reader.hpp"
+#include <m3d/support/checkpoint/index.hpp>
+#include <m3d/support/checkpoint/reader.hpp>
+
 #include "tests/support/files.hpp"
 
 namespace m3d::test {

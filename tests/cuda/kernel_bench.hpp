@@ -1,9 +1,9 @@
-// The emulated GPU's kernels, for the checks of tools/conformance.
+// The emulated GPU's kernels, for the checks of tools/check/conformance.
 #pragma once
 
 #include "tests/cuda/emulated.hpp"
 #include "tests/support/host.hpp"
-#include "tools/conformance/checks.hpp"
+#include "tools/check/conformance/checks.hpp"
 
 namespace m3d::test {
 

@@ -1,5 +1,5 @@
-# Every <name>.cpp here is the libFuzzer target fuzz_<name>, which tools/fuzz builds and runs. It links the
-# libraries of plugins/common whose headers it includes. Any other build links it with replay/main.cpp, as the
+# Every <name>.cpp here is the libFuzzer target fuzz_<name>, which tools/fuzz builds and runs.
+# Any other build links it with replay/main.cpp, as the
 # test Fuzz.<name>, which runs each of the seeds in <name>/ and their prefixes.
 
 option(M3D_FUZZ "Link the fuzz targets; tools/fuzz sets this, with the compiler and flags that it needs" OFF)
@@ -9,13 +9,9 @@ add_library(fuzz_replay OBJECT replay/main.cpp)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 foreach(source IN LISTS sources)
   get_filename_component(name "${source}" NAME_WE)
-  file(STRINGS "${source}" libraries REGEX "^#include \"common/")
-  list(TRANSFORM libraries REPLACE "^#include \"common/([^/]+)/.*" "common_\\1")
-  list(REMOVE_DUPLICATES libraries)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${source}")
   add_executable(fuzz_${name} "${source}")
   target_include_directories(fuzz_${name} PRIVATE "${PROJECT_SOURCE_DIR}")
-  target_link_libraries(fuzz_${name} PRIVATE m3d::sdk ${libraries})
+  target_link_libraries(fuzz_${name} PRIVATE m3d::data common_tokenizer)
   if(M3D_FUZZ)
     target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
   else()

@@ -1,10 +1,9 @@
 // Fuzzes the parser of .idx files. The input is an .idx file, then the size of its .bin as 8 bytes.
 
 #include <cstdlib>
+#include <m3d/data/indexed/index.hpp>
 #include <m3d/error.hpp>
 #include <vector>
-
-#include "common/indexed/index.hpp"
 
 namespace {
 

@@ -4,8 +4,8 @@
 // vocabulary's file, merges.txt, tokenizer_config.json, special_tokens_map.json, added_tokens.json
 // and config.json. After the letter "s" come the text and a SentencePiece model.
 #include <cstdlib>
+#include <m3d/support/text/utf8.hpp>
 
-#include "common/text/utf8.hpp"
 #include "common/tokenizer/load.hpp"
 #include "common/tokenizer/pipeline.hpp"
 

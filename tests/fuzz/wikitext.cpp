@@ -1,17 +1,15 @@
 // Fuzzes the wikitext cleaner, the sentence splitter and the document readers. Each input is tried as
 // markup, as prose and as a file, so any file can be a seed.
-#include "common/wikitext/wikitext.hpp"
-
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstdlib>
-
-#include "common/documents/reader.hpp"
-#include "common/io/file.hpp"
-#include "common/sentences/sentences.hpp"
-#include "common/text/ascii.hpp"
-#include "common/text/utf8.hpp"
+#include <m3d/data/documents/reader.hpp>
+#include <m3d/data/sentences/sentences.hpp>
+#include <m3d/data/wikitext/wikitext.hpp>
+#include <m3d/support/io/file.hpp>
+#include <m3d/support/text/ascii.hpp>
+#include <m3d/support/text/utf8.hpp>
 
 namespace {
 

@@ -1,6 +1,6 @@
 // The cost model's parts, against closed forms.
 
-#include "tools/m3d/plan/timeline.hpp"
+#include "tools/planner/timeline.hpp"
 
 #include <gtest/gtest.h>
 
@@ -23,7 +23,7 @@ std::vector<StageCost> even_stages(const std::string& schedule, int stages, int6
   std::vector<StageCost> all;
   for (int stage = 0; stage < stages; ++stage) {
     StageCost& cost = all.emplace_back(
-        StageCost{core::make_timetable(*order, {{1, 1, stages}, stage}, micro_batches, true), micro_batches});
+        StageCost{core::make_schedule(*order, {{1, 1, stages}, stage}, micro_batches, true), micro_batches});
     const std::size_t chunks = cost.timetable.slots.size();
     const PassCost forward{1 / static_cast<double>(chunks)};
     const PassCost backward{2 * forward.compute};

@@ -19,9 +19,9 @@ MAY_INCLUDE = {
 def part_of(header: str) -> str:
     """The part of the project, or the kind of outside code, that an included name belongs to."""
     first = header.split("/")[0]
-    if first == "lib":
-        return "sdk/lib"
     if first == "m3d":
+        if (Path("sdk/lib") / header).is_file():
+            return "support" if header.startswith("m3d/support/") else "sdk/lib"
         return "abi" if header.endswith(".h") else "sdk"
     if header in C_HEADERS:
         return "abi"

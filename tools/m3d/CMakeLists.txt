@@ -12,9 +12,9 @@ target_sources(m3d_installation PRIVATE ${profiling})
 target_include_directories(m3d_installation PUBLIC "${CMAKE_CURRENT_BINARY_DIR}")
 target_link_libraries(m3d_installation PUBLIC m3d_core PRIVATE nlohmann_json::nlohmann_json)
 
-add_subdirectory(plan)
+add_subdirectory(../planner ../planner)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp check/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp ../check/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/(installation|judge|launcher|ranks).cpp$")
 add_executable(m3d ${sources})
 target_link_libraries(m3d PRIVATE m3d_planning m3d_installation m3d_conformance CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -3,9 +3,9 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <m3d/support/text/words.hpp>
 
 #include "core/base/error.hpp"
-#include "core/base/words.hpp"
 #include "core/config/toml.hpp"
 #include "tools/m3d/device_checks.hpp"
 
@@ -37,9 +37,9 @@ void select(std::vector<Part>& parts, const std::vector<core::Setting>& patterns
   }
   for (std::size_t i = 0; i < patterns.size(); ++i) {
     if (used[i]) continue;
-    const std::string near = core::nearest(patterns[i].text, names);
-    throw core::bad_input("--only {} names no check; {}", core::in_quotes(patterns[i].text),
-                          near.empty() ? "--list shows them" : "did you mean " + core::in_quotes(near) + "?");
+    const std::string near = m3d::nearest(patterns[i].text, names);
+    throw core::bad_input("--only {} names no check; {}", m3d::in_quotes(patterns[i].text),
+                          near.empty() ? "--list shows them" : "did you mean " + m3d::in_quotes(near) + "?");
   }
 }
 

@@ -3,9 +3,9 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <m3d/support/text/words.hpp>
 
 #include "core/base/error.hpp"
-#include "core/base/words.hpp"
 #include "core/config/toml.hpp"
 #include "tools/m3d/installation.hpp"
 
@@ -115,10 +115,10 @@ core::Error refusal(const CLI::App& root, const std::string& reason) {
   for (const CLI::Option* each : app->get_options()) names.push_back(each->get_name());
   const std::vector<std::string> extra = root.remaining(true);
   if (extra.empty()) return core::bad_input("{}: {}; see `{} --help`", words, reason, words);
-  const std::string near = core::nearest(extra.front(), names);
+  const std::string near = m3d::nearest(extra.front(), names);
   return core::bad_input(
-      "{}: unexpected {}; {}", words, core::in_quotes(extra.front()),
-      near.empty() ? "see `" + words + " --help`" : "did you mean " + core::in_quotes(near) + "?");
+      "{}: unexpected {}; {}", words, m3d::in_quotes(extra.front()),
+      near.empty() ? "see `" + words + " --help`" : "did you mean " + m3d::in_quotes(near) + "?");
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 
 #include <numeric>
 
-#include "tools/conformance/device.hpp"
+#include "tools/check/conformance/device.hpp"
 #include "tools/m3d/device_checks.hpp"
 
 namespace m3d::cli {

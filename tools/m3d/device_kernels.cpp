@@ -1,11 +1,11 @@
 // Compares a device's kernels with the CPU's reference.
 
 #include <m3d/context.hpp>
+#include <m3d/support/text/words.hpp>
 
-#include "core/base/words.hpp"
 #include "core/graph/types.hpp"
-#include "tools/conformance/checks.hpp"
-#include "tools/conformance/own_masks.hpp"
+#include "tools/check/conformance/checks.hpp"
+#include "tools/check/conformance/own_masks.hpp"
 #include "tools/m3d/device_checks.hpp"
 
 namespace m3d::cli {
@@ -101,7 +101,7 @@ class Comparison {
       std::set<std::string> owners;
       for (const m3d_kernel* kernel : target.tally.kernels) owners.insert(tested_.owner(kernel));
       const std::string by =
-          owners.empty() ? "no provider" : core::listed({owners.begin(), owners.end()}, "and");
+          owners.empty() ? "no provider" : m3d::listed({owners.begin(), owners.end()}, "and");
       if (!verdict.problem.empty())
         throw core::failure("in {} ({}), {}", core::dtype_name(dtype), by, verdict.problem);
       found.summary += fmt::format("{}{} {:.0e} ({})", found.summary.empty() ? "" : ", ",

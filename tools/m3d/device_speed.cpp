@@ -3,9 +3,9 @@
 #include <charconv>
 #include <chrono>
 #include <cmath>
+#include <m3d/support/text/words.hpp>
 #include <sstream>
 
-#include "core/base/words.hpp"
 #include "core/run/memory.hpp"
 #include "tools/m3d/device_checks.hpp"
 #include "tools/m3d/ranks.hpp"
@@ -95,7 +95,7 @@ Timing time_rank(const Rank& rank, int steps) {
                           {"flops_per_second", timing.flops_per_second}};
   timing.found.summary = fmt::format(
       "{} tokens/s, {:.3g} TFLOP/s{} ({}, batch {}, micro-batch {})",
-      core::grouped(std::llround(tokens_per_second)), timing.flops_per_second / 1e12,
+      m3d::grouped(std::llround(tokens_per_second)), timing.flops_per_second / 1e12,
       peak > 0 ? fmt::format(", MFU {:.1f}% of {:.3g}", timing.flops_per_second / peak * 100, peak / 1e12)
                : "",
       setup.config().at("run.precision").text, batch, setup.plan->micro_batch);
@@ -130,7 +130,7 @@ Finding time_model(const DeviceCheck& check, const Model& model, double& rate) {
     accelerator = trial.device_facts.shared_by_node == 0;
     const uint64_t needed = trial.plan->memory().total();
     if (!core::memory_shortage(trial).empty())
-      return {fmt::format("not timed, since it needs {}", core::byte_size(needed))};
+      return {fmt::format("not timed, since it needs {}", m3d::byte_size(needed))};
     const double step = rate > 0 ? trial.plan->flops(accelerator ? model.batch : 1) / rate : 0;
     if (step > 20) return {fmt::format("not timed, since a step would take about {:.0f} s", step)};
   }
@@ -159,7 +159,7 @@ Model reshaped(Model model, const std::string& changes) {
       throw core::bad_input(
           "--shape has {}, but takes layers, hidden, heads, vocab, seq_len and batch, each with a "
           "whole number, as in hidden=2048,heads=16; --set changes any other key",
-          core::in_quotes(change));
+          m3d::in_quotes(change));
     }
   }
   model.name = "the given shape";

@@ -2,8 +2,7 @@
 
 #include <climits>
 #include <cstring>
-
-#include "core/base/words.hpp"
+#include <m3d/support/text/words.hpp>
 
 namespace m3d::cli {
 namespace {
@@ -68,7 +67,7 @@ class Search {
     std::string source =
         fmt::format("{}it began in {}, in the {} pass, at the op {}", place,
                     node.origin.path.empty() ? "the model, outside its sublayers" : node.origin.path,
-                    backward ? "backward" : "forward", core::in_quotes(node.raw.op));
+                    backward ? "backward" : "forward", m3d::in_quotes(node.raw.op));
     for (const m3d_tensor& input : std::span(launch.tensors).first(node.inputs.size())) {
       const auto suspect = suspects_.find(input.data);
       if (suspect != suspects_.end() && suspect->second[0] == place[0])

@@ -1,7 +1,7 @@
 // `m3d plan`.
 
 #include "tools/m3d/commands.hpp"
-#include "tools/m3d/plan/output.hpp"
+#include "tools/planner/output.hpp"
 
 namespace m3d::cli {
 namespace {

@@ -77,7 +77,7 @@ m3d_status run_rank(const Work& work, m3d_job job, core::Messages& shown, const 
     const std::string folder = shared_folder(config->root, work.purpose);
     job.folder = folder.empty() ? nullptr : folder.c_str();
     world.emplace(*config, messages, job);
-    world->together([&] { setup.emplace(*config, messages, work.purpose, world->seat()); });
+    world->together([&] { setup.emplace(*config, messages, work.purpose, world->rank_info()); });
     work.body({*world, *setup, messages, kept});
   });
   if (status != M3D_OK) {

@@ -2,9 +2,9 @@
 
 #include <stdio_ext.h>
 
+#include <m3d/support/text/words.hpp>
 #include <set>
 
-#include "core/base/words.hpp"
 #include "core/run/imported_config.hpp"
 #include "core/run/memory.hpp"
 #include "tools/m3d/commands.hpp"
@@ -22,7 +22,7 @@ void announce_slow_kernels(const Rank& rank) {
     if (choice.kernel->slow == nullptr || !reasons.insert(choice.kernel->slow).second) continue;
     rank.messages.note(fmt::format(
         "slow: {} runs in {}, which {}{}", launch->call.op, choice.provider->spec().name, choice.kernel->slow,
-        choice.declined.empty() ? "" : "; not " + core::listed(choice.declined, "or")));
+        choice.declined.empty() ? "" : "; not " + m3d::listed(choice.declined, "or")));
   }
 }
 
@@ -35,18 +35,17 @@ void introduce(const Rank& rank, const Launch& launch) {
                   setup.device_reason.empty() ? "" : "; auto took it: " + setup.device_reason));
   if (launch.ranks > 1) {
     rank.messages.note(fmt::format("ranks: {} on {} node{} ({}, {}): {}", launch.ranks, rank.world.nodes(),
-                                   rank.world.nodes() > 1 ? "s" : "", launch.launcher, rank.world.carrier(),
+                                   rank.world.nodes() > 1 ? "s" : "", launch.launcher, rank.world.backend(),
                                    describe_layout(setup)));
   }
   const int64_t all = setup.host.parameters().count();
   const int64_t trained = setup.host.parameters().trained_count();
-  rank.messages.note(fmt::format("model: {} with {} parameters{}, in {}{}", setup.model->spec().name,
-                                 core::grouped(all),
-                                 trained < all ? fmt::format(" ({} trained)", core::grouped(trained)) : "",
-                                 core::byte_size(core::device_memory(setup, *setup.plan).total()),
-                                 launch.ranks > 1 ? " on rank 0" : ""));
+  rank.messages.note(fmt::format(
+      "model: {} with {} parameters{}, in {}{}", setup.model->spec().name, m3d::grouped(all),
+      trained < all ? fmt::format(" ({} trained)", m3d::grouped(trained)) : "",
+      m3d::byte_size(core::device_memory(setup, *setup.plan).total()), launch.ranks > 1 ? " on rank 0" : ""));
   rank.messages.note(fmt::format("run: {} steps of {} x {} tokens (micro-batch {}), in {}",
-                                 core::grouped(resolved.at("train.steps").integer),
+                                 m3d::grouped(resolved.at("train.steps").integer),
                                  resolved.at("train.batch").integer, setup.samples->tokens,
                                  setup.plan->micro_batch, resolved.at("run.dir").text));
   if (const std::string rate = setup.fine_tuning.describe(resolved); !rate.empty()) rank.messages.note(rate);

@@ -1,9 +1,9 @@
 #include "tools/m3d/sessions.hpp"
 
 #include <filesystem>
+#include <m3d/support/text/words.hpp>
 
 #include "core/base/sized.hpp"
-#include "core/base/words.hpp"
 #include "core/config/toml.hpp"
 #include "core/run/agreement.hpp"
 #include "core/run/imported_config.hpp"
@@ -78,7 +78,7 @@ class Session {
     engine_->on_outcome = {};
     judge.watch(*engine_);
     const core::Losses& losses = engine_->validate(split, samples, [&](int64_t done) {
-      messages_.progress(fmt::format("scored {} of {} samples", core::grouped(done), core::grouped(samples)));
+      messages_.progress(fmt::format("scored {} of {} samples", m3d::grouped(done), m3d::grouped(samples)));
     });
     messages_.progress("");
 
@@ -108,7 +108,7 @@ class Session {
     if (setup_.mesh.ranks() > 1)
       throw core::bad_input("this runs on one rank, and there are {}", setup_.mesh.ranks());
     if (setup_.plan->results == nullptr)
-      throw core::bad_input("the task {} gives no results", core::in_quotes(setup_.task->spec().name));
+      throw core::bad_input("the task {} gives no results", m3d::in_quotes(setup_.task->spec().name));
     if (length < 1 || length > setup_.config().at("data.seq_len").integer)
       throw core::failure("the length {} is not from 1 to data.seq_len", length);
     engine_->on_outcome = [this](m3d_split /*split*/, int64_t /*index*/, const m3d_outcome& each) {

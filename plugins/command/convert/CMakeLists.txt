@@ -1,3 +1,8 @@
+cmake_minimum_required(VERSION 3.22)
+project(plugin_command_convert CXX)
+find_package(m3d REQUIRED)
+find_package(PkgConfig REQUIRED)
+
 pkg_check_modules(YAML_CPP IMPORTED_TARGET yaml-cpp)
 if(NOT YAML_CPP_FOUND)
   message(STATUS "yaml-cpp was not found, so `m3d convert` is left out")
@@ -15,5 +20,5 @@ endforeach()
 file(CONFIGURE OUTPUT tables.inc CONTENT "@entries@" @ONLY)
 
 # Nothing here is hot, and it compiles in half the time.
-m3d_builtin_plugin(LIBRARIES common_text PkgConfig::YAML_CPP OPTIONS -O1)
-target_include_directories(plugin_command_convert PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
+m3d_plugin_folder(LIBRARIES m3d::support PkgConfig::YAML_CPP OPTIONS -O1)
+target_include_directories(${PROJECT_NAME} PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")

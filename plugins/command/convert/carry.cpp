@@ -1,5 +1,6 @@
 // Follows the tools' tables, whose form tool.hpp describes.
-#include "common/text/ascii.hpp"
+#include <m3d/support/text/ascii.hpp>
+
 #include "draft.hpp"
 #include "tool.hpp"
 

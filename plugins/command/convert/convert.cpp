@@ -1,8 +1,8 @@
 #include <filesystem>
 #include <m3d/command.hpp>
+#include <m3d/support/io/output.hpp>
 #include <m3d/tokenizer.hpp>
 
-#include "common/io/output.hpp"
 #include "draft.hpp"
 #include "tool.hpp"
 

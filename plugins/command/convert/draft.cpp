@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <m3d/support/text/utf8.hpp>
 
-#include "common/text/utf8.hpp"
 #include "tool.hpp"
 
 namespace m3d::convert {

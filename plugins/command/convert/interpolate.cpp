@@ -1,8 +1,8 @@
 // OmegaConf's ${key}, ${.sibling} and ${resolver:arguments}, with the resolvers that NeMo registers.
 #include <cmath>
 #include <m3d/error.hpp>
+#include <m3d/support/text/ascii.hpp>
 
-#include "common/text/ascii.hpp"
 #include "source.hpp"
 #include "tool.hpp"
 

@@ -2,10 +2,9 @@
 
 #include <cmath>
 #include <m3d/error.hpp>
+#include <m3d/support/text/ascii.hpp>
+#include <m3d/support/text/utf8.hpp>
 #include <numeric>
-
-#include "common/text/ascii.hpp"
-#include "common/text/utf8.hpp"
 
 namespace m3d::convert {
 namespace {

@@ -1,7 +1,7 @@
 // The draft as commented TOML. All of the user's text passes through escaped().
 #include <algorithm>
+#include <m3d/support/text/utf8.hpp>
 
-#include "common/text/utf8.hpp"
 #include "draft.hpp"
 #include "tool.hpp"
 

@@ -2,11 +2,11 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <m3d/support/text/ascii.hpp>
+#include <m3d/support/text/decoder.hpp>
+#include <m3d/support/text/utf8.hpp>
 #include <memory>
 
-#include "common/text/ascii.hpp"
-#include "common/text/decoder.hpp"
-#include "common/text/utf8.hpp"
 #include "tool.hpp"
 
 namespace m3d::convert {

@@ -5,12 +5,12 @@
 #include <yaml-cpp/parser.h>
 
 #include <m3d/error.hpp>
+#include <m3d/support/text/ascii.hpp>
+#include <m3d/support/text/utf8.hpp>
 #include <map>
 #include <set>
 #include <sstream>
 
-#include "common/text/ascii.hpp"
-#include "common/text/utf8.hpp"
 #include "node.hpp"
 
 namespace m3d::convert {

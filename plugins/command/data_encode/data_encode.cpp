@@ -1,13 +1,12 @@
 #include <cerrno>
 #include <cstdio>
 #include <m3d/command.hpp>
+#include <m3d/data/corpus/tokenizer_choice.hpp>
+#include <m3d/support/io/output.hpp>
+#include <m3d/support/text/decoder.hpp>
+#include <m3d/support/text/utf8.hpp>
 #include <optional>
 #include <utility>
-
-#include "common/io/output.hpp"
-#include "common/text/decoder.hpp"
-#include "common/text/utf8.hpp"
-#include "common/tokenizer/choose.hpp"
 
 namespace m3d {
 namespace {

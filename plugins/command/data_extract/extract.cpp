@@ -1,12 +1,11 @@
 #include <m3d/command.hpp>
-
-#include "common/corpus/sources.hpp"
-#include "common/documents/options.hpp"
-#include "common/documents/reader.hpp"
-#include "common/io/file.hpp"
-#include "common/io/words.hpp"
-#include "common/sentences/sentences.hpp"
-#include "common/text/ascii.hpp"
+#include <m3d/data/corpus/sources.hpp>
+#include <m3d/data/documents/options.hpp>
+#include <m3d/data/documents/reader.hpp>
+#include <m3d/data/sentences/sentences.hpp>
+#include <m3d/support/io/file.hpp>
+#include <m3d/support/text/ascii.hpp>
+#include <m3d/support/text/words.hpp>
 
 namespace m3d {
 namespace {
@@ -67,7 +66,7 @@ class Extract {
       const int64_t percent =
           100 * reader.bytes_read() / std::max({total_bytes, reader.bytes_read(), int64_t{1}});
       context_.progress(
-          concat("extracting: ", percent, "%, ", io::counted(reader.counts().documents, "document")));
+          concat("extracting: ", percent, "%, ", m3d::counted(reader.counts().documents, "document")));
     }
     context_.progress("");
 
@@ -76,7 +75,7 @@ class Extract {
     if (reader.counts().documents == 0)
       throw bad_input(sources.name(), ": there is no document with text", remark);
     output.commit();
-    context_.note(concat("wrote ", io::counted(reader.counts().documents, "document"), " to ",
+    context_.note(concat("wrote ", m3d::counted(reader.counts().documents, "document"), " to ",
                          context_["output"].written(), remark));
   }
 

@@ -1,9 +1,8 @@
 #include <cstdio>
 #include <m3d/command.hpp>
-
-#include "common/corpus/sources.hpp"
-#include "common/fetch/fetch.hpp"
-#include "common/fetch/names.hpp"
+#include <m3d/data/corpus/sources.hpp>
+#include <m3d/data/fetch/fetch.hpp>
+#include <m3d/data/fetch/names.hpp>
 
 namespace m3d {
 namespace {

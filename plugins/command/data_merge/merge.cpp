@@ -1,7 +1,6 @@
 #include <m3d/command.hpp>
-
-#include "common/indexed/reader.hpp"
-#include "common/indexed/writer.hpp"
+#include <m3d/data/indexed/reader.hpp>
+#include <m3d/data/indexed/writer.hpp>
 
 namespace m3d {
 namespace {

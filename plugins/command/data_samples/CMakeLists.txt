@@ -1,1 +1,4 @@
-m3d_builtin_plugin(LIBRARIES common_io common_text)
+cmake_minimum_required(VERSION 3.22)
+project(plugin_command_data_samples CXX)
+find_package(m3d REQUIRED)
+m3d_plugin_folder(LIBRARIES m3d::support)

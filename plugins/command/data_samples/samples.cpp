@@ -2,13 +2,12 @@
 #include <algorithm>
 #include <m3d/command.hpp>
 #include <m3d/session.hpp>
+#include <m3d/support/io/output.hpp>
+#include <m3d/support/text/utf8.hpp>
+#include <m3d/support/text/words.hpp>
 #include <m3d/tokenizer.hpp>
 #include <map>
 #include <numeric>
-
-#include "common/io/output.hpp"
-#include "common/io/words.hpp"
-#include "common/text/utf8.hpp"
 
 namespace m3d::data_samples {
 namespace {
@@ -157,7 +156,7 @@ class Samples {
         split == M3D_SPLIT_TRAIN ? context_["count"].integer() : std::min(context_["count"].integer(), epoch);
     const bool json = context_["json"].boolean();
     context_.note(
-        concat("an epoch has ", io::counted(epoch, "sample"),
+        concat("an epoch has ", m3d::counted(epoch, "sample"),
                json ? "" : concat("; what the model must predict is in ", loss_begins, " ", loss_ends)));
     for (int64_t index = 0; index < count; ++index) {
       sample.read(session, split, index);
@@ -175,8 +174,8 @@ class Samples {
       targets += std::ranges::count_if(row.targets, [](int32_t id) { return id >= 0; });
       body += concat(printable(marked(row)), "\n\n");
     }
-    std::string heading = concat("--- sample ", index, ": ", io::counted(tokens, "token"), ", ",
-                                 io::counted(targets, "target"));
+    std::string heading = concat("--- sample ", index, ": ", m3d::counted(tokens, "token"), ", ",
+                                 m3d::counted(targets, "target"));
     for (const auto& [name, value] : sample.labels()) heading += concat(", ", name, " ", value);
     return concat(heading, "\n", body);
   }

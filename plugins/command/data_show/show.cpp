@@ -1,10 +1,9 @@
 #include <cerrno>
 #include <cstdio>
 #include <m3d/command.hpp>
-
-#include "common/indexed/reader.hpp"
-#include "common/io/words.hpp"
-#include "common/tokenizer/choose.hpp"
+#include <m3d/data/corpus/tokenizer_choice.hpp>
+#include <m3d/data/indexed/reader.hpp>
+#include <m3d/support/text/words.hpp>
 
 namespace m3d {
 namespace {
@@ -31,15 +30,15 @@ class Show {
     const Option document = context_["document"];
     if (document && document.integer() >= index.documents()) {
       throw document.error(document.integer(), " does not exist: ", corpus.prefix(), " has ",
-                           io::counted(index.documents(), "document"), ", counted from 0");
+                           m3d::counted(index.documents(), "document"), ", counted from 0");
     }
     if (context_["json"].boolean()) {
       print_json(corpus, document);
     } else if (document) {
       print_document(corpus, document.integer());
     } else {
-      print(concat("documents  ", io::grouped(index.documents()), "\nsequences  ",
-                   io::grouped(index.sequences()), "\ntokens     ", io::grouped(index.tokens()),
+      print(concat("documents  ", m3d::grouped(index.documents()), "\nsequences  ",
+                   m3d::grouped(index.sequences()), "\ntokens     ", m3d::grouped(index.tokens()),
                    "\ndtype      ", index.type().name, "\n"));
     }
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)

@@ -1,10 +1,8 @@
-#include "common/corpus/tokenize.hpp"
-
 #include <m3d/command.hpp>
-
-#include "common/corpus/sources.hpp"
-#include "common/indexed/reader.hpp"
-#include "common/tokenizer/choose.hpp"
+#include <m3d/data/corpus/sources.hpp>
+#include <m3d/data/corpus/tokenize.hpp>
+#include <m3d/data/corpus/tokenizer_choice.hpp>
+#include <m3d/data/indexed/reader.hpp>
 
 namespace m3d {
 namespace {

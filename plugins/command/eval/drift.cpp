@@ -1,6 +1,6 @@
-#include "command/eval/drift.hpp"
+#include "drift.hpp"
 
-#include "lib/checkpoint/identity.hpp"
+#include <m3d/support/checkpoint/identity.hpp>
 
 namespace m3d::eval {
 namespace {

@@ -2,14 +2,14 @@
 #include <cmath>
 #include <cstdio>
 #include <m3d/command.hpp>
+#include <m3d/support/checkpoint/identity.hpp>
+#include <m3d/support/io/file.hpp>
 #include <optional>
 
-#include "command/eval/drift.hpp"
-#include "command/eval/leakage.hpp"
-#include "command/eval/summary.hpp"
-#include "common/io/file.hpp"
 #include "common/weights/checkpoint.hpp"
-#include "lib/checkpoint/identity.hpp"
+#include "drift.hpp"
+#include "leakage.hpp"
+#include "summary.hpp"
 
 namespace m3d::eval {
 namespace {
@@ -52,7 +52,7 @@ class Eval {
     if (start && !start.given() && scored.omits_start_tokens())
       request_.assignments.emplace_back("data.start_token=false");
     index_ = scored.head();
-    leaks_ = find_leaks(context_, config["data"], context_["split"].text(), index_);
+    leaks_ = find_leaks(config["data"], context_["split"].text(), index_);
   }
 
   /// Returns the run's own checkpoint, if that is the choice.
@@ -92,7 +92,7 @@ class Eval {
 
     const Attributes metrics(scores.metrics, scores.metric_count);
     if (!checkpoint_.empty() &&
-        files_have_changed(context_, session.config(), split, metrics.text("data_fingerprint"), index_))
+        files_have_changed(session.config(), split, metrics.text("data_fingerprint"), index_))
       leaks_.insert("the run read data.path with other contents or other splits");
     for (const std::string& leak : leaks_)
       context_.note(concat("warning: ", leak, ", so it may have trained on what is scored here"));

@@ -1,11 +1,11 @@
-#include "command/eval/leakage.hpp"
+#include "leakage.hpp"
 
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <m3d/redaction.hpp>
+#include <m3d/support/text/redaction.hpp>
 
-#include "command/eval/drift.hpp"
+#include "drift.hpp"
 
 namespace m3d::eval {
 namespace {
@@ -134,18 +134,18 @@ void compare_shares(const Source& trained, const Source& scored, std::set<std::s
 }
 
 /// As a checkpoint has it, unless release 1.0 wrote that.
-Json without_secrets(const Context& context, Json json) {
-  if (json.is_string()) return redacted(context, json.get<std::string>());
+Json without_secrets(Json json) {
+  if (json.is_string()) return redact_value(json.get<std::string>());
   if (!json.is_structured()) return json;
-  for (Json& each : json) each = without_secrets(context, std::move(each));
+  for (Json& each : json) each = without_secrets(std::move(each));
   return json;
 }
 
 /// Each `[data]` that a run has had.
-Json history_of(const Context& context, const Json& index) {
+Json history_of(const Json& index) {
   Json history = index.value("earlier_data", Json::array());
   history.push_back(index.value(Json::json_pointer("/config/data"), Json()));
-  return without_secrets(context, std::move(history));
+  return without_secrets(std::move(history));
 }
 
 /// A table's values by their JSON pointers, with paths in full.
@@ -162,9 +162,9 @@ Json comparable(Json data) {
 
 }  // namespace
 
-bool files_have_changed(const Context& context, const Option& config, const std::string& split,
-                        std::string_view fingerprint, const Json& index) {
-  const Json settings = without_secrets(context, value_of(config));
+bool files_have_changed(const Option& config, const std::string& split, std::string_view fingerprint,
+                        const Json& index) {
+  const Json settings = without_secrets(value_of(config));
   for (const char* key : {"/eval/stride", "/run/seed"}) {
     if (index.at("config").value(Json::json_pointer(key), Json()) !=
         settings.value(Json::json_pointer(key), Json()))
@@ -172,7 +172,7 @@ bool files_have_changed(const Context& context, const Option& config, const std:
   }
   if (settings.at("data").contains(split)) return false;
   const Json now = comparable(settings.at("data"));
-  return std::ranges::any_of(history_of(context, index), [&](const Json& before) {
+  return std::ranges::any_of(history_of(index), [&](const Json& before) {
     if (!before.is_object() || before.value("fingerprint", "") == fingerprint) return false;
     // Each key that decided the fingerprint must be as it was, so that only the files, or their reading,
     // differ.
@@ -187,12 +187,11 @@ bool files_have_changed(const Context& context, const Option& config, const std:
   });
 }
 
-std::set<std::string> find_leaks(const Context& context, const Option& data, const std::string& split,
-                                 const Json& index) {
+std::set<std::string> find_leaks(const Option& data, const std::string& split, const Json& index) {
   std::vector<Source> scored;
-  add_sources(without_secrets(context, value_of(data)), Json::object(), scored);
+  add_sources(without_secrets(value_of(data)), Json::object(), scored);
   std::set<std::string> leaks;
-  for (const Json& each : history_of(context, index)) {
+  for (const Json& each : history_of(index)) {
     std::vector<Source> trained;
     add_sources(each, Json::object(), trained);
     const SourcesByPath by_path(trained);

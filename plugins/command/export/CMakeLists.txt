@@ -1,1 +1,4 @@
-m3d_builtin_plugin(LIBRARIES common_weights common_fetch)
+cmake_minimum_required(VERSION 3.22)
+project(plugin_command_export CXX)
+find_package(m3d REQUIRED)
+m3d_plugin_folder(LIBRARIES common_weights m3d::data)

@@ -1,11 +1,10 @@
-#include "command/export/destination.hpp"
+#include "destination.hpp"
 
 #include <xxhash.h>
 
 #include <algorithm>
+#include <m3d/support/text/ascii.hpp>
 #include <memory>
-
-#include "common/text/ascii.hpp"
 
 namespace m3d::weights {
 namespace {

@@ -2,10 +2,9 @@
 #pragma once
 
 #include <functional>
+#include <m3d/support/io/file.hpp>
 #include <map>
 #include <set>
-
-#include "common/io/file.hpp"
 
 namespace m3d::weights {
 

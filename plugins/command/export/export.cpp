@@ -1,8 +1,8 @@
 #include <m3d/command.hpp>
 
-#include "command/export/special_ids.hpp"
-#include "command/export/weights_file.hpp"
 #include "common/weights/checkpoint.hpp"
+#include "special_ids.hpp"
+#include "weights_file.hpp"
 
 namespace m3d::weights {
 namespace {

@@ -1,4 +1,4 @@
-#include "command/export/merging.hpp"
+#include "merging.hpp"
 
 #include <utility>
 

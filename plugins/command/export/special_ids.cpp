@@ -1,4 +1,4 @@
-#include "command/export/special_ids.hpp"
+#include "special_ids.hpp"
 
 namespace m3d::weights {
 namespace {

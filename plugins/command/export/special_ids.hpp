@@ -1,8 +1,8 @@
 // The start, stop and padding ids of an export.
 #pragma once
 
-#include "command/export/tokenizer_files.hpp"
 #include "common/weights/origin.hpp"
+#include "tokenizer_files.hpp"
 
 namespace m3d::weights {
 

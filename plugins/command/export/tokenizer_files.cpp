@@ -1,8 +1,9 @@
-#include "command/export/tokenizer_files.hpp"
+#include "tokenizer_files.hpp"
 
-#include "common/fetch/fetch.hpp"
-#include "common/fetch/names.hpp"
-#include "common/text/decoder.hpp"
+#include <m3d/data/fetch/fetch.hpp>
+#include <m3d/data/fetch/names.hpp>
+#include <m3d/support/text/decoder.hpp>
+
 #include "common/tokenizer/load.hpp"
 #include "common/tokenizer/scores.hpp"
 #include "common/tokenizer/spelling.hpp"

@@ -1,4 +1,4 @@
-#include "command/export/weights_file.hpp"
+#include "weights_file.hpp"
 
 #include <deque>
 #include <m3d/half.hpp>

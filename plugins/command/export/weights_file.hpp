@@ -1,10 +1,10 @@
 // Writing model.safetensors.
 #pragma once
 
-#include "command/export/destination.hpp"
-#include "command/export/merging.hpp"
 #include "common/weights/family.hpp"
 #include "common/weights/origin.hpp"
+#include "destination.hpp"
+#include "merging.hpp"
 
 namespace m3d::weights {
 

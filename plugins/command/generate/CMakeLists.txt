@@ -1,1 +1,4 @@
-m3d_builtin_plugin(LIBRARIES common_text common_weights nlohmann_json::nlohmann_json)
+cmake_minimum_required(VERSION 3.22)
+project(plugin_command_generate CXX)
+find_package(m3d REQUIRED)
+m3d_plugin_folder(LIBRARIES m3d::support common_weights)

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cmath>
 #include <m3d/command.hpp>
+#include <m3d/support/text/utf8.hpp>
 
-#include "common/text/utf8.hpp"
 #include "common/weights/checkpoint.hpp"
 #include "framing.hpp"
 #include "printer.hpp"

@@ -1,9 +1,9 @@
 // The dataset and the task through which the command runs a model.
 #include <m3d/dataset.hpp>
 #include <m3d/task.hpp>
+#include <m3d/transformer/labelled.hpp>
 
 #include "cache_audit.hpp"
-#include "common/transformer/labelled.hpp"
 
 namespace m3d::generate {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <unistd.h>
 
+#include <m3d/support/io/output.hpp>
+#include <m3d/support/text/utf8.hpp>
 #include <nlohmann/json.hpp>
 
-#include "common/io/output.hpp"
-#include "common/text/utf8.hpp"
 #include "sampler.hpp"
 
 namespace m3d::generate {

@@ -1,9 +1,8 @@
 #include "text_stream.hpp"
 
 #include <algorithm>
+#include <m3d/support/text/utf8.hpp>
 #include <utility>
-
-#include "common/text/utf8.hpp"
 
 namespace m3d::generate {
 namespace {

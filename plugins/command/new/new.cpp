@@ -7,11 +7,10 @@
 #include <cstdio>
 #include <cstdlib>
 #include <m3d/command.hpp>
+#include <m3d/support/io/file.hpp>
+#include <m3d/support/text/ascii.hpp>
 #include <map>
 #include <set>
-
-#include "common/io/file.hpp"
-#include "common/text/ascii.hpp"
 
 namespace m3d {
 namespace {

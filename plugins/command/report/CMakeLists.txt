@@ -1,3 +1,7 @@
+cmake_minimum_required(VERSION 3.22)
+project(plugin_command_report C CXX)
+find_package(m3d REQUIRED)
+
 # The page is put together here from the files of page/, and built into the plugin.
 
 set(modules dom format tooltip scales series chart curves summary stacks timeline profile config main)
@@ -33,6 +37,6 @@ file(READ page/page.html page)
 string(CONFIGURE "${page}" page @ONLY)
 file(CONFIGURE OUTPUT page.inc CONTENT "R\"page(@page@)page\"\n" @ONLY)
 
-m3d_builtin_plugin(LIBRARIES common_io common_text nlohmann_json::nlohmann_json OPTIONS -O2 -Wno-overlength-strings)
+m3d_plugin_folder(LIBRARIES m3d::support OPTIONS -O2 -Wno-overlength-strings)
 set_source_files_properties(report.cpp PROPERTIES COMPILE_OPTIONS -O0)  # Not hot, and it compiles slowly.
-target_include_directories(plugin_command_report PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
+target_include_directories(${PROJECT_NAME} PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")

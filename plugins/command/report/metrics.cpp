@@ -3,10 +3,9 @@
 #include <cerrno>
 #include <cmath>
 #include <fstream>
+#include <m3d/support/io/file.hpp>
+#include <m3d/support/text/words.hpp>
 #include <nlohmann/json.hpp>
-
-#include "common/io/file.hpp"
-#include "common/io/words.hpp"
 
 namespace m3d::report {
 namespace {
@@ -160,7 +159,7 @@ Metrics read_metrics(const std::filesystem::path& path, int64_t most_points) {
   if (problems > 0 && reader.metrics.end.step == 0) throw bad_input(first_problem, ", and no line is usable");
 
   std::vector<std::string>& notes = reader.metrics.notes;
-  if (problems > 0) notes.push_back(concat(first_problem, "; left out ", io::counted(problems, "line")));
+  if (problems > 0) notes.push_back(concat(first_problem, "; left out ", m3d::counted(problems, "line")));
   if (reader.too_many_curves)
     notes.push_back(concat(path.native(), ": only its first ", most_curves, " metrics are shown"));
   return std::move(reader.metrics);

@@ -3,11 +3,11 @@
 #include <cstdio>
 #include <ctime>
 #include <m3d/command.hpp>
+#include <m3d/support/io/file.hpp>
+#include <m3d/support/text/decoder.hpp>
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "common/io/file.hpp"
-#include "common/text/decoder.hpp"
 #include "metrics.hpp"
 
 namespace m3d::report {

@@ -1,8 +1,8 @@
 // Byte-pair encoding (Sennrich et al., 2016), over characters or over bytes (Radford et al., 2019).
+#include <m3d/support/text/utf8.hpp>
 #include <unordered_map>
 #include <unordered_set>
 
-#include "common/text/utf8.hpp"
 #include "common/tokenizer/characters.hpp"
 #include "common/tokenizer/merges.hpp"
 #include "common/tokenizer/model.hpp"

@@ -3,8 +3,7 @@
 #include <utf8proc.h>
 
 #include <algorithm>
-
-#include "common/text/utf8.hpp"
+#include <m3d/support/text/utf8.hpp>
 
 namespace m3d::tokenizer {
 namespace {

@@ -4,9 +4,8 @@
 
 #include <cstring>
 #include <m3d/error.hpp>
-
-#include "common/text/ascii.hpp"
-#include "common/text/utf8.hpp"
+#include <m3d/support/text/ascii.hpp>
+#include <m3d/support/text/utf8.hpp>
 
 namespace m3d::tokenizer {
 namespace {

@@ -4,8 +4,7 @@
 
 #include <algorithm>
 #include <bit>
-
-#include "common/text/utf8.hpp"
+#include <m3d/support/text/utf8.hpp>
 
 namespace m3d::tokenizer {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <m3d/support/text/utf8.hpp>
 
-#include "common/text/utf8.hpp"
 #include "common/tokenizer/spelling.hpp"
 
 namespace m3d::tokenizer {

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <fstream>
+#include <m3d/support/text/ascii.hpp>
+#include <m3d/support/text/decoder.hpp>
 #include <vector>
-
-#include "common/text/ascii.hpp"
-#include "common/text/decoder.hpp"
 
 namespace m3d::tokenizer {
 namespace {

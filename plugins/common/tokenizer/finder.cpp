@@ -7,10 +7,9 @@
 
 #include <algorithm>
 #include <array>
+#include <m3d/support/text/utf8.hpp>
 #include <sstream>
 #include <utility>
-
-#include "common/text/utf8.hpp"
 
 namespace m3d::tokenizer {
 namespace {

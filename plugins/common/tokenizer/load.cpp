@@ -1,6 +1,6 @@
 #include "common/tokenizer/load.hpp"
 
-#include "common/io/file.hpp"
+#include <m3d/support/io/file.hpp>
 
 namespace m3d::tokenizer {
 namespace {

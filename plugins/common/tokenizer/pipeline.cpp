@@ -1,6 +1,6 @@
 #include "common/tokenizer/pipeline.hpp"
 
-#include "common/text/utf8.hpp"
+#include <m3d/support/text/utf8.hpp>
 
 namespace m3d::tokenizer {
 namespace {

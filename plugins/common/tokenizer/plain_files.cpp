@@ -1,5 +1,6 @@
 // The older formats: vocab.json with merges.txt, and vocab.txt.
-#include "common/text/ascii.hpp"
+#include <m3d/support/text/ascii.hpp>
+
 #include "common/tokenizer/characters.hpp"
 #include "common/tokenizer/classes.hpp"
 

@@ -4,8 +4,7 @@
 #include <charconv>
 #include <cmath>
 #include <cstdint>
-
-#include "common/text/ascii.hpp"
+#include <m3d/support/text/ascii.hpp>
 
 namespace m3d::tokenizer {
 

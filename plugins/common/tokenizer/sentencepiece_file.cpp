@@ -1,8 +1,8 @@
 // Converts a SentencePiece model as Transformers does when there is no tokenizer.json.
 #include <cmath>
+#include <m3d/support/text/utf8.hpp>
 #include <unordered_set>
 
-#include "common/text/utf8.hpp"
 #include "common/tokenizer/classes.hpp"
 #include "common/tokenizer/sentencepiece_proto.hpp"
 #include "common/tokenizer/spelling.hpp"

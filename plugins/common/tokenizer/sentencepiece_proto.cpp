@@ -2,8 +2,7 @@
 
 #include <cmath>
 #include <cstring>
-
-#include "common/text/utf8.hpp"
+#include <m3d/support/text/utf8.hpp>
 
 namespace m3d::tokenizer {
 namespace {

@@ -1,8 +1,7 @@
 #include "common/tokenizer/spelling.hpp"
 
 #include <array>
-
-#include "common/text/utf8.hpp"
+#include <m3d/support/text/utf8.hpp>
 
 namespace m3d::tokenizer {
 namespace {

@@ -1,6 +1,7 @@
 #include "common/tokenizer/splitter.hpp"
 
-#include "common/text/utf8.hpp"
+#include <m3d/support/text/utf8.hpp>
+
 #include "common/tokenizer/characters.hpp"
 
 namespace m3d::tokenizer {

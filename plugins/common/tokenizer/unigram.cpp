@@ -1,7 +1,7 @@
 // The unigram model (Kudo, 2018): the tokens with the highest sum of scores, by the Viterbi algorithm.
 #include <algorithm>
+#include <m3d/support/text/utf8.hpp>
 
-#include "common/text/utf8.hpp"
 #include "common/tokenizer/model.hpp"
 #include "common/tokenizer/trie.hpp"
 

@@ -1,9 +1,9 @@
 // WordPiece (Devlin et al., 2019), and the model that knows only whole words.
 #include <algorithm>
 #include <array>
+#include <m3d/support/text/utf8.hpp>
 #include <unordered_map>
 
-#include "common/text/utf8.hpp"
 #include "common/tokenizer/model.hpp"
 
 namespace m3d::tokenizer {

@@ -1,1 +1,1 @@
-m3d_common_library(LIBRARIES common_io common_tokenizer m3d_checkpoint)
+m3d_common_library(LIBRARIES m3d::support common_tokenizer m3d::support)

@@ -1,8 +1,9 @@
 #include "common/weights/checkpoint.hpp"
 
-#include "common/samples/unframed.hpp"
+#include <m3d/data/samples/unframed.hpp>
+#include <m3d/support/checkpoint/index.hpp>
+
 #include "common/weights/hub_weights.hpp"
-#include "lib/checkpoint/index.hpp"
 
 namespace m3d::weights {
 namespace {

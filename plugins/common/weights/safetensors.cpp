@@ -2,8 +2,7 @@
 
 #include <cstring>
 #include <m3d/attributes.hpp>
-
-#include "common/text/decoder.hpp"
+#include <m3d/support/text/decoder.hpp>
 
 namespace m3d::weights {
 namespace {

@@ -1,7 +1,8 @@
 // The safetensors format: the length of a JSON header, the header, then the tensors' bytes.
 #pragma once
 
-#include "common/io/file.hpp"
+#include <m3d/support/io/file.hpp>
+
 #include "common/tokenizer/json.hpp"
 #include "common/weights/tensor.hpp"
 

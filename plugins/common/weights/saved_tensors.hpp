@@ -2,9 +2,8 @@
 #pragma once
 
 #include <deque>
+#include <m3d/support/checkpoint/reader.hpp>
 #include <mutex>
-
-#include "lib/checkpoint/reader.hpp"
 
 namespace m3d::weights {
 

@@ -2,13 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <m3d/support/checkpoint/tensors.hpp>
 #include <map>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
-
-#include "lib/checkpoint/tensors.hpp"
 
 namespace m3d::weights {
 

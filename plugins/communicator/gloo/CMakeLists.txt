@@ -1,9 +1,14 @@
+cmake_minimum_required(VERSION 3.22)
+project(plugin_communicator_gloo CXX)
+find_package(m3d REQUIRED)
+find_package(Threads REQUIRED)
+
 find_package(Gloo QUIET CONFIG)
 if(NOT Gloo_FOUND)
   message(STATUS "Leaving out the gloo communicator: Gloo was not found")
   return()
 endif()
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
-m3d_builtin_plugin(LIBRARIES common_exchange gloo OpenSSL::Crypto Threads::Threads)
+m3d_plugin_folder(LIBRARIES m3d::collectives gloo OpenSSL::Crypto Threads::Threads)
 # Searched last, so a Gloo that has the header keeps its own.
-target_compile_options(plugin_communicator_gloo PRIVATE "-idirafter${CMAKE_CURRENT_SOURCE_DIR}/uninstalled")
+target_compile_options(${PROJECT_NAME} PRIVATE "-idirafter${CMAKE_CURRENT_SOURCE_DIR}/uninstalled")

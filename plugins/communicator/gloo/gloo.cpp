@@ -3,9 +3,9 @@
 #include <gloo/transport/context.h>
 
 #include <csignal>
+#include <m3d/collectives/group.hpp>
 #include <m3d/communicator.hpp>
 
-#include "common/exchange/group.hpp"
 #include "members.hpp"
 #include "pairs.hpp"
 

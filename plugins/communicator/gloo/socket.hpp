@@ -4,10 +4,9 @@
 #include <sys/socket.h>
 
 #include <functional>
+#include <m3d/collectives/link.hpp>
 #include <utility>
 #include <vector>
-
-#include "common/exchange/link.hpp"
 
 namespace m3d::tcp {
 

@@ -1,1 +1,5 @@
-m3d_builtin_plugin(LIBRARIES common_exchange Threads::Threads)
+cmake_minimum_required(VERSION 3.22)
+project(plugin_communicator_local CXX)
+find_package(m3d REQUIRED)
+find_package(Threads REQUIRED)
+m3d_plugin_folder(LIBRARIES m3d::collectives Threads::Threads)

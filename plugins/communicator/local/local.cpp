@@ -3,10 +3,9 @@
 #include <bit>
 #include <condition_variable>
 #include <cstring>
+#include <m3d/collectives/group.hpp>
 #include <m3d/communicator.hpp>
 #include <map>
-
-#include "common/exchange/group.hpp"
 
 namespace {
 

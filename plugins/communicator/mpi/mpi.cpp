@@ -6,10 +6,9 @@
 #include <cstdio>
 #include <cstdlib>
 #include <future>
+#include <m3d/collectives/group.hpp>
 #include <m3d/communicator.hpp>
 #include <thread>
-
-#include "common/exchange/group.hpp"
 
 namespace {
 

@@ -8,9 +8,9 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <m3d/collectives/link.hpp>
 #include <thread>
 
-#include "common/exchange/link.hpp"
 #include "transfers.hpp"
 
 namespace m3d::nccl {

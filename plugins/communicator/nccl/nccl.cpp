@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <m3d/collectives/staging.hpp>
 #include <m3d/communicator.hpp>
 #include <map>
 #include <optional>
 
 #include "channels.hpp"
-#include "common/exchange/staging.hpp"
 
 namespace m3d::nccl {
 namespace {

@@ -1,12 +1,12 @@
+#include <m3d/data/indexed/hash.hpp>
+#include <m3d/data/indexed/rationed.hpp>
+#include <m3d/data/samples/blend_state.hpp>
 #include <m3d/dataset.hpp>
+#include <m3d/support/text/words.hpp>
 #include <numeric>
 #include <optional>
 
-#include "common/indexed/hash.hpp"
-#include "common/indexed/rationed.hpp"
-#include "common/io/words.hpp"
-#include "common/samples/blend_state.hpp"
-#include "dataset/blend/finite_order.hpp"
+#include "finite_order.hpp"
 
 namespace m3d::blend {
 namespace {
@@ -56,7 +56,7 @@ std::string abridged(const std::vector<std::string>& reasons) {
   for (std::size_t i = 0; i < shown; ++i) text += concat(i > 0 ? "\n" : "", reasons[i]);
   if (shown == reasons.size()) return text;
   return concat(text, "\nand likewise ",
-                io::counted(static_cast<int64_t>(reasons.size() - shown), "more source"));
+                m3d::counted(static_cast<int64_t>(reasons.size() - shown), "more source"));
 }
 
 /// Training takes from the sources by weight for ever. Validation and test do so until each source
@@ -66,7 +66,7 @@ class Blend {
   explicit Blend(const Context& context) : notes_(context) {
     const Option list = context["sources"];
     if (std::ssize(list.list()) > most_sources)
-      throw list.error("has more than ", io::grouped(most_sources), " entries");
+      throw list.error("has more than ", m3d::grouped(most_sources), " entries");
     name_ = list.path();
     for (const Option& option : list.list()) {
       const double weight = option["weight"].number();
@@ -152,15 +152,15 @@ class Blend {
       epochs.push_back(static_cast<double>(given(i, samples)) / static_cast<double>(training.sizes[i]));
     const auto line = [&](int32_t i) {
       const double share = static_cast<double>(pattern_->quota(i)) / static_cast<double>(pattern_->period());
-      return concat(sources_[i].name(), ": ", io::fixed(100 * share, 1), "% of the blend, ",
-                    io::counted(given(i, samples), "sample"), ", ", io::fixed(epochs[i], 2), " epochs");
+      return concat(sources_[i].name(), ": ", m3d::fixed(100 * share, 1), "% of the blend, ",
+                    m3d::counted(given(i, samples), "sample"), ", ", m3d::fixed(epochs[i], 2), " epochs");
     };
     const bool many = sources_.size() > SourceNotes::most_listed;
     if (many) {
       const auto [fewest, most] = std::ranges::minmax_element(epochs);
       notes_.note("their epochs",
-                  concat(name_, ": ", io::counted(std::ssize(sources_), "source"), ", ",
-                         io::counted(samples, "sample"),
+                  concat(name_, ": ", m3d::counted(std::ssize(sources_), "source"), ", ",
+                         m3d::counted(samples, "sample"),
                          "\n  the most epochs: ", line(static_cast<int32_t>(most - epochs.begin())),
                          "\n  the fewest: ", line(static_cast<int32_t>(fewest - epochs.begin()))));
     }

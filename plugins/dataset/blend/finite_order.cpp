@@ -1,9 +1,8 @@
-#include "dataset/blend/finite_order.hpp"
+#include "finite_order.hpp"
 
 #include <algorithm>
+#include <m3d/data/indexed/index.hpp>
 #include <map>
-
-#include "common/indexed/index.hpp"
 
 namespace m3d::blend {
 namespace {

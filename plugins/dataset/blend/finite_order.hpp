@@ -1,7 +1,7 @@
 // The order of a blend's validation and test samples.
 #pragma once
 
-#include "dataset/blend/pattern.hpp"
+#include "pattern.hpp"
 
 namespace m3d::blend {
 

@@ -1,4 +1,4 @@
-#include "dataset/blend/pattern.hpp"
+#include "pattern.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -1,9 +1,8 @@
 #include <sys/stat.h>
 
+#include <m3d/data/indexed/checksums.hpp>
+#include <m3d/data/samples/corpus_dataset.hpp>
 #include <set>
-
-#include "common/indexed/checksums.hpp"
-#include "common/samples/corpus_dataset.hpp"
 
 namespace m3d {
 namespace {

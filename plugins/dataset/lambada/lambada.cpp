@@ -1,13 +1,12 @@
+#include <m3d/data/corpus/framing.hpp>
+#include <m3d/data/corpus/sources.hpp>
+#include <m3d/data/documents/options.hpp>
+#include <m3d/data/documents/reader.hpp>
+#include <m3d/data/indexed/hash.hpp>
 #include <m3d/dataset.hpp>
+#include <m3d/support/text/ascii.hpp>
 #include <m3d/tokenizer.hpp>
 #include <numeric>
-
-#include "common/corpus/framing.hpp"
-#include "common/corpus/sources.hpp"
-#include "common/documents/options.hpp"
-#include "common/documents/reader.hpp"
-#include "common/indexed/hash.hpp"
-#include "common/text/ascii.hpp"
 
 namespace m3d::lambada {
 namespace {

@@ -1,11 +1,10 @@
-#include "dataset/race/passages.hpp"
+#include "passages.hpp"
 
+#include <m3d/data/documents/archive.hpp>
+#include <m3d/data/documents/compression.hpp>
+#include <m3d/data/documents/detect.hpp>
+#include <m3d/support/text/ascii.hpp>
 #include <span>
-
-#include "common/documents/archive.hpp"
-#include "common/documents/compression.hpp"
-#include "common/documents/detect.hpp"
-#include "common/text/ascii.hpp"
 
 namespace m3d::race {
 namespace {

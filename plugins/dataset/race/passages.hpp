@@ -4,10 +4,9 @@
 #include <m3d/dataset.h>
 
 #include <array>
+#include <m3d/data/documents/inputs.hpp>
+#include <m3d/data/documents/stream.hpp>
 #include <optional>
-
-#include "common/documents/inputs.hpp"
-#include "common/documents/stream.hpp"
 
 namespace m3d::race {
 

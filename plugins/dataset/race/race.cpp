@@ -1,11 +1,11 @@
 // RACE (Lai, Xie, Liu, Yang and Hovy, 2017). A sample is one question.
+#include <m3d/data/corpus/sources.hpp>
+#include <m3d/data/indexed/hash.hpp>
+#include <m3d/data/samples/choices.hpp>
 #include <m3d/random.hpp>
+#include <m3d/support/text/words.hpp>
 
-#include "common/choices/form.hpp"
-#include "common/corpus/sources.hpp"
-#include "common/indexed/hash.hpp"
-#include "common/io/words.hpp"
-#include "dataset/race/sequences.hpp"
+#include "sequences.hpp"
 
 namespace m3d::race {
 namespace {
@@ -45,10 +45,10 @@ std::string census(const std::vector<Passage>& passages) {
     for (const Passage& passage : passages)
       count += passage.level == level ? std::ssize(passage.questions) : 0;
     if (count > 0 && !level.empty())
-      levels += concat(levels.empty() ? "" : ", ", io::grouped(count), " ", level);
+      levels += concat(levels.empty() ? "" : ", ", m3d::grouped(count), " ", level);
     all += count;
   }
-  return io::counted(all, "question") + (levels.empty() ? "" : concat(" (", levels, ")"));
+  return m3d::counted(all, "question") + (levels.empty() ? "" : concat(" (", levels, ")"));
 }
 
 class Race {
@@ -179,7 +179,7 @@ class Race {
         read_passages(sources.files(context_, checksum && split == M3D_SPLIT_TRAIN ? checksum.text() : ""));
     if (found.passages.empty()) throw bad_input(sources.name(), ": no file here holds RACE's questions");
     if (!found.skipped.empty()) {
-      context_.note(concat(sources.name(), ": skipped ", io::counted(std::ssize(found.skipped), "file"),
+      context_.note(concat(sources.name(), ": skipped ", m3d::counted(std::ssize(found.skipped), "file"),
                            " without questions, such as ", found.skipped[0]));
     }
     const Option level = context_["level"];

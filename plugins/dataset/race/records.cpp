@@ -1,9 +1,10 @@
 // The two kinds of record. A passage has `questions`, `options` and `answers`, with an entry for each
 // question. A row has one `question`, its `options` and its `answer`.
-#include "common/documents/json_scanner.hpp"
-#include "common/io/words.hpp"
-#include "common/text/ascii.hpp"
-#include "dataset/race/passages.hpp"
+#include <m3d/data/documents/json_scanner.hpp>
+#include <m3d/support/text/ascii.hpp>
+#include <m3d/support/text/words.hpp>
+
+#include "passages.hpp"
 
 namespace m3d::race {
 namespace {
@@ -107,7 +108,7 @@ class Record {
     if (options.kind != Item::list) throw error(wrong("the list of options", options, "a list"));
     if (options.items.size() != option_count)
       throw error(
-          concat("it has ", io::counted(std::ssize(options.items), "option"), ", but needs ", option_count));
+          concat("it has ", m3d::counted(std::ssize(options.items), "option"), ", but needs ", option_count));
     Question result{.text = wording.value};
     for (int i = 0; i < option_count; ++i) {
       const Item& option = options.items[i];

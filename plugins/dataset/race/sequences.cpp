@@ -1,9 +1,8 @@
-#include "dataset/race/sequences.hpp"
+#include "sequences.hpp"
 
+#include <m3d/data/samples/choices.hpp>
+#include <m3d/support/text/ascii.hpp>
 #include <numeric>
-
-#include "common/choices/form.hpp"
-#include "common/text/ascii.hpp"
 
 namespace m3d::race {
 namespace {

@@ -1,11 +1,11 @@
 // From a passage to the token sequences of its questions' options.
 #pragma once
 
+#include <m3d/data/corpus/framing.hpp>
 #include <m3d/dataset.hpp>
 #include <m3d/tokenizer.hpp>
 
-#include "common/corpus/framing.hpp"
-#include "dataset/race/passages.hpp"
+#include "passages.hpp"
 
 namespace m3d::race {
 

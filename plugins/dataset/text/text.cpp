@@ -1,3 +1,3 @@
-#include "common/corpus/text_dataset.hpp"
+#include <m3d/data/corpus/text_dataset.hpp>
 
 M3D_DATASET("text", m3d::corpus::TextDataset);

@@ -1,4 +1,4 @@
-#include "common/corpus/text_dataset.hpp"
+#include <m3d/data/corpus/text_dataset.hpp>
 
 namespace {
 

@@ -1,1 +1,4 @@
-m3d_builtin_plugin(OPTIONS -ffp-contract=fast)  # The peak is that of fused multiply-adds.
+cmake_minimum_required(VERSION 3.22)
+project(plugin_device_cpu CXX)
+find_package(m3d REQUIRED)
+m3d_plugin_folder(OPTIONS -ffp-contract=fast)  # The peak is that of fused multiply-adds.

@@ -1,11 +1,11 @@
-#include "format/arrow/batches.hpp"
+#include "batches.hpp"
 
 #include <arrow/array.h>
 #include <arrow/buffer.h>
 #include <arrow/extension_type.h>
 #include <arrow/scalar.h>
 
-#include "format/arrow/pool.hpp"
+#include "pool.hpp"
 
 namespace m3d::tables {
 namespace {

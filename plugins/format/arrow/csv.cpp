@@ -2,13 +2,13 @@
 // reader starts threads, and cannot say on which line a row is.
 #include <arrow/csv/parser.h>
 
+#include <m3d/data/documents/document.hpp>
 #include <m3d/format.hpp>
+#include <m3d/support/text/ascii.hpp>
 #include <optional>
 
-#include "common/documents/document.hpp"
-#include "common/text/ascii.hpp"
-#include "format/arrow/pool.hpp"
-#include "format/arrow/quotes.hpp"
+#include "pool.hpp"
+#include "quotes.hpp"
 
 namespace m3d::tables {
 namespace {

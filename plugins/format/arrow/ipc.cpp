@@ -1,8 +1,8 @@
 // Arrow's IPC format: the file, which Feather is too, and the stream, which `save_to_disk` writes.
 #include <arrow/ipc/reader.h>
 
-#include "format/arrow/batches.hpp"
-#include "format/arrow/pool.hpp"
+#include "batches.hpp"
+#include "pool.hpp"
 
 namespace m3d::tables {
 namespace {

@@ -1,8 +1,8 @@
 // Parquet, a few pages at a time however large its row groups are.
 #include <parquet/arrow/reader.h>
 
-#include "format/arrow/batches.hpp"
-#include "format/arrow/pool.hpp"
+#include "batches.hpp"
+#include "pool.hpp"
 
 namespace m3d::tables {
 namespace {

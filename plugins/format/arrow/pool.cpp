@@ -1,4 +1,4 @@
-#include "format/arrow/pool.hpp"
+#include "pool.hpp"
 
 #include <algorithm>
 #include <cstdlib>

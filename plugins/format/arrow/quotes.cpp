@@ -1,8 +1,7 @@
-#include "format/arrow/quotes.hpp"
+#include "quotes.hpp"
 
 #include <algorithm>
-
-#include "common/text/ascii.hpp"
+#include <m3d/support/text/ascii.hpp>
 
 namespace m3d::tables {
 namespace {

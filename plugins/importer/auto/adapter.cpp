@@ -1,4 +1,4 @@
-#include "importer/auto/adapter.hpp"
+#include "adapter.hpp"
 
 namespace m3d::weights {
 namespace {

@@ -1,8 +1,8 @@
 // A LoRA adapter as PEFT saves it. It is merged into the weights as they are read.
 #pragma once
 
+#include "adapter_config.hpp"
 #include "common/weights/hub_weights.hpp"
-#include "importer/auto/adapter_config.hpp"
 
 namespace m3d::weights {
 

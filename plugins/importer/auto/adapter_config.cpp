@@ -1,11 +1,10 @@
-#include "importer/auto/adapter_config.hpp"
+#include "adapter_config.hpp"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
 #include <cmath>
-
-#include "common/text/decoder.hpp"
+#include <m3d/support/text/decoder.hpp>
 
 namespace m3d::weights {
 namespace {

@@ -2,8 +2,8 @@
 #include <m3d/random.hpp>
 #include <utility>
 
-#include "importer/auto/defaults.hpp"
-#include "importer/auto/new_rows.hpp"
+#include "defaults.hpp"
+#include "new_rows.hpp"
 
 namespace m3d::weights {
 namespace {

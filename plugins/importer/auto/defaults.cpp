@@ -1,4 +1,4 @@
-#include "importer/auto/defaults.hpp"
+#include "defaults.hpp"
 
 #include <m3d/tokenizer.hpp>
 

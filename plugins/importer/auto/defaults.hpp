@@ -1,7 +1,7 @@
 // The keys of the config that a source decides.
 #pragma once
 
-#include "importer/auto/source.hpp"
+#include "source.hpp"
 
 namespace m3d::weights {
 

@@ -1,4 +1,4 @@
-#include "importer/auto/new_rows.hpp"
+#include "new_rows.hpp"
 
 #include <algorithm>
 #include <m3d/random.hpp>

@@ -1,7 +1,7 @@
-#include "importer/auto/source.hpp"
+#include "source.hpp"
 
-#include "common/fetch/fetch.hpp"
-#include "common/fetch/names.hpp"
+#include <m3d/data/fetch/fetch.hpp>
+#include <m3d/data/fetch/names.hpp>
 
 namespace m3d::weights {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <m3d/context.hpp>
 
+#include "adapter.hpp"
 #include "common/weights/checkpoint.hpp"
-#include "importer/auto/adapter.hpp"
 
 namespace m3d::weights {
 

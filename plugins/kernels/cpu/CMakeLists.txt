@@ -1,4 +1,8 @@
+cmake_minimum_required(VERSION 3.22)
+project(plugin_kernels_cpu CXX)
+find_package(m3d REQUIRED)
+
 find_package(hwy REQUIRED)
-m3d_builtin_plugin(LIBRARIES hwy::hwy OPTIONS -O3)
+m3d_plugin_folder(LIBRARIES hwy::hwy OPTIONS -O3)
 # Highway has a source include itself once for each instruction set.
-set_target_properties(plugin_kernels_cpu PROPERTIES UNITY_BUILD OFF)
+set_target_properties(${PROJECT_NAME} PROPERTIES UNITY_BUILD OFF)

@@ -1,8 +1,8 @@
 // Timing the ways to do a product, on random operands of its own.
 #include <fstream>
 #include <m3d/cuda_kernel.hpp>
+#include <m3d/support/io/cache.hpp>
 
-#include "common/io/cache.hpp"
 #include "ways.hpp"
 
 namespace m3d::cublas {

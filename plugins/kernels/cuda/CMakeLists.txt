@@ -1,1 +1,4 @@
-m3d_builtin_plugin(CUDA)
+cmake_minimum_required(VERSION 3.22)
+project(plugin_kernels_cuda CXX)
+find_package(m3d REQUIRED)
+m3d_plugin_folder(CUDA)

@@ -1,11 +1,11 @@
+cmake_minimum_required(VERSION 3.22)
+project(plugin_kernels_cudnn CXX)
+find_package(m3d REQUIRED)
+
 if(NOT M3D_HAS_CUDA)
   return()
 endif()
 find_path(M3D_CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
-if(NOT M3D_CUDNN_FRONTEND_DIR)
-  execute_process(COMMAND "${PROJECT_SOURCE_DIR}/tools/nvidia-headers" cudnn-frontend --where
-                  OUTPUT_VARIABLE M3D_CUDNN_FRONTEND_DIR OUTPUT_STRIP_TRAILING_WHITESPACE)
-endif()
 if(NOT M3D_CUDNN_INCLUDE_DIR OR NOT EXISTS "${M3D_CUDNN_FRONTEND_DIR}/cudnn_frontend.h")
   message(STATUS "The cudnn kernels are left out: they need cudnn.h, and its frontend from tools/install-deps")
   return()
@@ -20,4 +20,4 @@ target_link_libraries(cudnn_graph PUBLIC m3d::sdk PRIVATE ${CMAKE_DL_LIBS})
 target_compile_options(cudnn_graph PRIVATE -O0 -g0)
 set_target_properties(cudnn_graph PROPERTIES M3D_UNSANITIZED ON)
 
-m3d_builtin_plugin(CUDA LIBRARIES cudnn_graph)
+m3d_plugin_folder(CUDA LIBRARIES cudnn_graph)

@@ -1,3 +1,9 @@
+cmake_minimum_required(VERSION 3.22)
+project(plugin_kernels_openblas CXX)
+find_package(m3d REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+
 pkg_check_modules(OPENBLAS QUIET openblas)
 if(NOT OPENBLAS_FOUND)
   message(STATUS "The openblas kernels are left out: pkg-config does not find openblas")
@@ -5,5 +11,5 @@ if(NOT OPENBLAS_FOUND)
 endif()
 
 # The library is not linked: library.hpp says why.
-m3d_builtin_plugin(LIBRARIES Threads::Threads)
-target_include_directories(plugin_kernels_openblas SYSTEM PRIVATE ${OPENBLAS_INCLUDE_DIRS})
+m3d_plugin_folder(LIBRARIES Threads::Threads)
+target_include_directories(${PROJECT_NAME} SYSTEM PRIVATE ${OPENBLAS_INCLUDE_DIRS})

@@ -1,2 +1,6 @@
+cmake_minimum_required(VERSION 3.22)
+project(plugin_kernels_reference CXX)
+find_package(m3d REQUIRED)
+
 # Optimised even in a build for the sanitizers, where its plain loops would take most of the time.
-m3d_builtin_plugin(OPTIONS -O2)
+m3d_plugin_folder(OPTIONS -O2)

@@ -1,6 +1,5 @@
 #include <m3d/activation.hpp>
-
-#include "common/transformer/stack.hpp"
+#include <m3d/transformer/stack.hpp>
 
 namespace {
 

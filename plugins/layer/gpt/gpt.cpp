@@ -1,4 +1,4 @@
-#include "common/transformer/stack.hpp"
+#include <m3d/transformer/stack.hpp>
 
 namespace {
 

@@ -1,4 +1,4 @@
-#include "common/transformer/block.hpp"
+#include <m3d/transformer/block.hpp>
 
 namespace {
 

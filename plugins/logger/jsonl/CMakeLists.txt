@@ -1,1 +1,4 @@
-m3d_builtin_plugin(LIBRARIES common_logs)
+cmake_minimum_required(VERSION 3.22)
+project(plugin_logger_jsonl CXX)
+find_package(m3d REQUIRED)
+m3d_plugin_folder(LIBRARIES m3d::support)

@@ -3,11 +3,10 @@
 #include <filesystem>
 #include <fstream>
 #include <m3d/logger.hpp>
+#include <m3d/support/logs/config.hpp>
+#include <m3d/support/logs/step_log.hpp>
 #include <optional>
 #include <vector>
-
-#include "common/logs/config.hpp"
-#include "common/logs/step_log.hpp"
 
 namespace {
 

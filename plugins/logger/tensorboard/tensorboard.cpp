@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <ctime>
 #include <m3d/logger.hpp>
+#include <m3d/support/logs/config.hpp>
+#include <m3d/support/logs/step_log.hpp>
 #include <optional>
 #include <sstream>
 
-#include "common/logs/config.hpp"
-#include "common/logs/step_log.hpp"
 #include "events.hpp"
 
 namespace m3d::tensorboard {

@@ -1,4 +1,4 @@
-#include "common/adam/adam.hpp"
+#include <m3d/adam.hpp>
 
 namespace {
 

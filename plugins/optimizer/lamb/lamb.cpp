@@ -1,6 +1,6 @@
 // LAMB (You et al., 2020).
 
-#include "common/adam/adam.hpp"
+#include <m3d/adam.hpp>
 
 namespace {
 

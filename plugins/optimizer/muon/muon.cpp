@@ -1,8 +1,8 @@
 // Muon (Jordan et al., 2024), with the weight decay and the rate of Liu et al., 2025.
 
+#include <m3d/adam.hpp>
 #include <map>
 
-#include "common/adam/adam.hpp"
 #include "newton_schulz.hpp"
 
 namespace {

@@ -1,5 +1,6 @@
-#include "common/profile/json.hpp"
-#include "common/profile/window.hpp"
+#include <m3d/support/profile/json.hpp>
+#include <m3d/support/profile/window.hpp>
+
 #include "summary.hpp"
 
 namespace m3d::profile {

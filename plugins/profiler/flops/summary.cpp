@@ -1,10 +1,9 @@
 #include "summary.hpp"
 
 #include <cmath>
+#include <m3d/support/profile/table.hpp>
+#include <m3d/support/text/words.hpp>
 #include <map>
-
-#include "common/io/words.hpp"
-#include "common/profile/table.hpp"
 
 namespace m3d::profile {
 namespace {
@@ -58,8 +57,8 @@ std::string headline(const Profile& profile, const Totals& totals) {
   const double flops = profile.model().flops;
   const double peak = profile.peak_flops();
   std::string text = concat("profile of step ", profile.step, ": ", milliseconds(profile.seconds), " ms, ",
-                            io::grouped(std::llround(static_cast<double>(profile.tokens) / profile.seconds)),
-                            " tokens/s, ", io::grouped(profile.model().parameters), " parameters\n");
+                            m3d::grouped(std::llround(static_cast<double>(profile.tokens) / profile.seconds)),
+                            " tokens/s, ", m3d::grouped(profile.model().parameters), " parameters\n");
   if (flops > 0) text += concat(metric(flops), "FLOP at ", metric(flops / profile.seconds), "FLOP/s");
   if (flops > 0 && peak > 0)
     text += concat(": MFU ", percent(flops / profile.seconds, peak), " of ", metric(peak), "FLOP/s");
@@ -166,7 +165,7 @@ std::string ops(const Profile& profile, const Totals& totals) {
   Table table(
       {"op", "provider", "launches", "ms", "share", "FLOPs", "FLOP/s", "of peak", "bytes/s", "of peak"}, 2);
   for (const m3d_span& op : totals.ops) {
-    table.add({op.name, op.provider, io::grouped(op.count), milliseconds(op.seconds),
+    table.add({op.name, op.provider, m3d::grouped(op.count), milliseconds(op.seconds),
                percent(op.seconds, profile.seconds), metric(op.flops), metric(op.flops / op.seconds),
                percent(op.flops / op.seconds, profile.peak_flops()), metric(op.bytes / op.seconds),
                percent(op.bytes / op.seconds, bandwidth)});
@@ -178,7 +177,7 @@ std::string exchanges(const Profile& profile, const Totals& totals) {
   Table table({"exchange", "group", "count", "bytes", "blocking ms", "share", "background ms", "bytes/s"}, 2);
   for (const m3d_span& each : totals.exchanges) {
     const double blocking = each.stream == M3D_MAIN_STREAM ? each.seconds : 0;
-    table.add({each.name, each.provider, io::grouped(each.count), metric(each.bytes), milliseconds(blocking),
+    table.add({each.name, each.provider, m3d::grouped(each.count), metric(each.bytes), milliseconds(blocking),
                percent(blocking, profile.seconds), milliseconds(each.seconds - blocking),
                metric(each.bytes / each.seconds)});
   }

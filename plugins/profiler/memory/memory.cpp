@@ -1,8 +1,7 @@
+#include <m3d/support/profile/json.hpp>
+#include <m3d/support/profile/table.hpp>
+#include <m3d/support/profile/window.hpp>
 #include <map>
-
-#include "common/profile/json.hpp"
-#include "common/profile/table.hpp"
-#include "common/profile/window.hpp"
 
 namespace m3d::profile {
 namespace {

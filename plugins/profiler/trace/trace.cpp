@@ -2,12 +2,11 @@
 // lists threads by their ids, but many of its versions list processes by how busy they are.
 
 #include <cmath>
+#include <m3d/support/profile/json.hpp>
+#include <m3d/support/profile/window.hpp>
 #include <map>
 #include <optional>
 #include <set>
-
-#include "common/profile/json.hpp"
-#include "common/profile/window.hpp"
 
 namespace m3d::profile {
 namespace {

@@ -1,4 +1,4 @@
-#include "common/schedule/phases.hpp"
+#include <m3d/transformer/phases.hpp>
 
 namespace {
 

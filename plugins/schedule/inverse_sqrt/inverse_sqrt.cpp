@@ -1,6 +1,5 @@
 #include <cmath>
-
-#include "common/schedule/phases.hpp"
+#include <m3d/transformer/phases.hpp>
 
 namespace {
 

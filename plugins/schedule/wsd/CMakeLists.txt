@@ -1,1 +1,4 @@
-m3d_builtin_plugin(LIBRARIES common_schedule)
+cmake_minimum_required(VERSION 3.22)
+project(plugin_schedule_wsd CXX)
+find_package(m3d REQUIRED)
+m3d_plugin_folder(LIBRARIES m3d::transformer)

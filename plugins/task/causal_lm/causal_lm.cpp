@@ -1,6 +1,5 @@
 #include <m3d/task.hpp>
-
-#include "common/transformer/objective.hpp"
+#include <m3d/transformer/objective.hpp>
 
 namespace {
 

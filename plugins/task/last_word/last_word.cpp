@@ -1,7 +1,6 @@
 #include <m3d/task.hpp>
-
-#include "common/transformer/labelled.hpp"
-#include "common/transformer/objective.hpp"
+#include <m3d/transformer/labelled.hpp>
+#include <m3d/transformer/objective.hpp>
 
 namespace {
 

@@ -1,8 +1,7 @@
 #include <m3d/activation.hpp>
 #include <m3d/task.hpp>
-
-#include "common/transformer/labelled.hpp"
-#include "common/transformer/objective.hpp"
+#include <m3d/transformer/labelled.hpp>
+#include <m3d/transformer/objective.hpp>
 
 namespace {
 

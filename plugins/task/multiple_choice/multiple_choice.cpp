@@ -1,9 +1,8 @@
+#include <m3d/data/samples/choices.hpp>
 #include <m3d/dropout.hpp>
 #include <m3d/reshape.hpp>
 #include <m3d/task.hpp>
-
-#include "common/choices/form.hpp"
-#include "common/transformer/labelled.hpp"
+#include <m3d/transformer/labelled.hpp>
 
 namespace {
 

@@ -1,1 +1,4 @@
-m3d_builtin_plugin(LIBRARIES common_tokenizer)
+cmake_minimum_required(VERSION 3.22)
+project(plugin_tokenizer_auto CXX)
+find_package(m3d REQUIRED)
+m3d_plugin_folder(LIBRARIES common_tokenizer m3d::data)

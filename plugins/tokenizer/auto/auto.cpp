@@ -1,6 +1,6 @@
+#include <m3d/data/fetch/names.hpp>
 #include <m3d/tokenizer.hpp>
 
-#include "common/fetch/names.hpp"
 #include "common/tokenizer/files.hpp"
 
 namespace m3d::tokenizer {

@@ -1,6 +1,5 @@
+#include <m3d/data/fetch/fetch.hpp>
 #include <m3d/tokenizer.hpp>
-
-#include "common/fetch/fetch.hpp"
 
 namespace m3d::tokenizer {
 namespace {

@@ -1,7 +1,8 @@
 #include <sentencepiece_processor.h>
 #include <xxhash.h>
 
-#include "common/io/file.hpp"
+#include <m3d/support/io/file.hpp>
+
 #include "common/tokenizer/description.hpp"
 #include "common/tokenizer/files.hpp"
 

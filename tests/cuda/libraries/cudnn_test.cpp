@@ -203,9 +203,10 @@ class Cudnn : public testing::Test {
 
   KernelBench bench;
   Kernels reference = bench.on_cpu("reference");
-  Dice dice{1, reference, M3D_FP16};
-  Port q = dice.noise({3, seq, 32}), k = dice.noise({3, seq, 16}), v = dice.noise({3, seq, 16});
-  Port dy{q.shape, without_padding(dice.noise(q.shape).values)};
+  RandomGenerator generator{1, reference, M3D_FP16};
+  Port q = generator.noise({3, seq, 32}), k = generator.noise({3, seq, 16}),
+       v = generator.noise({3, seq, 16});
+  Port dy{q.shape, without_padding(generator.noise(q.shape).values)};
 };
 
 TEST_F(Cudnn, MatchesTheReferenceWithCausalAndPaddingMasksAndGroupedQueries) {
@@ -241,7 +242,8 @@ TEST_F(Cudnn, PassesTheChecksThatARealGpuGets) {
                 "");
     }
     // Those checks leave out strides if the kernel declines them.
-    EXPECT_NO_THROW(Node(bench.on_gpu("cudnn"), family.make(dice), {.dtype = M3D_BF16, .adjoined = true}));
+    EXPECT_NO_THROW(
+        Node(bench.on_gpu("cudnn"), family.make(generator), {.dtype = M3D_BF16, .adjoined = true}));
     ++checked;
   }
   EXPECT_EQ(checked, 7);

@@ -6,7 +6,7 @@
 
 #include "tests/cuda/emulated.hpp"
 #include "tests/plugins/communicator/rank.hpp"
-#include "tools/conformance/device.hpp"
+#include "tools/check/conformance/device.hpp"
 
 namespace m3d::test {
 namespace {

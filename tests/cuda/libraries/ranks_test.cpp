@@ -18,10 +18,10 @@ class GpuJob : public Job {
  protected:
   /// The CPU runs in fp64, so the difference is the GPU's rounding.
   double distance_from_cpu(int ranks, const Keys& layout, const Keys& model,
-                           const std::string& carrier) const {
+                           const std::string& backend) const {
     const Keys common = model + Keys{"model.layers=2", "train.batch=5"};
     const Curve on_gpus = train(ranks, common + Keys{"run.device=cuda", "run.precision=fp32"} + layout,
-                                [&](const cli::Rank& rank) { EXPECT_EQ(rank.world.carrier(), carrier); });
+                                [&](const cli::Rank& rank) { EXPECT_EQ(rank.world.backend(), backend); });
     return distance(on_gpus, train(1, common + Keys{"run.device=cpu"}));
   }
 

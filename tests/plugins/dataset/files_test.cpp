@@ -6,12 +6,12 @@
 
 #include <csignal>
 #include <fstream>
+#include <m3d/data/indexed/reader.hpp>
+#include <m3d/data/indexed/writer.hpp>
+#include <m3d/support/io/cache.hpp>
 #include <random>
 #include <thread>
 
-#include "common/indexed/reader.hpp"
-#include "common/indexed/writer.hpp"
-#include "common/io/cache.hpp"
 #include "tests/plugins/dataset/support.hpp"
 
 namespace m3d::test {

@@ -4,10 +4,10 @@
 
 #include <deque>
 #include <fstream>
+#include <m3d/data/indexed/reader.hpp>
 #include <numeric>
 #include <random>
 
-#include "common/indexed/reader.hpp"
 #include "core/registry/host.hpp"
 #include "tests/plugins/dataset/support.hpp"
 

@@ -2,10 +2,10 @@
 #include <iconv.h>
 #include <sys/stat.h>
 
+#include <m3d/support/text/decoder.hpp>
+#include <m3d/support/text/utf8.hpp>
 #include <random>
 
-#include "common/text/decoder.hpp"
-#include "common/text/utf8.hpp"
 #include "reading.hpp"
 
 namespace m3d::test {

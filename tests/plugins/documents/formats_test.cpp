@@ -1,7 +1,7 @@
 // Plain text, JSON, wikiextractor's output and MediaWiki XML.
+#include <m3d/support/text/utf8.hpp>
 #include <random>
 
-#include "common/text/utf8.hpp"
 #include "reading.hpp"
 
 namespace m3d::test {

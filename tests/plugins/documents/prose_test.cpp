@@ -1,9 +1,9 @@
 // Cleaning markup, and splitting sentences.
+#include <m3d/data/sentences/sentences.hpp>
+#include <m3d/data/wikitext/wikitext.hpp>
+#include <m3d/support/text/utf8.hpp>
 #include <random>
 
-#include "common/sentences/sentences.hpp"
-#include "common/text/utf8.hpp"
-#include "common/wikitext/wikitext.hpp"
 #include "reading.hpp"
 
 namespace m3d::test {

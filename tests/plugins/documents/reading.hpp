@@ -5,7 +5,8 @@
 #include <archive_entry.h>
 #include <gmock/gmock.h>
 
-#include "common/documents/reader.hpp"
+#include <m3d/data/documents/reader.hpp>
+
 #include "tests/support/files.hpp"
 
 namespace m3d::test {

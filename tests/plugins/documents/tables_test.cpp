@@ -1,7 +1,8 @@
 // CSV and TSV through their plugin, and datasets inside archives. tests/huggingface/tables.py has the files
 // that only pyarrow writes.
-#include "common/documents/formats.hpp"
-#include "common/documents/options.hpp"
+#include <m3d/data/documents/formats.hpp>
+#include <m3d/data/documents/options.hpp>
+
 #include "core/registry/host.hpp"
 #include "reading.hpp"
 #include "tests/support/host.hpp"

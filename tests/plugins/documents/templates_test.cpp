@@ -1,5 +1,6 @@
 // Templates in sentences: the built-in table, users' tables, and the sentences that are dropped.
-#include "common/wikitext/wikitext.hpp"
+#include <m3d/data/wikitext/wikitext.hpp>
+
 #include "reading.hpp"
 
 namespace m3d::test {

@@ -1,9 +1,9 @@
 // `m3d generate`, as a user runs it.
 #include <gmock/gmock.h>
 
+#include <m3d/support/text/utf8.hpp>
 #include <nlohmann/json.hpp>
 
-#include "common/text/utf8.hpp"
 #include "tests/program/project.hpp"
 
 namespace m3d::test {

@@ -2,11 +2,11 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <m3d/support/text/utf8.hpp>
 #include <random>
 
 #include "command/generate/sampler.hpp"
 #include "command/generate/text_stream.hpp"
-#include "common/text/utf8.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/host.hpp"
 

@@ -9,7 +9,7 @@
 
 #include "tests/plugins/kernels/kernel_host.hpp"
 #include "tests/support/files.hpp"
-#include "tools/conformance/checks.hpp"
+#include "tools/check/conformance/checks.hpp"
 
 namespace m3d::test {
 namespace {
@@ -41,14 +41,14 @@ class EveryKernel : public testing::TestWithParam<Family> {
 
   static int case_count() { return GetParam().cases * (exhaustive() ? 20 : 1); }
   Case make(int index) {
-    dice_.start_case(index);
-    return GetParam().make(dice_);
+    generator_.start_case(index);
+    return GetParam().make(generator_);
   }
   Results expected(const Case& spec) const { return run(reference_, spec, {.dtype = M3D_FP64}); }
 
   KernelHost reference_host_{2, "baseline"};
   Kernels reference_ = reference_host_.kernels(GetParam().reference);
-  Dice dice_{1, reference_};
+  RandomGenerator generator_{1, reference_};
   std::deque<Subject> subjects_;
 };
 
@@ -67,7 +67,7 @@ TEST_P(EveryKernel, LosesNoNan) {
   int64_t seen = 0;
   // The cases after the fixed shapes are small.
   for (int index = 10; index < 14; ++index) {
-    for (const Case& spec : with_nans(make(index), dice_)) {
+    for (const Case& spec : with_nans(make(index), generator_)) {
       const Results wanted = expected(spec);
       for (const Values& values : wanted)
         seen += std::ranges::count_if(values, [](double x) { return std::isnan(x); });
@@ -94,9 +94,9 @@ TEST(Kernels, EveryOpOfEveryProviderHasCases) {
   const KernelHost host(1, "baseline");
   std::set<std::string> covered;
   for (const Family& family : families()) {
-    Dice dice(1, host.kernels(family.reference));
-    dice.start_case(10);
-    const char* op = family.make(dice).op;
+    RandomGenerator generator(1, host.kernels(family.reference));
+    generator.start_case(10);
+    const char* op = family.make(generator).op;
     for (const std::string& provider : {family.provider, family.reference}) {
       covered.insert(concat(provider, ": ", op));
     }

@@ -1,8 +1,8 @@
-// The CPU's kernels, for the checks of tools/conformance.
+// The CPU's kernels, for the checks of tools/check/conformance.
 #pragma once
 
 #include "tests/support/host.hpp"
-#include "tools/conformance/node.hpp"
+#include "tools/check/conformance/node.hpp"
 
 namespace m3d::test {
 

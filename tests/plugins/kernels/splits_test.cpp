@@ -7,7 +7,7 @@
 #include "core/registry/host.hpp"
 #include "tests/plugins/kernels/eager_graph.hpp"
 #include "tests/plugins/kernels/kernel_host.hpp"
-#include "tools/conformance/cases.hpp"
+#include "tools/check/conformance/cases.hpp"
 
 namespace m3d::test {
 namespace {
@@ -205,21 +205,21 @@ class Ways : public testing::Test {
   std::pair<Case, Case> attention(int64_t heads, int64_t kv_heads) {
     const Shape q{2, 5, heads * 4};
     const Shape kv{2, 5, kv_heads * 4};
-    const Case forward{
-        M3D_OP_ATTENTION,
-        {dice_.noise(q), dice_.noise(kv), dice_.noise(kv), dice_.integers({2, 5}, 0, 1).as(M3D_INT32),
-         dice_.integers({2}, 0, 99).as(M3D_INT64), dice_.noise({heads})},
-        {Port{q}, Port{{2, heads, 5}}},
-        {{"head_size", 4}, {"scale", 0.5}, {"dropout", 0.3}, {"key", 7}, {"first_head", 1}}};
-    const std::vector<Port> outputs = dice_.outputs_of(forward);
+    const Case forward{M3D_OP_ATTENTION,
+                       {generator_.noise(q), generator_.noise(kv), generator_.noise(kv),
+                        generator_.integers({2, 5}, 0, 1).as(M3D_INT32),
+                        generator_.integers({2}, 0, 99).as(M3D_INT64), generator_.noise({heads})},
+                       {Port{q}, Port{{2, heads, 5}}},
+                       {{"head_size", 4}, {"scale", 0.5}, {"dropout", 0.3}, {"key", 7}, {"first_head", 1}}};
+    const std::vector<Port> outputs = generator_.outputs_of(forward);
     Case backward{M3D_OP_ATTENTION_GRAD, forward.inputs, {Port{q}, Port{kv}, Port{kv}}, forward.attributes};
     backward.inputs.insert(backward.inputs.begin() + 3, outputs.begin(), outputs.end());
-    backward.inputs.insert(backward.inputs.begin(), dice_.noise(q));
+    backward.inputs.insert(backward.inputs.begin(), generator_.noise(q));
     return {forward, backward};
   }
 
   KernelHost kernel_host_{1, "baseline"};
-  Dice dice_{1, kernel_host_.kernels("reference")};
+  RandomGenerator generator_{1, kernel_host_.kernels("reference")};
   Ops ops_;
 };
 
@@ -228,12 +228,12 @@ TEST_F(Ways, OfEveryOpGiveTheWholeNodesResults) {
   std::set<std::string> checked;
   for (const Family& family : families()) {
     ops_.kernels = kernel_host_.kernels(family.reference);
-    Dice dice(1, ops_.kernels);
+    RandomGenerator generator(1, ops_.kernels);
     ops_.kernels.insert(ops_.kernels.end(), reference.begin(), reference.end());
     // The cases after the fixed shapes are small. Some have no way, such as those with one head.
     for (int index = 10, found = 0; index < 40 && found < 3 && !HasFailure(); ++index) {
-      dice.start_case(index);
-      const Case spec = family.make(dice);
+      generator.start_case(index);
+      const Case spec = family.make(generator);
       if (ops_.table(spec.op).split == nullptr) break;
       if (check_ways(ops_, spec, 2 + index % 2, index % 3 == 0).empty()) continue;
       checked.insert(spec.op);
@@ -247,12 +247,12 @@ TEST_F(Ways, OfEveryOpGiveTheWholeNodesResults) {
 }
 
 TEST_F(Ways, OfALinearMapCutItsOutputsItsInputsOrItsRows) {
-  const Port x = dice_.noise({3, 5, 7});
-  const Port w = dice_.noise({11, 7});
-  const Port dy = dice_.noise({3, 5, 11});
-  expect({M3D_OP_LINEAR, {x, w, dice_.noise({11})}, {dy}}, {"w00>2", "21p>p", "0ww>0", "1ww>1"});
+  const Port x = generator_.noise({3, 5, 7});
+  const Port w = generator_.noise({11, 7});
+  const Port dy = generator_.noise({3, 5, 11});
+  expect({M3D_OP_LINEAR, {x, w, generator_.noise({11})}, {dy}}, {"w00>2", "21p>p", "0ww>0", "1ww>1"});
   expect({M3D_OP_LINEAR_INPUT_GRAD, {dy, w, x}, {x}}, {"20p>p", "w12>2", "0w0>0", "1w1>1"});
-  expect({M3D_OP_LINEAR_WEIGHT_GRAD, {dy, x, Port(w).in_place(), dice_.noise({11}).in_place()}},
+  expect({M3D_OP_LINEAR_WEIGHT_GRAD, {dy, x, Port(w).in_place(), generator_.noise({11}).in_place()}},
          {"2w00>", "w21w>", "00pp>", "11pp>"});
 }
 
@@ -270,15 +270,15 @@ TEST_F(Ways, OfOpsOnHeadsCutOnlyBetweenThem) {
     const auto only_if_even = [&](const char* name) {
       return heads == 6 ? std::set<std::string>{name} : std::set<std::string>();
     };
-    const Port x = dice_.noise({2, 3, heads * 6});
-    const Port gain = dice_.noise({heads});
+    const Port x = generator_.noise({2, 3, heads * 6});
+    const Port gain = generator_.noise({heads});
     expect({M3D_OP_ROTATE,
-            {x, dice_.integers({2, 3}, 0, 4).as(M3D_INT32), dice_.noise({5, 2, 2})},
+            {x, generator_.integers({2, 3}, 0, 4).as(M3D_INT32), generator_.noise({5, 2, 2})},
             {x},
             {{"head_size", 6}}},
            only_if_even("2ww>2"));
     expect({M3D_OP_SCALE_HEADS, {x, gain}, {x}}, only_if_even("20>2"));
-    expect({M3D_OP_SCALE_HEADS_GRAD, {dice_.noise(x.shape), x, gain, Port(gain).in_place()}, {x}},
+    expect({M3D_OP_SCALE_HEADS_GRAD, {generator_.noise(x.shape), x, gain, Port(gain).in_place()}, {x}},
            only_if_even("2200>2"));
   }
 }
@@ -286,7 +286,7 @@ TEST_F(Ways, OfOpsOnHeadsCutOnlyBetweenThem) {
 TEST_F(Ways, OfDropoutKeepItsMask) {
   const auto dropout = [&](const Shape& shape) {
     return Case{M3D_OP_DROPOUT,
-                {dice_.noise(shape), dice_.integers({3}, 0, 99).as(M3D_INT64)},
+                {generator_.noise(shape), generator_.integers({3}, 0, 99).as(M3D_INT64)},
                 {Port{shape}},
                 {{"probability", 0.5}, {"key", 7}, {"first_row", 4}}};
   };
@@ -296,7 +296,7 @@ TEST_F(Ways, OfDropoutKeepItsMask) {
 }
 
 TEST_F(Ways, OfAReshapeCutOnlyTheDimensionsThatItKeeps) {
-  const Port x = dice_.noise({5, 3, 4, 7});
+  const Port x = generator_.noise({5, 3, 4, 7});
   expect({M3D_OP_RESHAPE,
           {x},
           {Port{{5, 12, 7}}},
@@ -310,20 +310,20 @@ TEST_F(Ways, OfAReshapeCutOnlyTheDimensionsThatItKeeps) {
 }
 
 TEST_F(Ways, OfAnEmbeddingCutItsTableOrItsIds) {
-  const Port table = dice_.noise({7, 4});
-  const Port ids = dice_.integers({3, 11}, -1, 7).as(M3D_INT32);
-  const Port y = dice_.noise({3, 11, 4});
+  const Port table = generator_.noise({7, 4});
+  const Port ids = generator_.integers({3, 11}, -1, 7).as(M3D_INT32);
+  const Port y = generator_.noise({3, 11, 4});
   expect({M3D_OP_EMBEDDING, {table, ids}, {y}}, {"0w>p", "w0>0", "w1>1"});
   expect({M3D_OP_EMBEDDING_GRAD, {y, ids, Port(table).in_place()}}, {"ww0>", "00p>", "11p>"});
-  expect({M3D_OP_EMBEDDING, {dice_.noise({3, 2, 4}), ids}, {y}}, {"w0>0", "w1>1"});
+  expect({M3D_OP_EMBEDDING, {generator_.noise({3, 2, 4}), ids}, {y}}, {"w0>0", "w1>1"});
 }
 
 TEST_F(Ways, OfTheLossCutItsVocabularyAlsoWhenItsRowsAreCounted) {
-  const Port x = dice_.noise({5, 7, 4}).rows();
-  const Port w = dice_.noise({11, 4});
-  const Port bias = dice_.noise({11});
-  const Port targets = dice_.integers({5, 7}, -2, 12).as(M3D_INT32).rows();
-  const Port losses = dice_.noise({5, 7}).rows();
+  const Port x = generator_.noise({5, 7, 4}).rows();
+  const Port w = generator_.noise({11, 4});
+  const Port bias = generator_.noise({11});
+  const Port targets = generator_.integers({5, 7}, -2, 12).as(M3D_INT32).rows();
+  const Port losses = generator_.noise({5, 7}).rows();
   const Case forward{M3D_OP_LINEAR_CROSS_ENTROPY, {x, w, bias, targets}, {losses}};
   const Case backward{M3D_OP_LINEAR_CROSS_ENTROPY_GRAD,
                       {losses, x, w, bias, targets, Port(w).in_place(), Port(bias).in_place()},
@@ -335,10 +335,10 @@ TEST_F(Ways, OfTheLossCutItsVocabularyAlsoWhenItsRowsAreCounted) {
 }
 
 TEST_F(Ways, KeepAValuePartialOnlyThroughWhatIsLinear) {
-  const Port x = dice_.noise({5, 7});
-  const Port total = dice_.noise({}).in_place();
-  expect({M3D_OP_ADD, {x, dice_.noise(x.shape)}, {x}}, {"00>0", "11>1", "pp>p"});
-  expect({M3D_OP_ACCUMULATE, {x, dice_.noise(x.shape).in_place()}}, {"00>", "11>", "pp>"});
+  const Port x = generator_.noise({5, 7});
+  const Port total = generator_.noise({}).in_place();
+  expect({M3D_OP_ADD, {x, generator_.noise(x.shape)}, {x}}, {"00>0", "11>1", "pp>p"});
+  expect({M3D_OP_ACCUMULATE, {x, generator_.noise(x.shape).in_place()}}, {"00>", "11>", "pp>"});
   expect({M3D_OP_SUM, {x, total}}, {"0p>", "1p>", "pp>"});
   expect({M3D_OP_SUM, {x, total}, {}, {{"squared", true}}}, {"0p>", "1p>"});
 }

@@ -1,6 +1,6 @@
+#include <m3d/support/text/words.hpp>
 #include <map>
 
-#include "core/base/words.hpp"
 #include "tools/m3d/command_line.hpp"
 #include "tools/m3d/describe/describe.hpp"
 #include "tools/m3d/installation.hpp"
@@ -22,7 +22,7 @@ std::string escaped(std::string_view text) {
 }
 
 std::string default_of(const OptionSpec& option) {
-  if (!option.default_from.empty()) return "from " + core::listed(option.default_from);
+  if (!option.default_from.empty()) return "from " + m3d::listed(option.default_from);
   if (option.default_value) return option.default_value->str();
   return option.required ? "required" : "";
 }

@@ -1,8 +1,8 @@
 // `m3d plugins`: what the manifests offer.
 
 #include <algorithm>
+#include <m3d/support/text/words.hpp>
 
-#include "core/base/words.hpp"
 #include "tools/m3d/commands.hpp"
 #include "tools/m3d/describe/describe.hpp"
 
@@ -31,7 +31,7 @@ void print_options(const std::vector<OptionSpec>& options, const std::string& in
   for (const OptionSpec& option : options) {
     std::string state = option.required && option.default_from.empty() ? " (required)" : "";
     if (option.default_value) state = " = " + option.default_value->str();
-    if (!option.default_from.empty()) state = " (default: " + core::listed(option.default_from) + ")";
+    if (!option.default_from.empty()) state = " (default: " + m3d::listed(option.default_from) + ")";
     fmt::print("{0}{1}{2}\n{0}    {3}\n{0}    Takes {4}.\n", indent, option.name, state, option.description,
                option.expectation());
     print_options(option.options, indent + "    ");
@@ -95,10 +95,10 @@ void plugins_command(const Invocation& invocation) {
     names.insert(names.end(), {spec.name, spec.kind});
   }
   if (!name.empty() && matches.empty() && section == schema.end()) {
-    const std::string near = core::nearest(name, names);
+    const std::string near = m3d::nearest(name, names);
     throw core::bad_input(
-        "no plugin, kind or section is called {}; {}", core::in_quotes(name),
-        near.empty() ? "`m3d plugins` lists them" : "did you mean " + core::in_quotes(near) + "?");
+        "no plugin, kind or section is called {}; {}", m3d::in_quotes(name),
+        near.empty() ? "`m3d plugins` lists them" : "did you mean " + m3d::in_quotes(near) + "?");
   }
   std::ranges::stable_sort(matches, {}, &ComponentSpec::kind);
 

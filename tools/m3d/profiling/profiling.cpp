@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <m3d/support/text/words.hpp>
 
-#include "core/base/words.hpp"
 #include "core/run/memory.hpp"
 #include "tools/m3d/profiling/layer_tree.hpp"
 #include "tools/m3d/profiling/ledger.hpp"
@@ -58,7 +58,7 @@ void Profiling::before_step(int64_t step) {
     if ((wants & (M3D_WANT_TIMES | M3D_WANT_SPANS)) != 0 && !instruments_.has_clock()) {
       setup_.host.messages().note(fmt::format(
           "warning: the profiler {} is skipped, since the device {} has no clock",
-          core::in_quotes(setup_.profilers[i]->spec().name), core::in_quotes(setup_.device->spec().name)));
+          m3d::in_quotes(setup_.profilers[i]->spec().name), m3d::in_quotes(setup_.device->spec().name)));
       wants = 0;
     }
     votes_[i] = wants != 0 ? 1 : 0;

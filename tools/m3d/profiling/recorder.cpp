@@ -46,7 +46,7 @@ std::map<const core::Launch*, const core::Parameter*> parameters_in(const core::
   return found;
 }
 
-std::size_t expected_marks(const core::Routine& routine, const core::Program& update) {
+std::size_t expected_marks(const core::PipelineProgram& routine, const core::Program& update) {
   std::size_t jobs = update.launches().size() + 4;
   for (const core::Tick& tick : routine.timetable.ticks)
     jobs += 2 + (tick.work ? routine.chunks[tick.work->chunk]->pass(tick.work->backward).size() : 0);

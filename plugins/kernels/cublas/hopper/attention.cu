@@ -6,9 +6,9 @@
 // A tile of dq gets a term from several tasks. They add in a fixed order, from the last keys to the first,
 // under a counter. Tasks start in that order too, so none waits for one that has not started, and a task's
 // first tile is one that it is the first to reach.
+#include "../formulas.cuh"
 #include "attention.hpp"
 #include "instructions.cuh"
-#include "kernels/cublas/formulas.cuh"
 
 namespace m3d::cublas::hopper {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "kernels/cublas/matrix.hpp"
+#include "../matrix.hpp"
 
 namespace m3d::cublas::hopper {
 

@@ -6,7 +6,7 @@
 
 #include <m3d/cuda_kernel.hpp>
 
-#include "kernels/cublas/matrix.hpp"
+#include "../matrix.hpp"
 
 namespace m3d::cublas::hopper {
 

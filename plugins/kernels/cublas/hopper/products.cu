@@ -1,8 +1,8 @@
 // A block stays on its multiprocessor, and has three warpgroups. The first only loads factors. The other two
 // take tiles of 128 x 192 in turn, so that one's epilogue runs while the other multiplies. Two blocks form a
 // pair with neighbouring rows, and each loads half of the right factor for both.
+#include "../formulas.cuh"
 #include "instructions.cuh"
-#include "kernels/cublas/formulas.cuh"
 #include "products.hpp"
 
 namespace m3d::cublas::hopper {

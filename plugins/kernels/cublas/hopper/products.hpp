@@ -2,7 +2,7 @@
 // products.cu has Hopper's instructions, so the tests' emulator runs the rest of the plugin.
 #pragma once
 
-#include "kernels/cublas/matrix.hpp"
+#include "../matrix.hpp"
 
 namespace m3d::cublas::hopper {
 

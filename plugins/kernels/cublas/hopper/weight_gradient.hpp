@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "kernels/cublas/matrix.hpp"
+#include "../matrix.hpp"
 
 namespace m3d::cublas::hopper {
 

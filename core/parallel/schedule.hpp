@@ -1,0 +1,44 @@
+// When a pipeline stage computes, sends and receives.
+#pragma once
+
+#include <m3d/pipeline.h>
+
+#include <optional>
+
+#include "core/graph/mesh.hpp"
+#include "core/registry/component.hpp"
+
+namespace m3d::core {
+
+/// An action, and the slot that holds what its micro-batch keeps in its chunk.
+struct Action : m3d_action {
+  int slot;
+};
+
+/// The tensors that leave after a turn, or that arrive for one.
+struct Message {
+  Action turn;
+  bool sent;
+  int peer;  ///< A stage.
+};
+
+/// A stage computes, and then does all the tick's messages as one exchange.
+struct Tick {
+  std::optional<Action> work;
+  std::vector<Message> messages;
+};
+
+struct PipelineSchedule {
+  std::vector<Tick> ticks;
+  std::vector<int> slots;  ///< For each of the stage's chunks: the most micro-batches in flight.
+};
+
+/// The chunks on each stage, which are at least 1.
+int64_t chunks_of(const Component& schedule);
+
+/// Plays every stage's actions on one clock, and returns this rank's part. A send and its receive fall
+/// in the same tick, so no stage waits for one that is waiting for it, even if nothing is buffered.
+PipelineSchedule make_schedule(const Component& schedule, const Mesh& mesh, int64_t micro_batches,
+                               bool backward_too);
+
+}  // namespace m3d::core

@@ -1,2 +1,0 @@
-pkg_check_modules(CARD_YAML REQUIRED IMPORTED_TARGET yaml-cpp)
-m3d_common_library(LIBRARIES common_samples common_documents common_sentences common_fetch PkgConfig::CARD_YAML)

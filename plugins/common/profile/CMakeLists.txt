@@ -1,1 +1,0 @@
-m3d_common_library(LIBRARIES common_io fmt::fmt nlohmann_json::nlohmann_json)

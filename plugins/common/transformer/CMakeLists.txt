@@ -1,1 +1,0 @@
-m3d_common_library()

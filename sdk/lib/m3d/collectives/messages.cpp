@@ -1,0 +1,63 @@
+#include <algorithm>
+#include <m3d/collectives/messages.hpp>
+#include <set>
+
+namespace m3d::exchange {
+
+Messages::Messages(std::unique_ptr<Link> link, std::span<const int32_t> ranks, int member, double timeout,
+                   const Alarm& alarm)
+    : link_(std::move(link)),
+      ranks_(ranks.begin(), ranks.end()),
+      member_(member),
+      timeout_(timeout),
+      alarm_(alarm) {}
+
+std::size_t Messages::add(Batch& batch, int member) {
+  if (free_numbers_.empty()) free_numbers_.push_back(numbers_++);
+  batch.push_back({free_numbers_.back(), member});
+  free_numbers_.pop_back();
+  return batch.back().number;
+}
+
+void Messages::send(Batch& batch, int member, std::span<const std::byte> bytes) {
+  for (std::size_t at = 0; at < bytes.size(); at += Link::longest) {
+    link_->send(add(batch, member), member, bytes.subspan(at, std::min(Link::longest, bytes.size() - at)));
+  }
+}
+
+void Messages::receive(Batch& batch, int member, std::span<std::byte> bytes) {
+  for (std::size_t at = 0; at < bytes.size(); at += Link::longest) {
+    link_->receive(add(batch, member), member, bytes.subspan(at, std::min(Link::longest, bytes.size() - at)));
+  }
+}
+
+void Messages::wait(Batch& batch) {
+  if (batch.empty()) return;
+  const Deadline deadline(timeout_);
+  Clock::time_point progressed = Clock::now();
+  while (true) {
+    const std::size_t finished = std::erase_if(batch, [&](const Request& request) {
+      const bool done = link_->test(request.number, deadline);
+      if (done) free_numbers_.push_back(request.number);
+      return done;
+    });
+    if (batch.empty()) return;
+    alarm_.check();
+    const Clock::time_point now = Clock::now();
+    if (finished > 0) {
+      progressed = now;
+    } else if (deadline.passed()) {
+      throw expired(batch);
+    } else {
+      link_->idle(now - progressed);
+    }
+  }
+}
+
+Error Messages::expired(const Batch& batch) const {
+  std::set<int32_t> awaited;
+  for (const Request& request : batch) awaited.insert(ranks_[request.member]);
+  return timed_out(ranks_[member_], timeout_, std::vector(awaited.begin(), awaited.end()));
+}
+
+}  // namespace m3d::exchange

@@ -1,0 +1,197 @@
+#include <m3d/data/corpus/batcher.hpp>
+#include <m3d/data/corpus/tokenize.hpp>
+#include <m3d/data/indexed/writer.hpp>
+#include <m3d/data/sentences/sentences.hpp>
+#include <m3d/support/text/words.hpp>
+
+namespace m3d::corpus {
+namespace {
+
+constexpr int jobs_per_thread = 8;
+constexpr int most_jobs = 256;
+/// Passages grow large where a tokenizer offers few cuts.
+constexpr std::size_t most_batch_bytes = std::size_t{32} << 20U;
+/// Tokenizing ends early once the unknown bytes pass the limit for a corpus of this many times the size that
+/// the input so far suggests.
+constexpr double size_margin = 4;
+
+/// A passage on its way through the tokenizer.
+struct Job {
+  /// The ids of a sentence or of a piece, which end at `end`.
+  struct Run {
+    std::size_t end;
+    bool ends_document;
+  };
+
+  Passage passage;
+  std::vector<int32_t> ids;
+  std::vector<Run> runs;
+  Coverage coverage;
+};
+
+/// The jobs of one parallel loop. Their buffers are used again.
+struct Batch {
+  std::vector<Job> jobs;
+  int64_t count = 0;
+};
+
+std::vector<std::string_view> lines_of(std::string_view text) {
+  std::vector<std::string_view> lines;
+  for (std::size_t begin = 0; begin < text.size();) {
+    const std::size_t end = std::min(text.size(), text.find('\n', begin));
+    lines.push_back(text.substr(begin, end - begin));
+    begin = end + 1;
+  }
+  return lines;
+}
+
+/// While one batch is encoded, the one before is written and the one after is read.
+class Pipeline {
+ public:
+  Pipeline(const Context& context, const Recipe& recipe, const std::string& prefix)
+      : context_(context),
+        recipe_(recipe),
+        reader_has_threads_(documents::looks_like_dump(recipe.files, recipe.read)),
+        reader_(recipe.files, recipe.read,
+                reader_has_threads_ ? std::optional(context.threads()) : std::nullopt),
+        batcher_(reader_, recipe.tokenizer, recipe.sentences),
+        writer_(prefix, indexed::TokenType::for_vocabulary(recipe.tokenizer.vocabulary().count)) {
+    for (const documents::InputFile& file : recipe.files) input_bytes_ += file.size;
+  }
+
+  Summary run() {
+    const Threads threads = context_.threads();
+    Batch reading{std::vector<Job>(std::min(most_jobs, jobs_per_thread * threads.count()))};
+    Batch encoding = reading;
+    Batch writing = reading;
+    for (read(encoding); encoding.count > 0; std::swap(writing, encoding), std::swap(encoding, reading)) {
+      std::atomic<int64_t> next = 0;  // Reading and writing take longest, so they must start first.
+      threads.parallel_for(2 + encoding.count, [&](int64_t /*index*/, int /*worker*/) {
+        const int64_t task = next++;
+        if (task == 0 && !reader_has_threads_) read(reading);
+        if (task == 1) write(writing);
+        if (task >= 2) encode(encoding.jobs[task - 2]);
+      });
+      if (reader_has_threads_) read(reading);
+      if (reading.count > 0) show_progress();
+      if (is_hopeless()) coverage_.review(context_, concat("the start of ", recipe_.name));
+    }
+    write(writing);
+    context_.progress("");
+    return finish();
+  }
+
+ private:
+  void read(Batch& batch) {
+    batch.count = 0;
+    for (std::size_t bytes = 0; batch.count < std::ssize(batch.jobs) && bytes < most_batch_bytes;
+         ++batch.count) {
+      Passage& passage = batch.jobs[batch.count].passage;
+      if (!batcher_.next(passage)) return;
+      bytes += passage.text.size();
+    }
+  }
+
+  void encode(Job& job) const {
+    job.ids.clear();
+    job.runs.clear();
+    job.coverage = {};
+    std::string_view rest = job.passage.text;
+    for (const Passage::Piece& piece : job.passage.pieces) {
+      const std::string_view text = rest.substr(0, piece.bytes);
+      rest.remove_prefix(piece.bytes);
+      if (recipe_.sentences) {
+        for (const std::string_view sentence :
+             piece.sentence_per_line ? lines_of(text) : sentences::split(text)) {
+          job.coverage.encode(recipe_.tokenizer, sentence, job.ids);
+          job.runs.push_back({job.ids.size(), false});
+        }
+      } else {
+        job.coverage.encode(recipe_.tokenizer, text, job.ids);
+      }
+      job.runs.push_back({job.ids.size(), piece.ends_document});
+    }
+  }
+
+  void write(const Batch& batch) {
+    for (const Job& job : std::span(batch.jobs).first(batch.count)) {
+      coverage_ += job.coverage;
+      std::size_t begin = 0;
+      for (const Job::Run& run : job.runs) {
+        if (run.end > begin) append(std::span(job.ids).subspan(begin, run.end - begin));
+        if (run.ends_document && !std::exchange(in_document_, false)) ++without_tokens_;
+        begin = run.end;
+      }
+    }
+  }
+
+  /// A sequence stays open until the next begins, since the tokens after a document join its last.
+  void append(std::span<const int32_t> ids) {
+    const Framing& framing = recipe_.framing;
+    if (!std::exchange(in_document_, true)) {
+      if (writer_.open_tokens() > 0) end_document(framing.separator);
+      if (std::ranges::mismatch(framing.start, ids).in1 != framing.start.end()) writer_.append(framing.start);
+    } else if (recipe_.sentences) {
+      writer_.end_sequence();
+    }
+    writer_.append(ids);
+  }
+
+  void end_document(std::span<const int32_t> separator) {
+    writer_.append(recipe_.framing.end);
+    writer_.append(separator);
+    writer_.end_sequence();
+    writer_.end_document();
+  }
+
+  bool is_hopeless() const {
+    if (coverage_.unknown_bytes == 0 || input_bytes_ == 0) return false;
+    const double done =
+        std::min(1.0, static_cast<double>(reader_.bytes_read()) / static_cast<double>(input_bytes_));
+    return static_cast<double>(coverage_.unknown_bytes) * done >
+           context_["max_unknown"].number() * size_margin * static_cast<double>(coverage_.bytes);
+  }
+
+  void show_progress() const {
+    const std::string share =
+        input_bytes_ > 0 ? concat(std::min<int64_t>(100, 100 * reader_.bytes_read() / input_bytes_), "%, ")
+                         : "";
+    context_.progress(
+        concat("tokenizing ", recipe_.name, ": ", share, m3d::counted(writer_.tokens(), "token")));
+  }
+
+  Summary finish() {
+    std::string skipped = reader_.counts().skipped();
+    if (without_tokens_ > 0) {
+      skipped += concat(skipped.empty() ? "" : "; ", "skipped ", m3d::counted(without_tokens_, "document"),
+                        " that gave no token");
+    }
+    coverage_.review(context_, recipe_.name);
+    if (writer_.tokens() == 0) {
+      throw bad_input(recipe_.name, ": there is no text in ", m3d::counted(std::ssize(recipe_.files), "file"),
+                      " of ", m3d::counted(input_bytes_, "byte"), skipped.empty() ? "" : "; ", skipped);
+    }
+    end_document({});
+    writer_.commit();
+    return {writer_.report(), skipped, coverage_};
+  }
+
+  Context context_;
+  const Recipe& recipe_;
+  bool reader_has_threads_;  ///< Then it cannot run inside a parallel loop.
+  documents::Reader reader_;
+  Batcher batcher_;
+  indexed::Writer writer_;
+  int64_t input_bytes_ = 0;
+  int64_t without_tokens_ = 0;
+  bool in_document_ = false;  ///< The next ids continue the last document that was written.
+  Coverage coverage_;
+};
+
+}  // namespace
+
+Summary tokenize(const Context& context, const Recipe& recipe, const std::string& prefix) {
+  return Pipeline(context, recipe, prefix).run();
+}
+
+}  // namespace m3d::corpus

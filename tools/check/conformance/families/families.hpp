@@ -1,0 +1,47 @@
+// The groups of families, and the operands that several of them draw.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "tools/check/conformance/cases.hpp"
+
+namespace m3d::conformance {
+
+std::vector<Family> row_families();
+std::vector<Family> layer_families();
+std::vector<Family> attention_families();
+std::vector<Family> loss_families();
+std::vector<Family> formula_families();
+std::vector<Family> moe_families();
+
+/// The deviation that keeps a sum of this many products near 1.
+inline double over_root(int64_t terms) { return 1 / std::sqrt(static_cast<double>(terms)); }
+
+inline Port result(const Shape& shape) { return Port{shape}.rows(); }
+
+inline Shape flat_shape(RandomGenerator& generator) {
+  return generator.fixed_or<Shape>({{3, 5, 4999}, {1}, {7, 10007}},
+                                   {generator.size(40), generator.size(200)});
+}
+
+/// Ids, of which a few lie outside [0, limit).
+inline Port ids(RandomGenerator& generator, const Shape& shape, int64_t limit) {
+  Port port = generator.integers(shape, 0, limit - 1).as(M3D_INT32).rows();
+  const std::array<double, 5> outside{-1, -100, static_cast<double>(limit), INT32_MAX, INT32_MIN};
+  for (double& id : port.values) {
+    if (generator.between(0, 9) == 0) id = outside.at(generator.between(0, outside.size() - 1));
+  }
+  return port;
+}
+
+/// Indices that need both of their 32-bit halves.
+inline Port sample_indices(RandomGenerator& generator, int64_t batch) {
+  return generator.integers({batch}, 0, int64_t{1} << 40).as(M3D_INT64).rows();
+}
+
+inline int64_t random_key(RandomGenerator& generator) {
+  return generator.between(-(int64_t{1} << 61), int64_t{1} << 61);
+}
+
+}  // namespace m3d::conformance

@@ -1,0 +1,206 @@
+// The ops of the mixture of experts, which plugins/layer/moe/ops.hpp specifies. The plugin brings its own
+// kernels, and tests/moe compares their fp64 forms with PyTorch.
+
+#include <numeric>
+
+#include "tools/check/conformance/families/families.hpp"
+
+namespace m3d::conformance {
+namespace {
+
+/// The first `count` of a random order of the numbers below `limit`.
+Values distinct(RandomGenerator& generator, int64_t count, int64_t limit) {
+  Values all(limit);
+  std::iota(all.begin(), all.end(), 0);
+  for (int64_t i = 0; i < count; ++i) std::swap(all[i], all[generator.between(i, limit - 1)]);
+  all.resize(count);
+  return all;
+}
+
+/// Tokens and their choices.
+struct Routed {
+  explicit Routed(RandomGenerator& generator)
+      : batch(generator.size(4)),
+        seq(generator.fixed_or<int64_t>({1500, 1}, generator.size(40))),
+        experts(generator.fixed_or<int64_t>({8, 1, 65}, generator.size(9))),
+        top_k(generator.size(std::min<int64_t>(experts, 4))),
+        choices(Port{each(top_k)}.as(M3D_INT32)),
+        places(Port{each(top_k), distinct(generator, rows(), rows())}.as(M3D_INT32)) {
+    for (int64_t token = 0; token < batch * seq; ++token)
+      std::ranges::copy(distinct(generator, top_k, experts), std::back_inserter(choices.values));
+  }
+
+  Shape each(int64_t width) const { return {batch, seq, width}; }
+  int64_t rows() const { return batch * seq * top_k; }
+  std::optional<Port> padding(RandomGenerator& generator) const {
+    return generator.maybe(generator.integers({batch, seq}, 0, 1).as(M3D_INT32));
+  }
+
+  int64_t batch, seq, experts, top_k;
+  Port choices, places;
+};
+
+/// Whole numbers tie, and the exponentials of these would overflow.
+Port logits(RandomGenerator& generator, const Routed& routed) {
+  const Shape shape = routed.each(routed.experts);
+  return generator.coin() ? generator.noise(shape, 2) : generator.integers(shape, 1000, 1003);
+}
+
+Case route(RandomGenerator& generator) {
+  const Routed routed(generator);
+  const Shape gates = routed.each(routed.top_k);
+  return {"moe_route",
+          {logits(generator, routed)},
+          {Port{gates}.as(M3D_INT32), Port{gates}},
+          {{"top_k", routed.top_k}, {"normalize", generator.option()}}};
+}
+
+Case route_grad(RandomGenerator& generator) {
+  const Routed routed(generator);
+  return {"moe_route_grad",
+          {generator.noise(routed.each(routed.top_k)), logits(generator, routed), routed.choices},
+          {Port{routed.each(routed.experts)}},
+          {{"normalize", generator.option()}}};
+}
+
+Case loads(RandomGenerator& generator) {
+  const Routed routed(generator);
+  return {"moe_loads",
+          {routed.choices, routed.padding(generator)},
+          {Port{{routed.batch, routed.experts}}},
+          {{"experts", routed.experts}}};
+}
+
+template <bool Gradient>
+Case balance(RandomGenerator& generator) {
+  const Routed routed(generator);
+  const Shape tokens{routed.batch, routed.seq};
+  Case spec{
+      "moe_balance",
+      {logits(generator, routed), generator.noise({routed.batch, routed.experts}), routed.padding(generator)},
+      {Port{tokens}}};
+  if (!Gradient) return spec;
+  spec.inputs.insert(spec.inputs.begin(), generator.noise(tokens));
+  return {"moe_balance_grad", spec.inputs, {Port{routed.each(routed.experts)}}};
+}
+
+Case sort(RandomGenerator& generator) {
+  const Routed routed(generator);
+  return {"moe_sort",
+          {routed.choices},
+          {Port{routed.choices.shape}.as(M3D_INT32), Port{{routed.experts, 2}}.as(M3D_INT64)},
+          {{"experts", routed.experts}}};
+}
+
+template <bool Combine>
+Case move_rows(RandomGenerator& generator) {
+  const Routed routed(generator);
+  const int64_t n = generator.size(40);
+  const Shape tokens = routed.each(n);
+  const Shape rows{routed.rows(), n};
+  return {Combine ? "moe_combine" : "moe_dispatch",
+          {generator.noise(Combine ? rows : tokens), routed.places,
+           generator.maybe(generator.noise(routed.places.shape).wide())},
+          {Port{Combine ? tokens : rows}}};
+}
+
+Case gates_grad(RandomGenerator& generator) {
+  const Routed routed(generator);
+  const int64_t n = generator.size(40);
+  return {"moe_gates_grad",
+          {generator.noise({routed.rows(), n}), routed.places, generator.noise(routed.each(n), over_root(n))},
+          {Port{routed.places.shape}.wide()}};
+}
+
+/// Groups of rows, of which some are empty, and one is as large as it may be.
+struct Groups {
+  explicit Groups(RandomGenerator& generator)
+      : count(generator.size(5)),
+        bound(generator.fixed_or<int64_t>({300}, generator.size(30))),
+        largest(generator.between(0, count - 1)),
+        ranges(Port{{count, 2}}.as(M3D_INT64)) {
+    for (int64_t group = 0; group < count; ++group) {
+      const int64_t size = group == largest ? bound : generator.coin() ? generator.size(bound) : 0;
+      ranges.values.insert(ranges.values.end(), {static_cast<double>(rows), static_cast<double>(size)});
+      rows += size;
+    }
+  }
+
+  int64_t count, bound, largest;
+  Port ranges;
+  int64_t rows = 0;
+};
+
+template <bool Put>
+Case copy_group(RandomGenerator& generator) {
+  const Groups groups(generator);
+  const int64_t n = generator.size(200);
+  const Port all = generator.noise({groups.rows, n});
+  const Shape part{groups.bound, n};
+  const Attribute group("group", groups.largest);
+  if (Put) {
+    return {"put_group",
+            {generator.noise(part), groups.ranges, Port(all).in_place()},
+            {},
+            {group, {"rows", groups.rows}}};
+  }
+  const Port size = Port{{}, {static_cast<double>(groups.bound)}}.as(M3D_INT64);
+  return {"take_group", {all, groups.ranges, size}, {Port{part}}, {group, {"bound", groups.bound}}};
+}
+
+enum class Product : uint8_t { forward, input_grad, weight_grad };
+
+template <Product Kind, int Granule = 1>
+Case grouped(RandomGenerator& generator) {
+  const Groups groups(generator);
+  const int64_t in = Granule * generator.fixed_or<int64_t>({17}, generator.size(70 / Granule));
+  const int64_t out = Granule * generator.fixed_or<int64_t>({19}, generator.size(70 / Granule));
+  const Shape x{groups.rows, in};
+  const Shape y{groups.rows, out};
+  Case spec{"grouped_linear", {generator.noise(x, over_root(in)), groups.ranges}, {Port{y}}};
+  if (Kind == Product::input_grad)
+    spec = {"grouped_linear_input_grad", {generator.noise(y, over_root(out)), groups.ranges}, {Port{x}}};
+  if (Kind == Product::weight_grad)
+    spec = {"grouped_linear_weight_grad",
+            {generator.noise(y, over_root(groups.bound)), generator.noise(x), groups.ranges}};
+  const auto for_each_group = [&](const Shape& shape) {
+    for (int64_t group = 0; group < groups.count; ++group)
+      spec.inputs.emplace_back(Kind == Product::weight_grad ? generator.noise(shape).wide().in_place()
+                                                            : generator.noise(shape));
+  };
+  for_each_group({out, in});
+  if (Kind != Product::input_grad && generator.option()) for_each_group({out});
+  spec.attributes = {{"bound", groups.bound}};
+  return spec;
+}
+
+}  // namespace
+
+std::vector<Family> moe_families() {
+  const auto own = [](const char* name, Case (*make)(RandomGenerator&), bool fp32_only = true) {
+    return Family{.name = name, .make = make, .provider = "moe", .reference = "moe", .fp32_only = fp32_only};
+  };
+  const auto product = [](const char* name, Case (*make)(RandomGenerator&)) {
+    return Family{
+        .name = name, .make = make, .provider = "expert_linear", .reference = "expert_linear", .fused = true};
+  };
+  return {own("moe_route", route),
+          own("moe_route_grad", route_grad),
+          own("moe_loads", loads),
+          own("moe_balance", balance<false>),
+          own("moe_balance_grad", balance<true>),
+          own("moe_sort", sort),
+          own("moe_dispatch", move_rows<false>, false),
+          own("moe_combine", move_rows<true>, false),
+          own("moe_gates_grad", gates_grad, false),
+          own("take_group", copy_group<false>, false),
+          own("put_group", copy_group<true>, false),
+          product("grouped_linear", grouped<Product::forward>),
+          product("grouped_linear_input_grad", grouped<Product::input_grad>),
+          product("grouped_linear_weight_grad", grouped<Product::weight_grad>),
+          product("grouped_linear_aligned", grouped<Product::forward, 8>),
+          product("grouped_linear_input_grad_aligned", grouped<Product::input_grad, 8>),
+          product("grouped_linear_weight_grad_aligned", grouped<Product::weight_grad, 8>)};
+}
+
+}  // namespace m3d::conformance

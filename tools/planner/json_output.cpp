@@ -1,0 +1,145 @@
+#include <cmath>
+
+#include "core/config/toml.hpp"
+#include "tools/m3d/json.hpp"
+#include "tools/planner/output.hpp"
+
+namespace m3d::planning {
+namespace {
+
+using cli::Json;
+
+/// A count as a JSON integer, where one can hold it.
+Json whole(double count) { return count < 0x1p63 ? Json(std::llround(count)) : Json(count); }
+
+Json describe(const core::Setting& setting) {
+  if (setting.form == M3D_BOOLEAN) return setting.integer != 0;
+  if (setting.form == M3D_INTEGER) return setting.integer;
+  if (setting.form == M3D_NUMBER) return setting.number;
+  if (setting.form == M3D_TEXT) return setting.text;
+  Json all = setting.form == M3D_LIST ? Json::array() : Json::object();
+  for (const core::Setting& entry : setting.children)
+    (setting.form == M3D_LIST ? all.emplace_back() : all[entry.key]) = describe(entry);
+  return all;
+}
+
+Json describe(const RankSummary& rank) {
+  const core::MemoryUse& memory = rank.memory;
+  return {{"stage", rank.stage},
+          {"planned_as", rank.planned_as},
+          {"memory_bytes", memory.total()},
+          {"state_bytes", memory.state()},
+          {"weights_bytes", memory.weights},
+          {"gradients_bytes", memory.gradients},
+          {"optimizer_bytes", memory.optimizer},
+          {"activations_bytes", memory.activations},
+          {"buffers_bytes", memory.buffers},
+          {"offloaded_bytes", rank.host.offloaded},
+          {"batches_bytes", rank.host.batches},
+          {"checkpoint_bytes", rank.host.snapshot},
+          {"bytes_moved", whole(rank.bytes_moved)},
+          {"bytes_sent",
+           {{"tensor", whole(rank.bytes_sent[core::tensor_axis])},
+            {"pipeline", whole(rank.bytes_sent[core::pipeline_axis])},
+            {"data", whole(rank.bytes_sent[core::data_axis])}}}};
+}
+
+int64_t step_tokens(const core::Setup& setup) {
+  return setup.config().at("train.batch").integer * setup.samples->tokens;
+}
+
+Json describe_estimate(const core::Setup& setup, const Survey& survey) {
+  const StepTime& time = survey.time;
+  return {{"step_seconds", time.total()},
+          {"tokens_per_second", static_cast<double>(step_tokens(setup)) / time.total()},
+          {"mfu", survey.utilization},
+          {"compute_seconds", time.compute},
+          {"tensor_seconds", time.tensor},
+          {"pipeline_seconds", time.pipeline},
+          {"data_seconds", time.data},
+          {"update_seconds", time.update}};
+}
+
+/// What is the same on every layout.
+Json describe_run(const Planner& planner, const Survey& survey) {
+  const core::Setup& setup = planner.setup;
+  Json json{{"model", setup.model->spec().name},
+            {"parameters", setup.host.parameters().count()},
+            {"trained_parameters", setup.host.parameters().trained_count()},
+            {"flops_per_step", whole(survey.flops)},
+            {"tokens_per_step", step_tokens(setup)},
+            {"batch", setup.config().at("train.batch").integer},
+            {"device", planner.device()},
+            {"device_at_hand", !planner.target.absence},
+            {"precision", setup.config().at("run.precision").text},
+            {"hardware", describe(planner.hardware.figures)}};
+  if (const core::Setting* steps = setup.config().find("train.steps")) json["steps"] = steps->integer;
+  return json;
+}
+
+Json describe(const FitReport& report, const Finding& finding) {
+  const auto& [choice, survey] = finding;
+  const auto value = [](const std::string& toml) { return describe(core::parse_typed_value(toml, "")); };
+  return {{"tensor", choice.tensor},
+          {"sequence", choice.sequence},
+          {"pipeline", choice.pipeline},
+          {"schedule", value(choice.schedule)},
+          {"data", report.ranks / choice.tensor / choice.pipeline},
+          {"sharding", value(choice.sharding)},
+          {"micro_batch", choice.micro_batch},
+          {"recompute", value(choice.recompute)},
+          {"memory_bytes", survey.fullest().memory.total()},
+          {"pipeline_bubble", survey.time.bubble},
+          {"estimate", describe_estimate(report.planner.setup, survey)},
+          {"set", report.assignments(choice)},
+          {"toml", report.toml(choice)}};
+}
+
+}  // namespace
+
+void print_as_json(const PlanReport& report) {
+  const core::Setup& setup = report.planner.setup;
+  const Survey& survey = report.survey;
+  Json json = describe_run(report.planner, survey);
+  json["recomputed_flops_per_step"] = whole(survey.recomputed_flops);
+  json["micro_batch"] = survey.micro_batch;
+  json["fits"] = report.planner.memory_shortage().empty();
+  json["layout"] = {{"tensor", setup.mesh.size[core::tensor_axis]},
+                    {"pipeline", setup.mesh.size[core::pipeline_axis]},
+                    {"data", setup.mesh.size[core::data_axis]},
+                    {"micro_batches", survey.micro_batches}};
+  json["pipeline_bubble"] = survey.time.bubble;
+  json["estimate"] = describe_estimate(setup, survey);
+  for (const RankSummary& rank : report.ranks) json["ranks"].push_back(describe(rank));
+  for (const auto& entry : survey.kernels) {
+    const auto& [key, use] = entry;
+    json["kernels"].push_back({{"op", key.first},
+                               {"provider", key.second},
+                               {"launches", use.launches},
+                               {"bytes_moved", whole(use.bytes)},
+                               {"flops", whole(use.flops)},
+                               {"declined", use.declined}});
+    if (const std::vector<std::string> layers = layers_of(survey.kernels, entry); !layers.empty())
+      json["kernels"].back()["layers"] = layers;
+  }
+  if (!report.planner.target.absence && setup.device_facts.shared_by_node == 0)
+    json["free_bytes"] = report.planner.capacity;
+  json["notes"] = report.notes;
+  cli::print_json(json);
+}
+
+void print_as_json(const FitReport& report) {
+  const SearchResult& result = report.result;
+  Json json =
+      describe_run(report.planner, (result.nearest ? *result.nearest : result.fitting.front()).survey);
+  json["limit_bytes"] = report.limit;
+  json["fits"] = !result.fitting.empty();
+  json["considered"] = result.considered;
+  json["planned"] = result.planned;
+  json["candidates"] = Json::array();
+  for (const Finding& finding : result.fitting) json["candidates"].push_back(describe(report, finding));
+  if (result.nearest) json["nearest"] = describe(report, *result.nearest);
+  cli::print_json(json);
+}
+
+}  // namespace m3d::planning

@@ -1,0 +1,231 @@
+#include "tools/planner/sketch.hpp"
+
+#include <set>
+
+#include "tools/planner/stage_cost.hpp"
+
+namespace m3d::planning {
+namespace {
+
+/// A value that a launch computes.
+struct Life {
+  const core::Node* born;
+  const core::Node* last_use;
+  double bytes;
+  bool crosses = false;  ///< Another section's forward pass reads it.
+
+  bool kept() const { return is_forward(*born) && !is_forward(*last_use); }
+  static bool is_forward(const core::Node& node) { return node.origin.phase == core::Phase::forward; }
+};
+
+std::unordered_map<m3d_value, Life> lives_in(const core::Program& program) {
+  std::unordered_map<m3d_value, Life> lives;
+  for (const std::unique_ptr<core::Launch>& launch : program.launches()) {
+    const core::Node& node = launch->node;
+    for (const m3d_value input : node.inputs) {
+      const auto life = lives.find(input);
+      if (life == lives.end()) continue;
+      life->second.last_use = &node;
+      if (Life::is_forward(node) && node.origin.section != life->second.born->origin.section)
+        life->second.crosses = true;
+    }
+    for (std::size_t i = 0; i < node.outputs.size(); ++i)
+      lives.emplace(node.outputs[i], Life{&node, &node, bytes_of(launch->tensors[node.inputs.size() + i])});
+  }
+  return lives;
+}
+
+/// A stage's part of an outline.
+struct Load {
+  double seconds = 0;
+  double share = 0;
+  double largest_share = 0;  ///< Of one section.
+  double sections = 0;
+  double transient = 0;
+  std::vector<double> kept;      ///< By chunk.
+  std::vector<double> outgoing;  ///< By chunk.
+};
+
+std::vector<Load> loads_of(const Outline& outline, const Arrangement& arrangement) {
+  const int stages = arrangement.mesh.size[core::pipeline_axis];
+  const std::vector<double> zeros(arrangement.chunks);
+  std::vector<Load> loads(stages, {.kept = zeros, .outgoing = zeros});
+  for (std::size_t i = 0; i < outline.sections.size(); ++i) {
+    const Section& section = outline.sections[i];
+    const int piece = arrangement.pieces[std::min(i, arrangement.pieces.size() - 1)];
+    Load& load = loads[piece % stages];
+    load.seconds += section.seconds;
+    load.share += section.share;
+    load.largest_share = std::max(load.largest_share, section.share);
+    load.sections += 1;
+    load.transient = std::max(load.transient, section.transient);
+    load.kept[piece / stages] += section.kept;
+    load.outgoing[piece / stages] = section.outgoing;
+  }
+  return loads;
+}
+
+/// The stage's persistent memory, and the whole blocks that are in flight along the data axis.
+double state_bytes(const core::MemoryUse& whole, const Arrangement& arrangement, const Load& load) {
+  const int ranks = arrangement.mesh.size[core::data_axis];
+  const auto part = [&](uint64_t bytes, m3d_shard_level cut_from, double in_flight) {
+    const bool cut = ranks > 1 && arrangement.residence.level >= cut_from;
+    return static_cast<double>(bytes) *
+           (cut ? load.share / ranks + in_flight * load.largest_share : load.share);
+  };
+  return part(whole.weights, M3D_SHARD_WEIGHTS, 1) + part(whole.gradients, M3D_SHARD_GRADIENTS, 2) +
+         part(whole.optimizer, M3D_SHARD_STATE, 0) + static_cast<double>(whole.buffers);
+}
+
+/// The data axis's time that computing does not hide: for each micro-batch, and once a step.
+std::pair<double, double> data_seconds(const Outline& outline, const Arrangement& arrangement,
+                                       const Load& load, const CostModel& model) {
+  const Spread group = model.spread(core::data_axis);
+  if (group.members == 1) return {0, 0};
+  const auto moving = [&](uint64_t bytes, double count) {
+    return model.seconds(group, {count, static_cast<double>(bytes) * load.share});
+  };
+  const double forward = load.seconds / 3;
+  const double backward = load.seconds - forward;
+  // A pass cannot hide the exchange of its first or its last block.
+  const double ends = std::min(std::max(static_cast<double>(arrangement.chunks) / load.sections,
+                                        load.largest_share / std::max(load.share, 1e-9)),
+                               1.0);
+  const auto exposed = [&](double seconds, double cover) {
+    return std::max(seconds - cover, seconds * ends);
+  };
+  const m3d_shard_level level = arrangement.residence.level;
+  const double reduce = moving(outline.memory.gradients, load.sections);
+  const double gather = moving(outline.memory.weights, level == M3D_SHARD_WEIGHTS ? load.sections : 1);
+  if (level == M3D_SHARD_NOTHING) return {0, std::max(2 * reduce - backward, 0.0)};
+  if (level == M3D_SHARD_STATE) return {0, std::max(reduce - backward, 0.0) + gather};
+  // Each block's whole gradient starts from zeros.
+  const double zeros =
+      model.seconds("", {.bytes = static_cast<double>(outline.memory.gradients) * load.share});
+  if (level == M3D_SHARD_GRADIENTS) return {zeros + exposed(reduce, backward), gather};
+  return {zeros + exposed(gather, forward) + exposed(gather + reduce, backward), 0};
+}
+
+}  // namespace
+
+Probe::Sample::Sample(const core::Plan& plan) : memory(plan.memory()) {
+  const core::Program& program = *plan.train.chunks.front();
+  const std::unordered_map<m3d_value, Life> lives = lives_in(program);
+  std::set<std::pair<int, m3d_value>> seen;
+  std::set<m3d_value> seen_anywhere;
+  std::unordered_map<const core::Node*, double> freed;
+  double live = 0;
+  for (const std::unique_ptr<core::Launch>& launch : program.launches()) {
+    const core::Node& node = launch->node;
+    Counts& counts = sections[node.origin.section];
+    if (node.action == core::Action::compute) {
+      const Work work = work_of(*launch);
+      Work& sum = counts.work[node.raw.op];
+      sum = {sum.launches + 1, sum.flops + work.flops, sum.bytes + work.bytes};
+    }
+    const Collective collective = collective_of(launch->exchange);
+    counts.tensor = {counts.tensor.count + collective.count, counts.tensor.bytes + collective.bytes};
+    for (uint32_t port = 0; port < node.inputs.size(); ++port) {
+      const m3d_value input = node.inputs[port];
+      if (input == 0 || lives.contains(input) || node.updates(port)) continue;
+      if (seen.emplace(node.origin.section, input).second) counts.given += bytes_of(launch->tensors[port]);
+      if (seen_anywhere.insert(input).second) given += bytes_of(launch->tensors[port]);
+    }
+    for (const m3d_value output : node.outputs) {
+      const Life& life = lives.at(output);
+      if (life.crosses) counts.outgoing += life.bytes;
+      (life.kept() ? counts.kept : live) += life.bytes;
+      if (!life.kept()) freed[life.last_use] += life.bytes;
+    }
+    live -= freed[&node];  // Before the peak is taken, since many outputs overwrite an input.
+    counts.transient = std::max(counts.transient, live + static_cast<double>(launch->workspace_bytes));
+  }
+}
+
+Probe::Probe(const core::Blueprint& blueprint, const Hardware& hardware) {
+  for (const int64_t micro_batch : {1, 2}) {
+    const core::Plan plan(blueprint, micro_batch);
+    samples_.emplace_back(plan);
+    if (micro_batch == 1) update_seconds_ = cost_of(plan, hardware).update;
+  }
+}
+
+Outline Probe::at(int64_t micro_batch, const CostModel& model) const {
+  const auto line = [](double one, double two, int64_t samples) {
+    return std::max(one + (two - one) * static_cast<double>(samples - 1), 0.0);
+  };
+  const auto scaled = [&](double one, double two) { return line(one, two, micro_batch); };
+  const Sample& first = samples_[0];
+  const Sample& second = samples_[1];
+  Outline outline{{}, first.memory, update_seconds_};
+  for (uint64_t core::MemoryUse::*kind : {&core::MemoryUse::activations, &core::MemoryUse::buffers}) {
+    const double bytes =
+        scaled(static_cast<double>(first.memory.*kind), static_cast<double>(second.memory.*kind));
+    outline.memory.*kind = static_cast<uint64_t>(std::min(bytes, 0x1p62));
+  }
+  for (const auto& [number, one] : first.sections) {
+    const Counts& two = second.sections.contains(number) ? second.sections.at(number) : one;
+    // What is given for no samples at all is the weights.
+    Section section{model.seconds(model.spread(core::tensor_axis),
+                                  {one.tensor.count, scaled(one.tensor.bytes, two.tensor.bytes)}),
+                    scaled(one.kept, two.kept), scaled(one.transient, two.transient),
+                    scaled(one.outgoing, two.outgoing),
+                    line(one.given, two.given, 0) / std::max(line(first.given, second.given, 0), 1.0)};
+    for (const auto& [op, work] : one.work) {
+      const Work& more = two.work.contains(op) ? two.work.at(op) : work;
+      section.seconds +=
+          model.seconds(op, {work.launches, scaled(work.flops, more.flops), scaled(work.bytes, more.bytes)});
+    }
+    outline.sections.push_back(section);
+  }
+  return outline;
+}
+
+Guess guess(const Outline& outline, const Arrangement& arrangement, const CostModel& model) {
+  std::vector<Load> loads = loads_of(outline, arrangement);
+  if (loads.size() == 1) loads[0].share = 1;
+  const bool cut = arrangement.residence.level >= M3D_SHARD_STATE;
+  const double updaters = cut ? arrangement.mesh.size[core::data_axis] : 1;
+  Guess result;
+  double slowest = 0;
+  double all = 0;
+  double once = 0;
+  for (const Load& load : loads) {
+    auto [each, at_end] = data_seconds(outline, arrangement, load, model);
+    each += load.seconds;
+    // A message follows each pass, and about one in two holds up the next.
+    for (const double bytes : load.outgoing) each += loads.size() > 1 ? model.message_seconds(bytes) : 0;
+    slowest = std::max(slowest, each);
+    all += each;
+    once = std::max(once, at_end + outline.update_seconds * load.share / updaters);
+
+    double activations = load.transient;
+    const std::vector<int64_t>& in_flight = arrangement.in_flight.at(&load == &loads.front() ? 0 : 1);
+    for (std::size_t chunk = 0; chunk < in_flight.size(); ++chunk)
+      activations += static_cast<double>(in_flight[chunk]) * load.kept[chunk];
+    if (loads.size() == 1) activations = static_cast<double>(outline.memory.activations);
+    result.bytes = std::max(result.bytes, state_bytes(outline.memory, arrangement, load) + activations);
+  }
+  // Chunks shorten the bubble only if there are micro-batches enough to go round.
+  const auto micro_batches = static_cast<double>(arrangement.micro_batches);
+  const auto chunks = static_cast<double>(arrangement.chunks);
+  result.seconds = once + std::max(micro_batches * slowest + (all - slowest) / chunks,
+                                   all + (micro_batches - 1) * slowest / chunks);
+  return result;
+}
+
+std::vector<int64_t> most_in_flight(const core::Component& schedule, const m3d_stage& stage) {
+  const int64_t chunks = core::chunks_of(schedule);
+  std::vector<m3d_action> actions(2 * chunks * stage.micro_batches);
+  schedule.call(&m3d_pipeline::order, &stage, actions.data());
+  std::vector<int64_t> now(chunks);
+  std::vector<int64_t> most(chunks);
+  for (const m3d_action& action : actions) {
+    if (action.chunk < 0 || action.chunk >= chunks) continue;  // A real plan refuses it.
+    now[action.chunk] += action.backward != 0 ? -1 : 1;
+    most[action.chunk] = std::max(most[action.chunk], now[action.chunk]);
+  }
+  return most;
+}
+
+}  // namespace m3d::planning

@@ -1,0 +1,81 @@
+#include "tools/planner/stage_cost.hpp"
+
+namespace m3d::planning {
+namespace {
+
+using Launches = std::span<const std::unique_ptr<core::Launch>>;
+
+int members_of(const core::Plan& plan, const core::Launch& launch) {
+  return static_cast<int>(plan.groups.at(launch.exchange.group).size());
+}
+
+/// Follows the main and the background stream through a pass, as Machine queues it.
+PassCost replay(const core::Plan& plan, const CostModel& model, Launches launches, bool last) {
+  PassCost cost;
+  std::map<std::size_t, double> done;  // When each background exchange ends, by its ordinal.
+  for (const std::unique_ptr<core::Launch>& launch : launches) {
+    const core::Node& node = launch->node;
+    if (node.action == core::Action::compute) {
+      cost.compute += model.seconds(node.raw.op, work_of(*launch));
+    } else if (node.action == core::Action::copy) {
+      cost.compute += model.copy_seconds(bytes_of(launch->tensors[0]));
+    } else if (node.action == core::Action::await) {
+      cost.data += std::max(done[launch->ordinal] - cost.seconds(), 0.0);
+    } else if (last || !node.last_only) {
+      const double seconds =
+          model.seconds(model.spread(node.group, members_of(plan, *launch)), collective_of(launch->exchange));
+      if (node.background) {
+        cost.background += seconds;
+        done[launch->ordinal] = cost.background_ends =
+            std::max(cost.background_ends, cost.seconds()) + seconds;
+      } else {
+        (node.group == core::tensor_group ? cost.tensor : cost.data) += seconds;
+      }
+    }
+  }
+  return cost;
+}
+
+/// The world's group carries only the two scalars of the gradient's norm, which are left out.
+void count_collectives(const core::Plan& plan, Launches launches, int64_t replays,
+                       std::array<double, 3>& sent) {
+  for (const std::unique_ptr<core::Launch>& launch : launches) {
+    const core::Node& node = launch->node;
+    if (node.action != core::Action::exchange || node.group < core::tensor_group) continue;
+    sent.at(std::min<int>(node.group - core::tensor_group, core::pipeline_axis)) +=
+        static_cast<double>(node.last_only ? 1 : replays) *
+        collective_of(launch->exchange).bytes_sent(members_of(plan, *launch));
+  }
+}
+
+double message_bytes(const core::Program& program, uint32_t backward) {
+  core::Exchange exchange;
+  std::byte stash{};  // The addresses are not used.
+  program.add_messages(backward, true, 0, &stash, exchange);
+  double bytes = 0;
+  for (const m3d_transfer& transfer : exchange.transfers) bytes += bytes_of(transfer);
+  return bytes;
+}
+
+}  // namespace
+
+StageCost cost_of(const core::Plan& plan, const Hardware& hardware) {
+  const CostModel model(hardware, plan.store.dtype(), plan.store.mesh());
+  StageCost cost{plan.train.timetable, plan.micro_batches};
+  for (const std::unique_ptr<core::Program>& program : plan.train.chunks) {
+    std::array<TurnCost, 2>& turns = cost.turns.emplace_back();
+    for (const uint32_t backward : {0U, 1U}) {
+      const Launches pass = program->pass(backward);
+      const double bytes = message_bytes(*program, backward);
+      turns.at(backward) = {replay(plan, model, pass, false), replay(plan, model, pass, true),
+                            model.message_seconds(bytes)};
+      cost.bytes_sent[core::pipeline_axis] += static_cast<double>(plan.micro_batches) * bytes;
+      count_collectives(plan, pass, plan.micro_batches, cost.bytes_sent);
+    }
+  }
+  cost.update = replay(plan, model, plan.update->launches(), true).seconds();
+  count_collectives(plan, plan.update->launches(), 1, cost.bytes_sent);
+  return cost;
+}
+
+}  // namespace m3d::planning

@@ -1,0 +1,197 @@
+#include "tools/planner/survey.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "tools/m3d/traffic.hpp"
+
+namespace m3d::planning {
+namespace {
+
+constexpr int most_planned_singly = 32;
+
+/// What is kept of a plan, which is itself too large to keep for every stage.
+struct Digest {
+  int64_t micro_batch = 0;
+  RankSummary summary{};
+  StageCost cost;
+  KernelUses kernels;
+};
+
+KernelUses count_kernels(const Planner& planner, const core::Plan& plan) {
+  KernelUses uses;
+  const auto count = [&](const core::Program& program, int64_t replays) {
+    for (const std::unique_ptr<core::Launch>& launch : program.launches()) {
+      if (launch->choice.provider == nullptr) continue;
+      KernelUse& use = uses[{launch->node.raw.op,
+                             planner.target.absence ? "assumed" : launch->choice.provider->spec().name}];
+      use.launches += launch->follows ? 0 : replays;
+      use.flops += static_cast<double>(replays) * launch->node.flops;
+      use.bytes += static_cast<double>(replays) * cli::bytes_moved(*launch);
+      use.declined.insert(launch->choice.declined.begin(), launch->choice.declined.end());
+      if (!launch->node.origin.path.empty()) use.paths.insert(launch->node.origin.path);
+    }
+  };
+  for (const auto& chunk : plan.train.chunks) count(*chunk, plan.micro_batches);
+  count(*plan.update, 1);
+  for (const auto& chunk : plan.evaluate.chunks) count(*chunk, 0);
+  return uses;
+}
+
+Digest digest(const Planner& planner, const core::Plan& plan) {
+  Digest found{plan.micro_batch, {}, cost_of(plan, planner.hardware), count_kernels(planner, plan)};
+  double moved = 0;
+  for (const auto& [key, use] : found.kernels) moved += use.bytes;
+  const core::Mesh& mesh = plan.store.mesh();
+  found.summary = {mesh.rank,
+                   mesh.index(core::pipeline_axis),
+                   planner.memory(plan),
+                   core::host_memory(planner.setup, plan),
+                   moved,
+                   found.cost.bytes_sent};
+  return found;
+}
+
+void keep_if_fuller(core::Setup& setup, std::unique_ptr<core::Plan> plan) {
+  if (plan->micro_batch < setup.plan->micro_batch ||
+      (plan->micro_batch == setup.plan->micro_batch && plan->memory().total() > setup.plan->memory().total()))
+    setup.plan = std::move(plan);
+}
+
+/// Each stage picks a micro-batch, and all take the smallest. A stage is planned again only if it picked
+/// more.
+std::vector<Digest> plan_stages(Planner& planner, uint64_t limit) {
+  core::Setup& setup = planner.setup;
+  const auto blueprint = [&](std::size_t stage) {
+    return setup.blueprint(static_cast<int>(stage) * setup.mesh.stride(core::pipeline_axis));
+  };
+  std::vector<Digest> stages(setup.mesh.size[core::pipeline_axis]);
+  const auto add = [&](std::size_t stage, std::unique_ptr<core::Plan> plan) {
+    stages[stage] = digest(planner, *plan);
+    keep_if_fuller(setup, std::move(plan));
+  };
+  stages[0] = digest(planner, *setup.plan);
+  int64_t& setting = setup.host.config().at("train.micro_batch").integer;
+  for (std::size_t stage = 1; planner.automatic_micro_batch && stage < stages.size(); ++stage) {
+    if (setup.plan->micro_batch == 1) break;
+    setting = 0;
+    add(stage, core::choose_plan(blueprint(stage), setup.device_facts));
+  }
+  setting = setup.plan->micro_batch;
+  // The two ends come first, since they are the likeliest to be over the limit.
+  for (std::size_t i = 0; i < stages.size() && planner.memory(*setup.plan).total() <= limit; ++i) {
+    const std::size_t stage = (stages.size() - i) % stages.size();
+    if (stages[stage].micro_batch != setting)
+      add(stage, std::make_unique<core::Plan>(blueprint(stage), setting));
+  }
+  return stages;
+}
+
+RankSummary plan_rank(Planner& planner, int rank, int64_t micro_batch) {
+  auto plan = std::make_unique<core::Plan>(planner.setup.blueprint(rank), micro_batch);
+  const RankSummary summary = digest(planner, *plan).summary;
+  keep_if_fuller(planner.setup, std::move(plan));
+  return summary;
+}
+
+void plan_second_ranks(Planner& planner, Survey& found) {
+  const core::Mesh& mesh = planner.setup.mesh;
+  if (mesh.size[core::tensor_axis] == 1) return;
+  const int fullest = found.fullest().stage;
+  for (const RankSummary& first : found.stages) {
+    if (first.stage == fullest || mesh.ranks() <= most_planned_singly)
+      found.second_ranks.push_back(plan_rank(planner, first.planned_as + 1, found.micro_batch));
+  }
+}
+
+/// The patterns that cover a layer, from the widest to its own path. Each layer above it comes with a star
+/// for every number, and then as it is.
+std::vector<std::string> patterns_over(const std::string& path) {
+  std::vector<std::string> patterns;
+  std::string starred;
+  for (std::size_t start = 0; start <= path.size();) {
+    const std::size_t end = std::min(path.find('.', start), path.size());
+    const std::string part = path.substr(start, end - start);
+    if (start > 0) starred += '.';
+    starred += part.find_first_not_of("0123456789") == std::string::npos ? "*" : part;
+    patterns.insert(patterns.end(), {starred, path.substr(0, end)});
+    start = end + 1;
+  }
+  return patterns;
+}
+
+}  // namespace
+
+std::vector<std::string> layers_of(const KernelUses& uses, const KernelUses::value_type& use) {
+  bool shared = false;
+  std::set<std::string> too_wide;
+  for (const auto& [key, other] : uses) {
+    if (key.first != use.first.first || key == use.first) continue;
+    shared = true;
+    for (const std::string& path : other.paths) {
+      for (std::string& pattern : patterns_over(path)) too_wide.insert(std::move(pattern));
+    }
+  }
+  if (!shared) return {};
+  std::set<std::string> widest;
+  for (const std::string& path : use.second.paths) {
+    std::vector<std::string> patterns = patterns_over(path);
+    std::erase_if(patterns, [&](const std::string& pattern) { return too_wide.contains(pattern); });
+    widest.insert(patterns.empty() ? path : patterns.front());
+  }
+  std::vector<std::string> layers(widest.begin(), widest.end());
+  std::ranges::sort(layers,
+                    [](const auto& a, const auto& b) { return strverscmp(a.c_str(), b.c_str()) < 0; });
+  return layers;
+}
+
+const RankSummary& Survey::fullest() const {
+  const RankSummary* most = &stages.front();
+  for (const std::vector<RankSummary>* ranks : {&stages, &second_ranks}) {
+    for (const RankSummary& rank : *ranks) most = rank.memory.total() > most->memory.total() ? &rank : most;
+  }
+  return *most;
+}
+
+Survey survey(Planner& planner, uint64_t limit) {
+  std::vector<Digest> stages = plan_stages(planner, limit);
+  const std::unique_ptr<core::Plan>& plan = planner.setup.plan;  // Planning a rank may replace it.
+  const int64_t batch = planner.setup.config().at("train.batch").integer;
+  Survey found{plan->micro_batch, plan->micro_batches, plan->flops(batch), plan->recomputed_flops(batch)};
+  std::vector<StageCost> costs;
+  for (Digest& stage : stages) {
+    if (stage.micro_batch != found.micro_batch) continue;
+    found.stages.push_back(stage.summary);
+    costs.push_back(std::move(stage.cost));
+    for (auto& [key, use] : stage.kernels) {
+      KernelUse& all = found.kernels[key];
+      all.launches += use.launches;
+      all.flops += use.flops;
+      all.bytes += use.bytes;
+      all.declined.merge(use.declined);
+      all.paths.merge(use.paths);
+    }
+  }
+  if (costs.size() < stages.size()) return found;
+  if (found.fullest().memory.total() <= limit) plan_second_ranks(planner, found);
+  found.time = play_step(costs);
+  found.utilization = found.flops / found.time.total() / planner.setup.mesh.ranks() /
+                      planner.hardware.peak_flops(plan->store.dtype());
+  return found;
+}
+
+std::vector<RankSummary> summarize_ranks(Planner& planner, const Survey& found) {
+  const core::Mesh& mesh = planner.setup.mesh;
+  const int stride = mesh.stride(core::pipeline_axis);
+  std::vector<RankSummary> ranks;
+  for (int rank = 0; rank < mesh.ranks(); ++rank) {
+    const auto second = std::ranges::find(found.second_ranks, rank / stride, &RankSummary::stage);
+    const bool like_second = rank % mesh.size[core::tensor_axis] != 0 && second != found.second_ranks.end();
+    const RankSummary& like = like_second ? *second : found.stages.at(rank / stride);
+    const bool known = like.planned_as == rank || mesh.ranks() > most_planned_singly;
+    ranks.push_back(known ? like : plan_rank(planner, rank, found.micro_batch));
+  }
+  return ranks;
+}
+
+}  // namespace m3d::planning

@@ -1,0 +1,240 @@
+#include <cmath>
+#include <m3d/support/text/words.hpp>
+
+#include "core/config/toml.hpp"
+#include "tools/m3d/ranks.hpp"
+#include "tools/planner/output.hpp"
+
+namespace m3d::planning {
+namespace {
+
+using m3d::byte_size;
+
+std::string duration(double seconds) {
+  constexpr double hour = 3600;
+  if (seconds < 1) return fmt::format("{:.3g} ms", std::min(seconds * 1e3, 999.0));
+  if (seconds < 999) return fmt::format("{:.3g} s", seconds);
+  if (seconds < 2 * hour) return fmt::format("{:.0f} minutes", seconds / 60);
+  return seconds < 48 * hour ? fmt::format("{:.1f} hours", seconds / hour)
+                             : fmt::format("{:.1f} days", seconds / (24 * hour));
+}
+
+int64_t rounded(double count) { return std::llround(std::min(count, 0x1p62)); }
+
+std::string token_rate(const core::Setup& setup, const Survey& survey) {
+  const int64_t tokens = setup.config().at("train.batch").integer * setup.samples->tokens;
+  return grouped(rounded(static_cast<double>(tokens) / survey.time.total()));
+}
+
+std::string describe_hardware(const Planner& planner) {
+  std::vector<std::string> changes;
+  for (const core::Setting& figure : planner.target.figures.children) {
+    if (figure.key != "preset") changes.push_back(fmt::format("{} = {:g}", figure.key, figure.number));
+  }
+  return fmt::format("{} ({}){}{}", planner.preset.key, planner.preset.at("description").text,
+                     changes.empty() ? "" : ", but ", m3d::listed(changes, "and"));
+}
+
+void print_size(const PlanReport& report) {
+  const core::Setup& setup = report.planner.setup;
+  const Survey& survey = report.survey;
+  const int64_t batch = setup.config().at("train.batch").integer;
+  const int64_t all = setup.host.parameters().count();
+  const int64_t trained = setup.host.parameters().trained_count();
+  fmt::print("model       {}, {} parameters{}\n", setup.model->spec().name, grouped(all),
+             trained < all ? fmt::format(" ({} trained)", grouped(trained)) : "");
+  fmt::print("device      {} ({}), {}{}\n", report.planner.device(), report.planner.device_description(),
+             setup.config().at("run.precision").text,
+             setup.device_reason.empty() ? "" : "; auto took it: " + setup.device_reason);
+  fmt::print("step        {} samples in micro-batches of {}, {} tokens\n", grouped(batch),
+             grouped(survey.micro_batch), grouped(batch * setup.samples->tokens));
+  if (const core::Setting* steps = setup.config().find("train.steps"))
+    fmt::print("run         {} step{}\n", grouped(steps->integer), steps->integer == 1 ? "" : "s");
+  fmt::print("FLOPs       {:.4g} a step{}\n", survey.flops,
+             survey.recomputed_flops > 0
+                 ? fmt::format(", and {:.4g} more to recompute", survey.recomputed_flops)
+                 : "");
+  if (setup.mesh.ranks() > 1)
+    fmt::print("ranks       {}: {}\n", setup.mesh.ranks(), cli::describe_layout(setup));
+}
+
+void print_part(std::string_view name, const std::string& value, std::string_view remark = "") {
+  fmt::print("  {:<13}{:>10}{}\n", name, value, remark);
+}
+
+void print_memory(const PlanReport& report) {
+  const int fullest = report.planner.setup.plan->store.mesh().rank;
+  const RankSummary& rank = report.ranks.at(fullest);
+  fmt::print("memory      {}{}, of {} free\n", byte_size(rank.memory.total()),
+             report.ranks.size() > 1 ? fmt::format(" on rank {}, which needs most", fullest) : "",
+             byte_size(report.planner.capacity));
+  print_part("weights", byte_size(rank.memory.weights));
+  print_part("gradients", byte_size(rank.memory.gradients));
+  print_part("optimizer", byte_size(rank.memory.optimizer));
+  print_part("activations", byte_size(rank.memory.activations));
+  const bool apart = report.planner.setup.device_facts.shared_by_node == 0;
+  const char* more = " more, in host memory";
+  print_part("buffers",
+             byte_size(rank.memory.buffers - (apart ? 0 : rank.host.batches + rank.host.snapshot)));
+  print_part("batches", byte_size(rank.host.batches), apart ? more : "");
+  if (rank.host.snapshot != 0) print_part("checkpoint", byte_size(rank.host.snapshot), apart ? more : "");
+  if (rank.host.offloaded != 0) print_part("offloaded", byte_size(rank.host.offloaded), more);
+}
+
+void print_communication(const PlanReport& report) {
+  const core::Mesh& mesh = report.planner.setup.mesh;
+  if (mesh.ranks() == 1) return;
+  fmt::print("sent        in a step, by the rank that sends most along each axis\n");
+  for (const auto& [axis, name] : {std::pair{core::tensor_axis, "tensor"},
+                                   {core::pipeline_axis, "pipeline"},
+                                   {core::data_axis, "data"}}) {
+    double most = 0;
+    for (const RankSummary& rank : report.ranks) most = std::max(most, rank.bytes_sent.at(axis));
+    if (mesh.size.at(axis) > 1) print_part(name, byte_size(rounded(most)));
+  }
+  if (mesh.size[core::pipeline_axis] == 1) return;
+  fmt::print("bubble      stages idle for {:.1f}% of the time that they are busy, with {} micro-batch{}\n",
+             100 * report.survey.time.bubble, grouped(report.survey.micro_batches),
+             report.survey.micro_batches == 1 ? "" : "es");
+}
+
+void print_estimate(const PlanReport& report) {
+  const core::Setup& setup = report.planner.setup;
+  const StepTime& time = report.survey.time;
+  const core::Setting* steps = setup.config().find("train.steps");
+  fmt::print("hardware    {}{}\n", describe_hardware(report.planner),
+             report.planner.target.preset == nullptr ? "; --hardware picks another" : "");
+  fmt::print("estimate    {} a step, {} tokens/s, {:.1f}% MFU{}\n", duration(time.total()),
+             token_rate(setup, report.survey), 100 * report.survey.utilization,
+             steps != nullptr
+                 ? ", " + duration(time.total() * static_cast<double>(steps->integer)) + " in all"
+                 : "");
+  print_part("compute", duration(time.compute));
+  for (const auto& [name, seconds] :
+       {std::pair{"tensor", time.tensor}, {"pipeline", time.pipeline}, {"data", time.data}}) {
+    if (seconds > 0) print_part(name, duration(seconds), " of waiting");
+  }
+  print_part("update", duration(time.update));
+}
+
+void print_layers(std::vector<std::string> layers) {
+  constexpr std::size_t most = 6;
+  if (const std::size_t count = layers.size(); count > most) {
+    layers.resize(most - 1);
+    layers.push_back(fmt::format("{} more, which --json lists", count - layers.size()));
+  }
+  if (!layers.empty()) fmt::print("      in {}\n", m3d::listed(layers, "and"));
+}
+
+void print_kernels(const PlanReport& report) {
+  fmt::print("kernels     (op, provider, launches a step){}\n",
+             report.planner.target.absence ? "; plan on the device itself to see its providers" : "");
+  for (const auto& entry : report.survey.kernels) {
+    const auto& [key, use] = entry;
+    fmt::print("  {:<27} {:<15} {}\n", key.first, key.second,
+               use.launches > 0 ? grouped(use.launches) : "validation only");
+    print_layers(layers_of(report.survey.kernels, entry));
+    for (const std::string& reason : use.declined) fmt::print("      not {}\n", reason);
+  }
+}
+
+/// A value in TOML as a short label: { type = "interleaved", chunks = 2 } is interleaved/2.
+std::string label(const std::string& toml) {
+  const core::Setting value = core::parse_typed_value(toml, "");
+  std::string text = value.text;
+  for (const core::Setting& option : value.children) {
+    text += text.empty() ? "" : "/";
+    text += option.form == M3D_BOOLEAN && option.integer != 0 ? option.key
+            : option.form == M3D_TEXT                         ? option.text
+                                                              : option.str();
+  }
+  return text;
+}
+
+/// Decimal, as a limit such as 80GB is.
+std::string decimal_size(uint64_t bytes) {
+  auto size = static_cast<double>(bytes) / 1000;
+  std::size_t unit = 0;
+  for (; size >= 1000; ++unit) size /= 1000;
+  return fmt::format("{:.4g} {}B", size, std::string_view("kMGTPE").at(unit));
+}
+
+void print_ranking(const FitReport& report) {
+  constexpr const char* row =
+      "# {:>6} {:<8} {:>8} {:<14} {:>5} {:<8} {:>5} {:<9} {:>9} {:>6} {:>9} {:>11} {:>6}\n";
+  fmt::print(row, "tensor", "sequence", "pipeline", "schedule", "data", "sharding", "micro", "recompute",
+             "memory", "bubble", "step", "tokens/s", "MFU");
+  for (const auto& [choice, survey] : report.result.fitting) {
+    const int data = report.ranks / choice.tensor / choice.pipeline;
+    const bool staged = choice.pipeline > 1;
+    fmt::print(row, choice.tensor, choice.sequence ? "yes" : "no", choice.pipeline,
+               staged ? label(choice.schedule) : "-", data, data > 1 ? label(choice.sharding) : "-",
+               choice.micro_batch, label(choice.recompute), decimal_size(survey.fullest().memory.total()),
+               staged ? fmt::format("{:.1f}%", 100 * survey.time.bubble) : "-", duration(survey.time.total()),
+               token_rate(report.planner.setup, survey), fmt::format("{:.1f}%", 100 * survey.utilization));
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> FitReport::assignments(const Choice& choice) const {
+  std::vector<std::string> all = choice.assignments();
+  if (!planner.target.absence) return all;
+  all.insert(all.begin(), "run.precision=" + m3d::in_quotes(planner.setup.config().at("run.precision").text));
+  if (!planner.target.device_was_named)
+    all.insert(all.begin(), "run.device=" + m3d::in_quotes(planner.device()));
+  return all;
+}
+
+std::string FitReport::toml(const Choice& choice) const {
+  std::string text;
+  std::string section;
+  for (const std::string& assignment : assignments(choice)) {
+    const std::size_t dot = assignment.find('.');
+    const std::size_t equals = assignment.find('=');
+    if (std::exchange(section, assignment.substr(0, dot)) != assignment.substr(0, dot))
+      text += fmt::format("{}[{}]\n", text.empty() ? "" : "\n", section);
+    text +=
+        fmt::format("{} = {}\n", assignment.substr(dot + 1, equals - dot - 1), assignment.substr(equals + 1));
+  }
+  return text;
+}
+
+void print_text(const PlanReport& report) {
+  print_size(report);
+  print_memory(report);
+  print_communication(report);
+  print_estimate(report);
+  print_kernels(report);
+}
+
+void print_text(const FitReport& report) {
+  if (report.result.fitting.empty()) return;
+  const core::Setup& setup = report.planner.setup;
+  fmt::print("# {} parameters in {}, on {} rank{} with {} each.\n", grouped(setup.host.parameters().count()),
+             setup.config().at("run.precision").text, grouped(report.ranks), report.ranks == 1 ? "" : "s",
+             decimal_size(report.limit));
+  fmt::print("# Times are estimates, for {}.\n", describe_hardware(report.planner));
+  fmt::print("# Of {} candidates, the {} most promising were planned. The quickest that fit:\n#\n",
+             grouped(report.result.considered), grouped(report.result.planned));
+  print_ranking(report);
+  fmt::print("\n{}", report.toml(report.result.fitting.front().choice));
+}
+
+std::string explain_misfit(const FitReport& report) {
+  const auto& [choice, survey] = report.result.nearest.value();  // NOLINT(bugprone-unchecked-optional-access)
+  const core::MemoryUse& memory = survey.fullest().memory;
+  const bool mostly_state = memory.state() > memory.activations;
+  return fmt::format(
+      "nothing fits {} on {} rank{}. The nearest needs {} ({} of state, {} of activations):\n\n{}\n"
+      "Use more ranks or a smaller model, or {}",
+      decimal_size(report.limit), grouped(report.ranks), report.ranks == 1 ? "" : "s",
+      decimal_size(memory.total()), decimal_size(memory.state()), decimal_size(memory.activations),
+      report.toml(choice),
+      mostly_state && survey.fullest().host.offloaded == 0
+          ? "keep the optimizer in host memory with --set \"parallel.sharding={ type = 'zero3', offload = "
+            "true }\""
+          : "lower data.seq_len");
+}
+
+}  // namespace m3d::planning
