@@ -8,7 +8,7 @@
 /// The versioned name of m3d_curriculum.
 #define M3D_CURRICULUM_KIND "m3d.curriculum/1"
 
-/// A curriculum. The host cuts short each field of a training sample whose last dimension is
+/// A curriculum. The host truncates each field of a training sample whose last dimension is
 /// `data.seq_len`, unless it has M3D_FIELD_FIXED. Validation always has the full length.
 typedef struct m3d_curriculum {
   M3D_COMPONENT_MEMBERS;

@@ -2,10 +2,10 @@
 /// A fusion: one node that does the work of two, and so saves a trip through memory.
 ///
 /// The host shows every fusion each two neighbours of a rank's finished program, after gradients,
-/// recomputation and the cuts among ranks. So a fused op needs no gradient and no `split`, layers know
+/// recomputation and sharding. So a fused op needs no gradient and no `split`, layers know
 /// nothing of it, and nothing is fused across an exchange. A fused node may be fused with either neighbour.
 ///
-/// The host keeps the two nodes unless the provider that would run them takes the fused one whole. Of two
+/// The host keeps the two nodes unless the provider that would run them takes the fused one as it is. Of two
 /// providers, that is the one with the matrix product or whose op is kept, and only if `[kernels]` does not
 /// name the other.
 ///

@@ -63,7 +63,7 @@ enum {
 
 /// Flags of m3d_graph::enter.
 enum {
-  /// The scope is a unit, such as a block: a boundary for pipeline cuts, gathers and recomputation.
+  /// The scope is a block: a boundary for pipeline stages, ZeRO's all-gathers and recomputation.
   M3D_SCOPE_UNIT = 1
 };
 

@@ -76,8 +76,8 @@ typedef struct m3d_kernel {
 
   /// NULL, or why it is only a last resort, as in "writes its scores to memory". A run that takes it says so.
   const char* slow;
-  /// May be NULL. Chooses among ways to run a node, all of which fit the workspace that `prepare` stated. It
-  /// takes a choice that `find` has (past its last, the last), and otherwise times the ways and calls `keep`.
+  /// May be NULL. Chooses among algorithms for a node, all of which fit the workspace that `prepare` stated.
+  /// It takes a choice that `find` has (past its last, the last), and otherwise times them and calls `keep`.
   /// It runs before the run's memory is allocated, so it may allocate some of its own, and wait for the
   /// device. It may be called again, or never.
   m3d_status (*tune)(void* prepared, const m3d_call* call, const m3d_tuner* tuner, const m3d_sink* sink);

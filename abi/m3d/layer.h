@@ -15,7 +15,7 @@
 ///   `ends_in_norm = true`, a model adds no final norm. An MLP that provides `takes_activation_norm
 ///   = true` puts a norm after its activation if it gets the argument `activation_norm`.
 /// - "linear": [..., inputs] to [..., outputs]. Its arguments are `inputs`, `outputs`, `has_bias`,
-///   `deviation` (of its starting weights), `split` ("outputs" or "inputs") and `granule`.
+///   `deviation` (the std of its initialization), `split` ("outputs" or "inputs") and `granule`.
 #define M3D_LAYER_KIND "m3d.layer/1"
 
 /// The versioned name of a normalizer, which is an m3d_layer from [..., width] to the same. Its

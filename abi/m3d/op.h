@@ -61,14 +61,14 @@ typedef struct m3d_op {
   m3d_status (*cost)(void* self, const m3d_graph* graph, const m3d_node* node, double* flops,
                      const m3d_sink* sink);
   /// Adds simpler nodes that do the same, and writes their results to `outputs`. The host calls
-  /// it when no kernel takes the node whole. May be NULL.
+  /// it when no kernel takes the node itself. May be NULL.
   m3d_status (*expand)(void* self, const m3d_graph* graph, const m3d_node* node, m3d_value* outputs,
                        const m3d_sink* sink);
-  /// Offers the ways in which ranks can share the node, besides each doing all of it. May be NULL.
+  /// Offers the node's sharding strategies, besides replicating it. May be NULL.
   m3d_status (*split)(void* self, const m3d_graph* graph, const m3d_node* node, const m3d_splits* splits,
                       const m3d_sink* sink);
   /// Adds the nodes of this rank's share, and writes their results to `outputs`. The node's inputs
-  /// are this rank's parts, and its outputs whole. NULL if that is just the same op on those parts.
+  /// are local tensors, and its outputs have global types. NULL if that is just the same op on those tensors.
   m3d_status (*share)(void* self, const m3d_graph* graph, const m3d_node* node, const m3d_share* share,
                       m3d_value* outputs, const m3d_sink* sink);
 } m3d_op;

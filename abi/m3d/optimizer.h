@@ -19,7 +19,7 @@ typedef struct m3d_trainable {
 /// serves every step, and the host never waits for the gradient norm.
 typedef struct m3d_update {
   uint64_t size;                           ///< Set by the host.
-  const m3d_trainable* const* parameters;  ///< Those of this stage that a loss reaches, as whole tensors.
+  const m3d_trainable* const* parameters;  ///< Those of this stage that a loss reaches, as global tensors.
   uint32_t parameter_count;                ///< The length of `parameters`.
   m3d_value learning_rate;                 ///< As the schedule gives it.
   m3d_value step;                          ///< From 1. A step whose update was skipped does not count.
@@ -33,7 +33,7 @@ typedef struct m3d_update {
 typedef struct m3d_optimizer {
   M3D_COMPONENT_MEMBERS;
   /// Adds the ops that update the weights in place. Its state comes from m3d_graph::state, at the
-  /// parameter's path, a colon and a name. Such state is cut as the parameter is, if it has its shape.
+  /// parameter's path, a colon and a name. Such state is sharded as the parameter is, if it has its shape.
   m3d_status (*build)(void* self, const m3d_graph* graph, const m3d_update* update, const m3d_sink* sink);
 } m3d_optimizer;
 

@@ -31,14 +31,14 @@ typedef struct m3d_parameter {
   uint64_t size;  ///< Set by whoever fills it in.
   /// Appended to the component's path, unless it starts with a dot: ".table" is the whole path
   /// "table". Declaring a path again with the same shape and role ties the two: the parameter has the flags
-  /// of both, and the first one's cut and starting values.
+  /// of both, and the first one's sharding and initialization.
   const char* name;
   m3d_role role;                ///< Tied parameters must agree on it.
   uint32_t rank;                ///< At most M3D_MAX_RANK.
-  int64_t shape[M3D_MAX_RANK];  ///< Whole and unpadded, in the first `rank` entries.
-  int64_t split_dimension;      ///< The dimension along which tensor parallelism may cut it.
-  int64_t split_granule;        ///< Cuts fall on multiples of this, such as one head. 0: never cut.
-  /// [any thread] Writes the starting values of `count` elements, from the global row-major index
+  int64_t shape[M3D_MAX_RANK];  ///< Global and unpadded, in the first `rank` entries.
+  int64_t split_dimension;      ///< The dimension along which tensor parallelism may shard it.
+  int64_t split_granule;        ///< Shards are multiples of this, such as one head. 0: replicated.
+  /// [any thread] Writes the initial values of `count` elements, from the global row-major index
   /// `first`. `key` follows from the run's seed and the path. It must be a pure function of key
   /// and index, so that every layout and device starts from the same weights. NULL gives zeros.
   m3d_status (*initialize)(const void* initializer, uint64_t key, int64_t first, int64_t count,

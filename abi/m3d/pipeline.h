@@ -1,8 +1,8 @@
 /// @file
 /// A pipeline schedule: the order in which a stage works. It never communicates.
 ///
-/// The host cuts the model into `stages * chunks` pieces of about equal cost. A stage's chunk c is
-/// the piece numbered `c * stages + stage`. The host plays all stages' actions on one clock, refuses
+/// The host divides the model into `stages * chunks` chunks of about equal cost. A stage's chunk c is
+/// the model's chunk `c * stages + stage`. The host simulates all stages' actions on one clock, refuses
 /// an order that would stall, and derives the sends and receives.
 #ifndef M3D_PIPELINE_H
 #define M3D_PIPELINE_H

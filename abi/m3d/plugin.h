@@ -20,6 +20,10 @@ typedef struct m3d_context {
   /// [any thread] A service of host.h by its versioned name, or NULL if this host lacks it.
   const void* (*service)(const struct m3d_context* context, const char* name);
   uint64_t key;  ///< A random key that follows from the run's seed and `path`, and nothing else.
+  /// [any thread] Since ABI 1.1: tells the host that the component looks up this key of `options`, so that it
+  /// can refuse an option that nothing reads. It fails if the manifest's `reads` lacks an inherited key.
+  m3d_status (*note_read)(const struct m3d_context* context, const char* key, uint64_t bytes,
+                          const m3d_sink* sink);
 } m3d_context;
 
 /// The first members of every kind's table.
@@ -54,6 +58,10 @@ typedef struct m3d_plugin {
   /// For each component that it creates, the host also asks for M3D_KERNELS_KIND under the same name.
   /// That is how an activation or an optimizer brings its own kernels.
   const void* (*find)(const char* interface_name, const char* name);
+  /// Since ABI 1.1: 1 if its components call m3d_context::note_read, as those of the C++ SDK do. Otherwise
+  /// each counts as reading its own options and what its manifest's `reads` names, or without that, all that
+  /// it sees.
+  uint64_t notes_reads;
 } m3d_plugin;
 
 /// The exported symbol's name. Its type is m3d_plugin_entry_function.

@@ -23,7 +23,8 @@ typedef struct m3d_scores {
   /// Since ABI 1.1, `data_fingerprint` is the text that a checkpoint's config has as `data.fingerprint`.
   const m3d_attribute* metrics;
   uint64_t metric_count;  ///< The length of `metrics`.
-  /// If the task judges samples, a JSON object on a line for each, in the split's order. Else empty.
+  /// If the task computes metrics for each sample, a JSON object on a line for each, in the split's order.
+  /// Else empty.
   const char* predictions;
 } m3d_scores;
 
@@ -33,7 +34,7 @@ typedef struct m3d_session {
   uint64_t size;                    ///< Set by the host.
   void* host;                       ///< The host's own.
   int64_t rank;                     ///< From 0.
-  uint64_t judges;                  ///< 1 if the task marks each sample.
+  uint64_t judges;                  ///< 1 if the task computes metrics for each sample.
   const m3d_option* config;         ///< The whole of it, with its defaults.
   m3d_instance tokenizer;           ///< Absent if the data needs none.
   const m3d_sample_layout* layout;  ///< The dataset's, at the full length.

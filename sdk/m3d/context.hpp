@@ -17,8 +17,13 @@ class Context {
   /// Borrows what m3d_component::create was given.
   explicit Context(const m3d_context* raw) : raw_(raw) {}
 
-  /// One of the component's options or arguments, or an option of a component above it.
-  Option operator[](std::string_view key) const { return Option(raw_->options)[key]; }
+  /// One of the component's options or arguments, or an option of a component above it. The manifest's
+  /// `reads` names those that are not its own.
+  Option operator[](std::string_view key) const {
+    if (M3D_HAS(m3d_context, raw_, note_read) && raw_->note_read != nullptr)
+      call(raw_->note_read, raw_, key.data(), key.size());
+    return Option(raw_->options)[key];
+  }
   /// Any value of the config by its full path, such as "run.seed". Each call makes a copy that the host
   /// keeps, so do not call it in every step.
   Option setting(const char* path) const {

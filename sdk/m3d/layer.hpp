@@ -27,7 +27,7 @@ class Layer : public Child<m3d_layer> {
 
   /// Adds its ops, under its own path, and returns its output.
   Value operator()(const Graph& graph, Value input) const { return build(graph, 0, input.id()); }
-  /// Builds it as a unit: a boundary for pipeline cuts, gathers and recomputation.
+  /// Builds it as a block: a boundary for pipeline stages, ZeRO's all-gathers and recomputation.
   Value as_unit(const Graph& graph, Value input) const { return build(graph, M3D_SCOPE_UNIT, input.id()); }
 };
 
@@ -42,9 +42,9 @@ struct LinearShape {
   int64_t inputs;          ///< The input's width.
   int64_t outputs;         ///< The output's width.
   bool has_bias;           ///< Whether it adds a trained vector, [outputs].
-  double deviation;        ///< Of the starting weights.
-  const char* split = "";  ///< "outputs" or "inputs", if tensor parallelism may cut it.
-  int64_t granule = 1;     ///< Cuts fall on multiples of this, such as one head.
+  double deviation;        ///< The std of the initialization.
+  const char* split = "";  ///< "outputs" or "inputs", if tensor parallelism may shard it.
+  int64_t granule = 1;     ///< Shards are multiples of this, such as one head.
 };
 
 /// A linear map, built through the model's slot `linear` so that a plugin can replace them all.

@@ -8,7 +8,7 @@
 ///       }
 ///       static double flops(const m3d::Node& node);
 ///       static std::vector<m3d::Value> expand(const m3d::Node& node);
-///       static void split(const m3d::Node& node, const m3d::Splits& ways) { ways.elementwise(); }
+///       static void split(const m3d::Node& node, const m3d::Strategies& strategies);
 ///       static std::vector<m3d::Value> share(const m3d::Node& node, const m3d::Share& share);
 ///     };
 ///     M3D_OP("double", Double);
@@ -110,36 +110,40 @@ class Backward {
   const m3d_backward* raw_;
 };
 
-/// Receives the ways in which ranks can share a node. See placement.h.
-class Splits {
+/// Receives the sharding strategies of a node. See placement.h.
+class Strategies {
  public:
-  static constexpr m3d_placement whole = M3D_WHOLE;      ///< Every rank has all of it.
-  static constexpr m3d_placement partial = M3D_PARTIAL;  ///< It is the sum of all ranks' tensors.
-  static constexpr m3d_placement last = INT32_MIN;       ///< Cut along the last dimension.
+  static constexpr m3d_placement replicate = M3D_REPLICATE;  ///< Every rank has all of it.
+  static constexpr m3d_placement whole = replicate;          ///< The name in release 1.0.
+  static constexpr m3d_placement partial = M3D_PARTIAL;      ///< It is the sum of all ranks' tensors.
+  static constexpr m3d_placement last = INT32_MIN;           ///< Sharded along the last dimension.
 
   /// Borrows the argument of m3d_op::split.
-  Splits(const Node& node, const m3d_splits* raw) : node_(node), raw_(raw) {}
+  Strategies(const Node& node, const m3d_splits* raw) : node_(node), raw_(raw) {}
 
   int64_t parts() const { return raw_->parts; }  ///< The number of ranks that would share the node.
 
-  /// Offers one way. Operands past the end of a list are whole, and entries for absent ones are ignored.
+  /// Offers one strategy. Operands past the end of a list are replicated, and entries for absent ones are
+  /// ignored.
   void offer(std::vector<m3d_placement> inputs, std::vector<m3d_placement> outputs = {}) const {
-    inputs.resize(node_.input_count(), whole);
-    outputs.resize(node_.output_count(), whole);
+    inputs.resize(node_.input_count(), replicate);
+    outputs.resize(node_.output_count(), replicate);
     for (uint32_t i = 0; i < inputs.size(); ++i) inputs[i] = resolved(inputs[i], node_.input(i));
     for (uint32_t i = 0; i < outputs.size(); ++i) outputs[i] = resolved(outputs[i], node_.output(i));
     raw_->offer(raw_, inputs.data(), outputs.data());
   }
 
-  /// Offers to cut, along any one dimension, all operands that have as many as the first input.
+  /// Offers to shard, along any one dimension, all operands that have as many as the first input.
   void elementwise() const {
     const uint32_t rank = node_.type(0).rank;
     for (m3d_placement dimension = 0; dimension < static_cast<m3d_placement>(rank); ++dimension) {
-      const auto cut = [&](Value value) { return value && value.type().rank == rank ? dimension : whole; };
+      const auto shard = [&](Value value) {
+        return value && value.type().rank == rank ? dimension : replicate;
+      };
       std::vector<m3d_placement> inputs(node_.input_count());
       std::vector<m3d_placement> outputs(node_.output_count());
-      for (uint32_t i = 0; i < inputs.size(); ++i) inputs[i] = cut(node_.input(i));
-      for (uint32_t i = 0; i < outputs.size(); ++i) outputs[i] = cut(node_.output(i));
+      for (uint32_t i = 0; i < inputs.size(); ++i) inputs[i] = shard(node_.input(i));
+      for (uint32_t i = 0; i < outputs.size(); ++i) outputs[i] = shard(node_.output(i));
       offer(inputs, outputs);
     }
   }
@@ -152,7 +156,7 @@ class Splits {
 
  private:
   static m3d_placement resolved(m3d_placement placement, Value value) {
-    if (!value) return whole;
+    if (!value) return replicate;
     return placement == last ? static_cast<m3d_placement>(value.type().rank) - 1 : placement;
   }
 
@@ -160,15 +164,17 @@ class Splits {
   const m3d_splits* raw_;
 };
 
+using Splits = Strategies;  ///< The name in release 1.0.
+
 /// One rank's share of a node. See m3d_share.
 class Share {
  public:
   /// Borrows the argument of m3d_op::share.
   Share(const Node& node, const m3d_share* raw) : node_(node), raw_(raw) {}
 
-  /// How an input is placed in the way that the host took. Its number must be below Node::input_count.
+  /// How an input is placed in the strategy that the host took. Its number must be below Node::input_count.
   m3d_placement placement(uint32_t input) const { return raw_->inputs[input]; }
-  /// The index of this rank's first entry of such an input, along its cut. 0 if it is not cut.
+  /// The index of this rank's first entry of such an input, along its sharded dimension, or 0.
   int64_t first(uint32_t input) const { return raw_->first[input]; }
   /// All the ranks' `value`, as [parts, value's shape].
   Value gather(Value value) const {
@@ -177,7 +183,7 @@ class Share {
     return node_.graph().value(all);
   }
 
-  /// Applies the same op to this rank's parts, with an integer attribute raised by `offset`.
+  /// Applies the same op to the local tensors, with an integer attribute raised by `offset`.
   std::vector<Value> apply(const char* attribute = "", int64_t offset = 0) const {
     std::vector<Value> inputs(node_.input_count());
     for (uint32_t i = 0; i < inputs.size(); ++i) inputs[i] = node_.input(i);
@@ -227,7 +233,7 @@ inline constexpr m3d_op op_table = [] {
     table.split = [](void*, const m3d_graph* graph, const m3d_node* raw, const m3d_splits* splits,
                      const m3d_sink* sink) {
       const Node node(graph, raw);
-      return guard(sink, [&] { T::split(node, Splits(node, splits)); });
+      return guard(sink, [&] { T::split(node, Strategies(node, splits)); });
     };
   }
   if constexpr (requires { &T::share; }) {

@@ -76,7 +76,7 @@ struct Update {
   Value learning_rate;                ///< An fp64 scalar, as are the next two.
   Value step;                         ///< From 1. A step whose update was skipped does not count.
   Value gradient_scale;               ///< Multiply each gradient by it. If it is NaN, change nothing.
-  std::vector<Trainable> parameters;  ///< Those of this stage that a loss reaches, as whole tensors.
+  std::vector<Trainable> parameters;  ///< Those of this stage that a loss reaches, as global tensors.
 };
 
 namespace detail {

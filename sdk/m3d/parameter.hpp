@@ -10,16 +10,16 @@
 
 namespace m3d {
 
-/// [any thread] Writes starting values from a global index on. See m3d_parameter::initialize.
+/// [any thread] Writes initial values from a global index on. See m3d_parameter::initialize.
 using Initializer = std::function<void(uint64_t key, int64_t first, std::span<double> values)>;
 
-/// Starts from N(0, deviation^2).
-inline Initializer normal(double deviation) {
-  return [deviation](uint64_t key, int64_t first, std::span<double> values) {
+/// Initializes from N(0, std^2).
+inline Initializer normal(double std) {
+  return [std](uint64_t key, int64_t first, std::span<double> values) {
     std::array<double, 4> block{};
     for (uint64_t i = 0, index = first; i < values.size(); ++i, ++index) {
       if (i == 0 || index % 4 == 0) block = normal_block(key, index / 4);
-      values[i] = deviation * block[index % 4];
+      values[i] = std * block[index % 4];
     }
   };
 }
@@ -37,10 +37,10 @@ inline Initializer ones() {
   return by_index([](int64_t /*index*/) { return 1.0; });
 }
 
-/// Where tensor parallelism may cut a parameter. The default is nowhere.
+/// Where tensor parallelism may shard a parameter. The default is nowhere.
 struct Split {
   int64_t dimension = 0;  ///< From 0.
-  int64_t granule = 0;    ///< Cuts fall on multiples of this, which must divide the length. 0: never cut.
+  int64_t granule = 0;    ///< Shards are multiples of this, which must divide the length. 0: replicated.
 };
 
 /// A parameter, or none. A layer declares it in its constructor, and keeps it.

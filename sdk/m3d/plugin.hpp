@@ -70,7 +70,7 @@ constexpr Table component_table() {
 
 /// The library's one exported symbol.
 extern "C" [[gnu::used, gnu::visibility("default")]] inline const m3d_plugin* m3d_plugin_entry() {
-  static constexpr m3d_plugin plugin{sizeof(m3d_plugin), 1, m3d::Registration::find};
+  static constexpr m3d_plugin plugin{sizeof(m3d_plugin), 1, m3d::Registration::find, 1};
   return &plugin;
 }
 

@@ -18,7 +18,7 @@ class Session {
   explicit Session(const m3d_session* raw) : raw_(raw) {}  ///< Borrows the host's.
 
   int64_t rank() const { return raw_->rank; }             ///< From 0.
-  bool judges() const { return raw_->judges != 0; }       ///< Whether the task marks each sample.
+  bool judges() const { return raw_->judges != 0; }       ///< Whether the task scores each sample.
   Option config() const { return Option(raw_->config); }  ///< All of it, with its defaults.
   /// For m3d::Tokenizer. Absent if the data needs none.
   const m3d_instance& tokenizer() const { return raw_->tokenizer; }

@@ -19,14 +19,14 @@ namespace m3d {
 
 /// Where one parameter lives. See m3d_residence.
 struct Residence {
-  m3d_shard_level level = M3D_SHARD_NOTHING;  ///< What the data ranks cut.
+  m3d_shard_level level = M3D_SHARD_NOTHING;  ///< What the data ranks shard.
   m3d_space state_space = M3D_SPACE_DEVICE;   ///< M3D_SPACE_HOST offloads the optimizer's state.
 };
 
 /// How communication overlaps computing. See m3d_overlap.
 struct Overlap {
-  int64_t bucket_bytes = int64_t{25} << 20;  ///< Whole gradients are reduced once this many are ready.
-  int64_t prefetch = 1;                      ///< How many units ahead cut weights are gathered.
+  int64_t bucket_bytes = int64_t{25} << 20;  ///< The bytes of gradients that are reduced together.
+  int64_t prefetch = 1;                      ///< How many blocks ahead sharded weights are gathered.
 };
 
 namespace detail {

@@ -20,7 +20,7 @@
 ///
 /// Where the gradient is cleared or the weight copied to 16 bits straight after, the kernels do that too.
 ///
-/// An update that needs a whole tensor, for a norm or a matrix product, is two rules with other ops
+/// An update that needs an entire tensor, for a norm or a matrix product, is two rules with other ops
 /// between them: see RuleStage.
 #pragma once
 
@@ -53,7 +53,7 @@ struct RuleOp {
     if (rule.stage == RuleStage::direction) return out.output(node.type(weight_port));
     out.updates(weight_port);
   }
-  static void split(const Node& /*node*/, const Splits& ways) { ways.elementwise(); }
+  static void split(const Node& /*node*/, const Strategies& strategies) { strategies.elementwise(); }
 };
 
 #if !defined(M3D_CUDA_FORMULAS)

@@ -11,7 +11,7 @@ struct Normalizer {
         tanh(context, "tanh") {}
 
   m3d::Value build(const m3d::Graph& graph, m3d::Value x) const {  // x: [..., width]
-    // The op cuts a row into as many heads as it gets factors: first one, and then one for each channel.
+    // The op divides a row into as many heads as it gets factors: first one, and then one for each channel.
     const m3d::Value scaled = graph.apply(M3D_OP_SCALE_HEADS, {x, alpha(graph)});
     return graph.apply(M3D_OP_SCALE_HEADS, {tanh(graph, scaled), gain(graph)});
   }
