@@ -13,13 +13,13 @@ class Slots {
  public:
   explicit Slots(int64_t chunks) : counts(chunks), free_(chunks) {}
 
-  Action turn(const m3d_action& action) {
+  PipelineAction turn(const m3d_action& action) {
     const auto [entry, is_new] = taken_.try_emplace({action.chunk, action.micro_batch});
     std::set<int>& free = free_[action.chunk];
     if (is_new) entry->second = free.empty() ? counts[action.chunk]++ : free.extract(free.begin()).value();
     return {action, entry->second};
   }
-  void release(const Action& turn) {
+  void release(const PipelineAction& turn) {
     taken_.erase({turn.chunk, turn.micro_batch});
     free_[turn.chunk].insert(turn.slot);
   }
@@ -103,7 +103,7 @@ PipelineSchedule make_schedule(const Component& schedule, const Mesh& mesh, int6
   PipelineSchedule table{{}, {1}};
   if (stages == 1) {
     for (int64_t batch = 0; batch < micro_batches; ++batch)
-      table.ticks.push_back({Action{{batch, 0, 0}, 0}, {}});
+      table.ticks.push_back({PipelineAction{{batch, 0, 0}, 0}, {}});
     return table;
   }
   Clock clock(schedule, stages, micro_batches, backward_too);

@@ -11,20 +11,20 @@
 namespace m3d::core {
 
 /// An action, and the slot that holds what its micro-batch keeps in its chunk.
-struct Action : m3d_action {
+struct PipelineAction : m3d_action {
   int slot;
 };
 
 /// The tensors that leave after a turn, or that arrive for one.
 struct Message {
-  Action turn;
+  PipelineAction turn;
   bool sent;
   int peer;  ///< A stage.
 };
 
 /// A stage computes, and then does all the tick's messages as one exchange.
 struct Tick {
-  std::optional<Action> work;
+  std::optional<PipelineAction> work;
   std::vector<Message> messages;
 };
 

@@ -21,7 +21,7 @@ class Executor {
     m3d_event* exchanged;  ///< After the last send from it, or receive into it.
   };
 
-  Slot& slot(const Action& turn) { return slots_[turn.chunk][turn.slot]; }
+  Slot& slot(const PipelineAction& turn) { return slots_[turn.chunk][turn.slot]; }
 
   Machine& machine_;
   const PipelineProgram& routine_;

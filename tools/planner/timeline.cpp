@@ -59,7 +59,7 @@ class Timeline {
     if (!ideal_) own.pipeline = end;
     for (std::size_t i = 0; i < own.posted.size(); ++i) {
       const auto& [channel, at] = own.posted[i];
-      const core::Action& turn = tick.messages[i].turn;
+      const core::PipelineAction& turn = tick.messages[i].turn;
       own.exchanged[{turn.chunk, turn.slot}] = ideal_ ? channel->sent[at] : end;
     }
     own.posted.clear();
@@ -67,7 +67,7 @@ class Timeline {
     return true;
   }
 
-  static void compute(const StageCost& stage, const core::Action& turn, Streams& own) {
+  static void compute(const StageCost& stage, const core::PipelineAction& turn, Streams& own) {
     const TurnCost& costs = stage.turns[turn.chunk].at(turn.backward);
     const PassCost& cost = turn.micro_batch + 1 == stage.micro_batches ? costs.last : costs.usual;
     const double start = std::max(own.main, own.exchanged[{turn.chunk, turn.slot}]);

@@ -53,7 +53,7 @@ class Recorder {
   int64_t step_;
   std::map<const core::Launch*, const core::Parameter*> updated_;  ///< What each of the update's works on.
   std::size_t next_tick_ = 0;
-  std::optional<core::Action> turn_;  ///< None in the update.
+  std::optional<core::PipelineAction> turn_;  ///< None in the update.
   bool in_pass_ = false;
   std::vector<m3d_span> passes_;
   std::deque<Entry> entries_;
