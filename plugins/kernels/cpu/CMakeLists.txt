@@ -6,3 +6,4 @@ find_package(hwy REQUIRED)
 m3d_plugin_folder(LIBRARIES hwy::hwy OPTIONS -O3)
 # Highway has a source include itself once for each instruction set.
 set_target_properties(${PROJECT_NAME} PROPERTIES UNITY_BUILD OFF)
+target_include_directories(${PROJECT_NAME} PRIVATE .)  # Highway includes a source again for each instruction set.

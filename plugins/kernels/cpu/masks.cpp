@@ -5,7 +5,7 @@
 #include "targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/cpu/masks.cpp"
+#define HWY_TARGET_INCLUDE "masks.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 

@@ -8,7 +8,7 @@
 #include "targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/cpu/softmax.cpp"
+#define HWY_TARGET_INCLUDE "softmax.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 

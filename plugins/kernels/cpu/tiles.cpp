@@ -6,7 +6,7 @@
 #include "targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/cpu/tiles.cpp"
+#define HWY_TARGET_INCLUDE "tiles.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
