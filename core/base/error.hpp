@@ -10,7 +10,8 @@
 
 namespace m3d::core {
 
-/// An error, with the status that decides the program's exit code. Each line is one finding.
+/// An error with its code, an m3d_status, which decides what callers do and the program's exit status. Its
+/// text is only for people, with one finding on each line.
 using m3d::Error;
 
 /// For the text of a standard exception that only means "out of memory", one that says so. Otherwise `what`.
@@ -47,17 +48,9 @@ class Reasons {
   m3d_sink sink_{this, write};
 };
 
-/// Serves a call from a plugin: an exception in `body` becomes a status and a message.
-template <class Body>
-m3d_status serve(const m3d_sink* sink, const Body& body) noexcept {
-  try {
-    body();
-  } catch (const std::exception& error) {
-    sink->write(sink->context, error.what());
-    const auto* ours = dynamic_cast<const Error*>(&error);
-    return ours != nullptr ? ours->status() : M3D_FAILED;
-  }
-  return M3D_OK;
-}
+/// An error that has been printed already, by the rank that met it.
+struct Reported : Error {
+  explicit Reported(m3d_status status) : Error(status, "") {}
+};
 
 }  // namespace m3d::core

@@ -53,10 +53,11 @@ void Messages::erase() {
 }
 
 void Messages::note(std::string_view text) {
-  if (file_ == nullptr) return;
+  if (file_ == nullptr && !listener_) return;
   std::string redacted;
   text = printable(text, redacted);
   const std::lock_guard lock(mutex_);
+  if (listener_) return listener_(text);
   const PipeGuard guard;
   erase();
   std::fprintf(file_, "%.*s\n", static_cast<int>(text.size()), text.data());

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdio>
+#include <functional>
 #include <mutex>
 #include <string_view>
 
@@ -14,6 +15,8 @@ class Messages {
  public:
   /// With no file, it prints nothing.
   explicit Messages(std::FILE* file = stderr);
+  /// It gives notes to `listener`, one at a time, and shows no progress.
+  explicit Messages(std::function<void(std::string_view)> listener) : listener_(std::move(listener)) {}
   Messages(const Messages&) = delete;
   Messages& operator=(const Messages&) = delete;
   ~Messages();
@@ -28,8 +31,9 @@ class Messages {
   void erase();
 
   std::mutex mutex_;
-  std::FILE* file_;
-  bool terminal_;
+  std::function<void(std::string_view)> listener_;
+  std::FILE* file_ = nullptr;
+  bool terminal_ = false;
   bool showing_ = false;
   Clock::time_point last_ = Clock::now();
 };

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <m3d/support/os/resources.hpp>
 
 #include "core/base/error.hpp"
-#include "core/base/resources.hpp"
 
 namespace m3d::core {
 namespace {
@@ -29,8 +29,8 @@ void await_change(const std::atomic<uint32_t>& value, uint32_t old) {
 }  // namespace
 
 int usable_cores() {
-  int cores = allowed_cores();
-  for (const CpuQuota& quota : cpu_quotas())
+  int cores = os::allowed_cores();
+  for (const os::CpuQuota& quota : os::cpu_quotas())
     cores = static_cast<int>(std::min<double>(cores, std::ceil(quota.cores)));
   return std::max(cores, 1);
 }

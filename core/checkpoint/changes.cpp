@@ -82,8 +82,12 @@ std::string written_data_paths(const Setting& config) {
   return checkpoint::hexadecimal(checkpoint::checksum(all));
 }
 
-Changes review_changes(const Setting& saved, const Setting& now) {
-  const std::map<std::string, Change> changes = compare(saved, now);
+Changes review_changes(const Setting& saved, const Host& host) {
+  const Setting& now = host.effective_config();
+  std::map<std::string, Change> changes = compare(saved, now);
+  // An earlier release let the user set options that nothing reads. They have to go now.
+  std::erase_if(
+      changes, [&](const auto& entry) { return !entry.second.given && host.reads().is_unread(entry.first); });
   const std::string stopped =
       fmt::format("so the checkpoint in {} cannot be continued", now.at("run.dir").text);
   Findings refused;

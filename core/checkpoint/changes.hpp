@@ -1,7 +1,7 @@
 // What a resumed run makes of a config that has changed since its checkpoint.
 #pragma once
 
-#include "core/config/setting.hpp"
+#include "core/registry/host.hpp"
 
 namespace m3d::core {
 
@@ -16,6 +16,6 @@ struct Changes {
 std::string written_data_paths(const Setting& config);
 
 /// It throws for all the changes that the saved state cannot follow.
-Changes review_changes(const Setting& saved, const Setting& now);
+Changes review_changes(const Setting& saved, const Host& host);
 
 }  // namespace m3d::core

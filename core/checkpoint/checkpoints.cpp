@@ -3,11 +3,10 @@
 #include <cstring>
 #include <m3d/support/checkpoint/identity.hpp>
 #include <m3d/support/checkpoint/index.hpp>
+#include <m3d/support/checkpoint/watchdog.hpp>
 
 #include "core/checkpoint/changes.hpp"
-#include "core/checkpoint/save_schedule.hpp"
-#include "core/checkpoint/watchdog.hpp"
-#include "core/run/memory.hpp"
+#include "core/train/memory.hpp"
 
 namespace m3d::core {
 
@@ -15,7 +14,7 @@ namespace fs = std::filesystem;
 
 Checkpoints::Checkpoints(Setup& setup, World& world, Machine& machine)
     : setup_(setup), world_(world), machine_(machine), buffers_(buffers_to_write(*setup.plan)) {
-  if (SaveSchedule(setup.config()).saves()) require_shared();
+  if (setup.options().checkpoint.saves()) require_shared();
   // The first touch of its pages takes far longer than a copy, so that is done during the first steps.
   if (reserve_snapshot())
     written_ = start(std::launch::async, [this] { std::memset(snapshot_->data(), 0, snapshot_->bytes()); });
@@ -26,11 +25,11 @@ std::string Checkpoints::take_lock() {
   const auto take = [&] {
     lock_.emplace(run_);
     // Another file's run may have come and gone since the setup looked.
-    if (!setup_.config().at("run.dir").given) checkpoint::require_owner(run_, setup_.config().place.source);
-    CheckpointFolder(run_, lock_->token()).clear();
+    if (!setup_.options().run.dir.given()) checkpoint::require_owner(run_, setup_.file());
+    checkpoint::CheckpointFolder(run_, lock_->token()).clear();
   };
   world_.together([&] {
-    if (setup_.mesh.rank == 0) watch_disk(timeout_, 0, "open " + run_.string(), take);
+    if (setup_.mesh.rank == 0) checkpoint::watch_disk(timeout_, 0, "open " + run_.string(), take);
   });
   return world_.gather(lock_ ? lock_->token() : "", "opening the run").front();
 }
@@ -38,7 +37,7 @@ std::string Checkpoints::take_lock() {
 void Checkpoints::require_shared() {
   if (std::exchange(shared_, true)) return;
   world_.together([&] {
-    if (lock_ || RunLock::is_shared(run_, token_)) return;
+    if (lock_ || checkpoint::RunLock::is_shared(run_, token_)) return;
     throw bad_input(
         "run.dir ({}) is not the folder that rank 0 sees; checkpoints need one that all ranks share",
         run_.string());
@@ -66,10 +65,10 @@ std::optional<SavedState> Checkpoints::load() {
         require_folder();
         for (const fs::path& each : lock_ ? damaged : std::vector<fs::path>())
           messages.note("warning: the damaged checkpoint is kept as " +
-                        CheckpointFolder::set_aside(each).string());
+                        checkpoint::CheckpointFolder::set_aside(each).string());
       });
       earlier_data_ = state.earlier_data;
-      if (state.config.at("data.fingerprint").text != setup_.config().at("data.fingerprint").text)
+      if (state.config.at("data.fingerprint").text != setup_.derived().data_fingerprint)
         earlier_data_.children.push_back(state.config.at("data"));
       return state;
     }
@@ -95,10 +94,10 @@ std::string Checkpoints::try_loading(const fs::path& folder, SavedState& state) 
       state = std::move(saved);
       if (folder.filename() != fmt::format("step-{}", state.position.step))
         throw bad_input("{} holds step {}; give it back its name", folder.string(), state.position.step);
-      if (lock_) changes = review_changes(state.config, setup_.config()).lines;
+      if (lock_) changes = review_changes(state.config, setup_.host).lines;
     };
     try {
-      watch_disk(timeout_, setup_.mesh.rank, "read " + folder.string(), [&] {
+      checkpoint::watch_disk(timeout_, setup_.mesh.rank, "read " + folder.string(), [&] {
         checkpoint::refresh_names(folder);
         load_checkpoint(folder, machine_, *setup_.plan, review);
       });
@@ -120,7 +119,7 @@ void Checkpoints::save(SavedState state, bool in_background) {
   world_.together([&] {
     try {
       if (!lock_) return;
-      watch_disk(timeout_, 0, "create " + folder_.unfinished(step).string(), [&] {
+      checkpoint::watch_disk(timeout_, 0, "create " + folder_.unfinished(step).string(), [&] {
         require_folder();
         folder_.create(step);
       });
@@ -136,7 +135,8 @@ void Checkpoints::save(SavedState state, bool in_background) {
     if (lock_)
       published_ = start(std::launch::async, [this, saved = std::move(state)] {
         written_.get();
-        watch_disk(timeout_, 0, "finish " + folder_.unfinished(step_).string(), [&] { publish(saved); });
+        checkpoint::watch_disk(timeout_, 0, "finish " + folder_.unfinished(step_).string(),
+                               [&] { publish(saved); });
       });
   });
   if (!in_background) wait();
@@ -208,13 +208,13 @@ void Checkpoints::write_part(bool from_snapshot) {
   };
   const int rank = setup_.mesh.rank;
   const fs::path folder = folder_.unfinished(step_);
-  const fs::path shard = folder / rank_file(rank, "safetensors");
-  watch_disk(timeout_, rank, "write " + shard.string(), [&] {
+  const fs::path shard = folder / checkpoint::rank_file(rank, "safetensors");
+  checkpoint::watch_disk(timeout_, rank, "write " + shard.string(), [&] {
     checkpoint::refresh_names(folder);
-    // Rank 0 must not read it before it is whole, or NFS could keep that half in its cache.
-    const fs::path part = folder / rank_file(rank, "part");
+    // Rank 0 must not read it before it is complete, or NFS could keep that half in its cache.
+    const fs::path part = folder / checkpoint::rank_file(rank, "part");
     checkpoint::write_index(part, {}, write_shard(shard, buffers_, contents));
-    checkpoint::rename_file(part, folder / rank_file(rank, "json"));
+    checkpoint::rename_file(part, folder / checkpoint::rank_file(rank, "json"));
   });
 }
 
@@ -226,7 +226,7 @@ checkpoint::Tensors Checkpoints::collect_parts() const {
   checkpoint::Tensors all;
   std::vector<std::string> listed;
   for (int rank = 0; rank < setup_.mesh.ranks(); ++rank) {
-    const std::string name = rank_file(rank, "json");
+    const std::string name = checkpoint::rank_file(rank, "json");
     for (auto pause = 0ms; !all_written_ && !std::ranges::binary_search(listed, name);
          pause = std::min(2 * pause + 1ms, 100ms)) {
       std::this_thread::sleep_for(pause);
@@ -246,8 +246,7 @@ void Checkpoints::publish(const SavedState& state) {
   require_folder();
   folder_.publish(step_);
   own_steps_.insert(step_);
-  folder_.prune(own_steps_, {state.config.at("checkpoint.keep").integer,
-                             state.config.at("checkpoint.keep_every").integer});
+  folder_.prune(own_steps_, {setup_.options().checkpoint.keep, setup_.options().checkpoint.keep_every});
 }
 
 }  // namespace m3d::core

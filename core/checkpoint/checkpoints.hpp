@@ -2,11 +2,11 @@
 #pragma once
 
 #include <future>
+#include <m3d/support/checkpoint/folder.hpp>
+#include <m3d/support/checkpoint/run_lock.hpp>
 
-#include "core/checkpoint/folder.hpp"
-#include "core/checkpoint/run_lock.hpp"
 #include "core/checkpoint/tensors.hpp"
-#include "core/run/setup.hpp"
+#include "core/train/setup.hpp"
 
 namespace m3d::core {
 
@@ -21,7 +21,7 @@ class Checkpoints {
   Checkpoints& operator=(const Checkpoints&) = delete;
   ~Checkpoints() { abandoned_ = true; }
 
-  /// Loads the newest checkpoint that is whole. Empty if the run has none yet.
+  /// Loads the newest checkpoint that is undamaged. Empty if the run has none yet.
   std::optional<SavedState> load();
   /// With `in_background`, this returns once the tensors are copied, if host memory has room for that.
   void save(SavedState state, bool in_background);
@@ -50,11 +50,11 @@ class Checkpoints {
   World& world_;
   Machine& machine_;
   SavedBuffers buffers_;
-  double timeout_ = setup_.config().at("run.timeout").number;
-  std::filesystem::path run_ = setup_.config().at("run.dir").text;
-  std::optional<RunLock> lock_;  ///< On rank 0.
+  double timeout_ = setup_.options().run.timeout;
+  std::filesystem::path run_ = setup_.options().run.dir.value;
+  std::optional<checkpoint::RunLock> lock_;  ///< On rank 0.
   std::string token_ = take_lock();
-  CheckpointFolder folder_{run_, token_};
+  checkpoint::CheckpointFolder folder_{run_, token_};
   std::set<int64_t> own_steps_;  ///< On rank 0: the checkpoints that it may prune.
   bool shared_ = false;
   Setting earlier_data_{.form = M3D_LIST};

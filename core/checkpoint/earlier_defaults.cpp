@@ -2,10 +2,10 @@
 
 #include <m3d/support/checkpoint/file.hpp>
 #include <m3d/support/checkpoint/index.hpp>
+#include <m3d/support/checkpoint/watchdog.hpp>
 
 #include "core/base/error.hpp"
 #include "core/checkpoint/state.hpp"
-#include "core/checkpoint/watchdog.hpp"
 #include "core/config/spec.hpp"
 
 namespace m3d::core {
@@ -16,7 +16,7 @@ template <class Read>
 auto try_reading(const std::filesystem::path& path, double timeout, int rank, const Read& read) {
   std::optional<decltype(read())> result;
   try {
-    watch_disk(timeout, rank, "read " + path.string(), [&] { result = read(); });
+    checkpoint::watch_disk(timeout, rank, "read " + path.string(), [&] { result = read(); });
   } catch (const Error&) {
     result.reset();
   }
@@ -46,11 +46,11 @@ void keep_from(Setting& now, const Setting& saved) {
 
 }  // namespace
 
-void keep_earlier_defaults(Setting& config, const std::filesystem::path& run, int rank) {
-  const Setting* timeout = config.find("run.timeout");
-  if (timeout == nullptr) return;  // Its error is known already.
-  const std::filesystem::path folder = run / "checkpoints";
-  auto all = try_reading(folder, timeout->number, rank, [&] {
+Setting with_earlier_defaults(const Config& config, int rank) {
+  Setting shown = config.root;
+  const double timeout = config.options.run.timeout;
+  const std::filesystem::path folder = std::filesystem::path(config.options.run.dir.value) / "checkpoints";
+  auto all = try_reading(folder, timeout, rank, [&] {
     checkpoint::refresh_names(folder);
     return checkpoint::checkpoints_in(folder);
   });
@@ -59,12 +59,14 @@ void keep_earlier_defaults(Setting& config, const std::filesystem::path& run, in
     const auto read = [&] {
       return SavedState::of(checkpoint::read_head(newest / checkpoint::index_name), newest).config;
     };
-    const auto saved = try_reading(newest, timeout->number, rank, read);
+    const auto saved = try_reading(newest, timeout, rank, read);
     if (!saved) continue;
     const Setting* source = saved->child("source");
-    if (source != nullptr && config.find("model.from") == nullptr) config.set("source", *source);
-    return keep_from(config, *saved);
+    if (source != nullptr && config.options.model.from == nullptr) shown.set("source", *source);
+    keep_from(shown, *saved);
+    break;
   }
+  return shown;
 }
 
 }  // namespace m3d::core

@@ -3,13 +3,13 @@
 
 #include <filesystem>
 
-#include "core/config/setting.hpp"
+#include "core/config/config.hpp"
 
 namespace m3d::core {
 
-/// Gives each option that has an `earlier_default`, and that the user has not set, the value that the newest
-/// checkpoint in `run` was trained with. A run that now leaves `model.from` out keeps its [source]. Nothing
-/// changes if there is no checkpoint.
-void keep_earlier_defaults(Setting& config, const std::filesystem::path& run, int rank);
+/// The config's tree, in which each option that has an `earlier_default`, and that the user has not set, has
+/// the value that the run's newest checkpoint was trained with. A run that now leaves `model.from` out keeps
+/// its [source].
+Setting with_earlier_defaults(const Config& config, int rank);
 
 }  // namespace m3d::core

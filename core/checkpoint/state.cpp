@@ -3,6 +3,7 @@
 #include <m3d/support/checkpoint/index.hpp>
 
 #include "core/base/error.hpp"
+#include "core/config/json.hpp"
 
 namespace m3d::core {
 
@@ -11,23 +12,10 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Position, step, updates, samples, tokens, los
 
 namespace {
 
-using Json = nlohmann::json;
-
-Json json_of(const Setting& value) {
-  if (value.form == M3D_BOOLEAN) return value.integer != 0;
-  if (value.form == M3D_INTEGER) return value.integer;
-  if (value.form == M3D_NUMBER) return value.number;
-  if (value.form == M3D_TEXT) return value.portable_text();
-  Json all = value.form == M3D_LIST ? Json::array() : Json::object();
-  for (const Setting& child : value.children)
-    (value.form == M3D_LIST ? all.emplace_back() : all[child.key]) = json_of(child);
-  return all;
-}
-
-Setting setting_of(const Json& json) {
-  if (json.is_boolean()) return {.form = M3D_BOOLEAN, .integer = json.get<bool>() ? 1 : 0};
+Setting setting_of(const nlohmann::json& json) {
+  if (json.is_boolean()) return Setting::of_boolean(json.get<bool>());
   if (json.is_number_integer()) return Setting::of_integer(json.get<int64_t>());
-  if (json.is_number()) return {.form = M3D_NUMBER, .number = json.get<double>()};
+  if (json.is_number()) return Setting::of_number(json.get<double>());
   if (!json.is_structured()) return Setting::of_text(json.get<std::string>());
   Setting all{.form = static_cast<m3d_form>(json.is_array() ? M3D_LIST : M3D_TABLE)};
   for (const auto& item : json.items()) all.children.emplace_back(setting_of(item.value())).key = item.key();
@@ -36,20 +24,20 @@ Setting setting_of(const Json& json) {
 
 }  // namespace
 
-SavedState SavedState::of(const Json& head, const std::filesystem::path& folder) {
+SavedState SavedState::of(const nlohmann::json& head, const std::filesystem::path& folder) {
   try {
     return {head.at("position"), head.at("sources"), setting_of(head.at("config")),
-            setting_of(head.value("earlier_data", Json::array()))};
-  } catch (const Json::exception& error) {
+            setting_of(head.value("earlier_data", nlohmann::json::array()))};
+  } catch (const nlohmann::json::exception& error) {
     throw bad_input("{}: {}", (folder / checkpoint::index_name).string(), error.what());
   }
 }
 
-Json SavedState::head() const {
+nlohmann::json SavedState::head() const {
   return {{"position", position},
           {"sources", sources},
-          {"config", json_of(config)},
-          {"earlier_data", json_of(earlier_data)}};
+          {"config", json_of<nlohmann::json>(config, true)},
+          {"earlier_data", json_of<nlohmann::json>(earlier_data, true)}};
 }
 
 }  // namespace m3d::core

@@ -5,7 +5,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include "core/config/setting.hpp"
-#include "core/run/position.hpp"
+#include "core/train/position.hpp"
 
 namespace m3d::core {
 

@@ -5,7 +5,7 @@
 #include <m3d/support/checkpoint/reader.hpp>
 #include <set>
 
-#include "core/run/numbers.hpp"
+#include "core/execute/numbers.hpp"
 
 namespace m3d::core {
 

@@ -4,8 +4,8 @@
 #include <m3d/support/checkpoint/tensors.hpp>
 
 #include "core/checkpoint/state.hpp"
+#include "core/execute/machine.hpp"
 #include "core/plan/plan.hpp"
-#include "core/run/machine.hpp"
 
 namespace m3d::core {
 

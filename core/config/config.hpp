@@ -1,7 +1,10 @@
 // From a train.toml as written to a resolved config.
 #pragma once
 
+#include <filesystem>
+
 #include "core/config/findings.hpp"
+#include "core/config/options.hpp"
 #include "core/registry/catalog.hpp"
 
 namespace m3d::core {
@@ -12,22 +15,31 @@ struct Installation {
   std::vector<std::string> plugin_folders;  ///< Searched after `plugins.paths`.
 };
 
-/// A resolved config, with the plugins that it was checked against. Its errors wait in `findings`,
-/// so that the components' own checks can join them.
+/// The schema of train.toml, and the folders of M3D_PLUGIN_PATH and of the plugins installed under `prefix`.
+Installation find_installation(const std::filesystem::path& prefix);
+
+/// "m3d 1.0.0 (plugin ABI 1)".
+const char* version();
+
+/// A resolved config, with the plugins that it was checked against. It never changes: what a run works out
+/// from it is in Derived. Its errors wait in `findings`, so that the components' own checks can join them.
 class Config {
  public:
   /// With `partial`, required keys may be left out.
   Config(const Installation& installation, const Setting& written, bool partial = false);
+  /// A few keys as they are, for a command that has no train.toml.
+  Config(Catalog plugins, Setting keys)
+      : catalog(std::move(plugins)), root(std::move(keys)), options(root, root) {}
   Config(const Config&) = delete;
   Config& operator=(const Config&) = delete;
   ~Config() = default;
 
-  Findings findings;
-  Catalog catalog;
-  Setting root;
-};
+  const std::string& file() const { return root.place.source; }
 
-/// Reads a file and applies `--set` assignments to it.
-Setting read_config(const std::string& file, const std::vector<std::string>& assignments);
+  Findings findings;
+  const Catalog catalog;
+  const Setting root;  ///< As plugins read it.
+  const Options options;
+};
 
 }  // namespace m3d::core

@@ -11,6 +11,11 @@ void Findings::add(const Place& place, const std::string& message) {
   add(place.source.empty() ? message : place.str() + ": " + message);
 }
 
+void Findings::add_from(const Place& place, const Findings& others, const std::string& file) {
+  for (const std::string& finding : others.all_)
+    add(finding.starts_with(file + ":") || finding.starts_with("--set:") ? Place() : place, finding);
+}
+
 void Findings::add(const std::string& messages) {
   constexpr std::size_t most = 200;
   std::istringstream lines(messages);

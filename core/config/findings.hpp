@@ -12,6 +12,8 @@ namespace m3d::core {
 class Findings {
  public:
   void add(const Place& place, const std::string& message);
+  /// Adds each of `others`, after `place` unless it starts with a place in `file` or on the command line.
+  void add_from(const Place& place, const Findings& others, const std::string& file);
   /// Adds messages that name their own place, one on each line.
   void add(const std::string& messages);
 

@@ -186,22 +186,22 @@ std::optional<Setting> Resolver::option(const Setting& written, const OptionSpec
     return refuse(written, path, spec.expectation());
   }
   Setting result = container(spec.list ? M3D_LIST : M3D_TABLE, written, path);
-  bool whole = true;
+  bool valid = true;
   for (std::size_t i = 0; i < elements.size(); ++i) {
     const Setting& entry = elements[i];
     std::string name = spec.list ? fmt::format("{}[{}]", path, i) : below(path, entry.key);
     if (spec.list && (written.form != M3D_LIST || (entry.place.command_line && elements.size() == 1)))
       name = path;
     if (!spec.list)
-      whole &= pick(as_default(Setting::of_text(entry.key), entry.place), spec.keys, "") != nullptr;
+      valid &= pick(as_default(Setting::of_text(entry.key), entry.place), spec.keys, "") != nullptr;
     std::optional<Setting> value = element(entry, spec, name);
-    whole &= value.has_value();
+    valid &= value.has_value();
     if (!value) continue;
     value->key = spec.list ? "" : entry.key;
     result.incomplete |= value->incomplete;
     result.children.push_back(std::move(*value));
   }
-  return whole ? std::optional(std::move(result)) : std::nullopt;
+  return valid ? std::optional(std::move(result)) : std::nullopt;
 }
 
 std::optional<Setting> Resolver::element(const Setting& written, const OptionSpec& spec,

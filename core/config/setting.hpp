@@ -19,6 +19,7 @@ struct Place {
   uint32_t line = 0;
   std::string folder;  ///< What a path written here is relative to. Empty: the working directory.
   bool command_line = false;
+  bool imported = false;  ///< `model.from` brought it, so the user did not write it.
 
   /// "train.toml:7".
   std::string str() const { return line > 0 ? source + ":" + std::to_string(line) : source; }
@@ -43,7 +44,9 @@ struct Setting {
   std::vector<const OptionSpec*> deferred;   ///< Options that wait for their `default_from`.
   bool incomplete = false;                   ///< A value that it needs, at any depth, is missing or wrong.
 
+  static Setting of_boolean(bool value) { return {.form = M3D_BOOLEAN, .integer = value ? 1 : 0}; }
   static Setting of_integer(int64_t value);
+  static Setting of_number(double value) { return {.form = M3D_NUMBER, .number = value}; }
   static Setting of_text(std::string value);
   static Setting of(const m3d_attribute& attribute);
 
@@ -64,7 +67,7 @@ struct Setting {
   /// `text`, in a form that means the same in any working directory. A path to nothing is a name.
   /// It is what may be stored and compared, so a URL is redacted.
   std::string portable_text() const;
-  /// The value in TOML's syntax, for messages: a URL is redacted, and long text is cut short.
+  /// The value in TOML's syntax, for messages: a URL is redacted, and long text is truncated.
   std::string str() const;
   /// "train.toml:7: model.heads", to start a message with.
   std::string where() const;

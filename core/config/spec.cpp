@@ -161,6 +161,16 @@ int64_t ComponentSpec::priority() const {
   return value != nullptr ? value->integer : 0;
 }
 
+std::string flag_of(const OptionSpec& option) {
+  std::string flag = option.name;
+  if (flag == "--") return flag;
+  for (char& c : flag) {
+    if (option.positional) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
+    if (!option.positional && c == '_') c = '-';
+  }
+  return option.positional ? flag : "--" + flag;
+}
+
 std::vector<OptionSpec> parse_options(const Setting& declarations) {
   const Declaration must_be_a_table(declarations);
   std::vector<OptionSpec> options;
@@ -173,6 +183,8 @@ void parse_component(const Setting& declaration, ComponentSpec& spec) {
   Declaration read(declaration);
   spec.description = read.text("description");
   spec.examples = read.texts("examples");
+  if (read.any("reads") != nullptr) spec.reads = read.texts("reads");
+  spec.settings = read.texts("settings");
   if (const Setting* provides = read.get("provides", M3D_TABLE)) spec.provides = *provides;
   spec.options = read.options();
   read.finish();

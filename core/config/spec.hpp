@@ -50,14 +50,21 @@ struct ComponentSpec {
   std::vector<std::string> examples;
   Setting provides;
   std::vector<OptionSpec> options;
-  std::string unusable;             ///< If set, why picking it is an error.
-  bool built_in = false;            ///< Whether it is in the last of the folders searched.
-  std::vector<std::string> hidden;  ///< Later folders that offer the same name.
+  /// The options of the components above it, and the arguments, that it reads. If the manifest has this list,
+  /// an option of its own counts as read only once a component looks it up.
+  std::optional<std::vector<std::string>> reads;
+  std::vector<std::string> settings;  ///< The paths that it reads with m3d_components::setting.
+  std::string unusable;               ///< If set, why picking it is an error.
+  bool built_in = false;              ///< Whether it is in the last of the folders searched.
+  std::vector<std::string> hidden;    ///< Later folders that offer the same name.
 
   /// A provided string, or "".
   std::string provided(std::string_view key) const;
   int64_t priority() const;
 };
+
+/// How a command's option is typed: "--append-eod", or "INPUT" for a positional one.
+std::string flag_of(const OptionSpec& option);
 
 /// Reads a table of option declarations. A mistake in them throws.
 std::vector<OptionSpec> parse_options(const Setting& declarations);

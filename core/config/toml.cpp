@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <m3d/support/text/decoder.hpp>
 #include <m3d/support/text/words.hpp>
 #include <sstream>
 
 #include "core/base/error.hpp"
-#include "core/config/text_file.hpp"
 
 namespace m3d::core {
 namespace {
@@ -30,11 +30,11 @@ Setting convert(const toml::node& node, const Place& origin) {
     value.form = M3D_LIST;
     for (const toml::node& element : *array) value.children.push_back(convert(element, origin));
   } else if (node.is_boolean()) {
-    value = {.form = M3D_BOOLEAN, .integer = node.as_boolean()->get() ? 1 : 0};
+    value = Setting::of_boolean(node.as_boolean()->get());
   } else if (node.is_integer()) {
     value = Setting::of_integer(node.as_integer()->get());
   } else if (node.is_floating_point()) {
-    value = {.form = M3D_NUMBER, .number = node.as_floating_point()->get()};
+    value = Setting::of_number(node.as_floating_point()->get());
   } else if (node.is_string()) {
     value = Setting::of_text(node.as_string()->get());
   } else {  // No option is a date or a time, but a folder's name may look like one.
@@ -104,7 +104,7 @@ Setting parse_toml(std::string_view text, const Place& origin) {
 }
 
 Setting parse_toml_file(const std::string& path) {
-  return parse_toml(read_text_file(path),
+  return parse_toml(text::read_text_file(path),
                     {.source = path, .folder = std::filesystem::path(path).parent_path()});
 }
 

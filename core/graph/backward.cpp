@@ -70,13 +70,13 @@ class Gradients {
       [](const m3d_backward* self, m3d_value value) -> uint32_t { return of(self).wanted(value) ? 1 : 0; },
       [](const m3d_backward* self, m3d_value value) { return take(of(self).sums_, value); },
       [](const m3d_backward* self, m3d_value value, m3d_value gradient, const m3d_sink* sink) {
-        return serve(sink, [&] { of(self).add(value, gradient); });
+        return guard(sink, [&] { of(self).add(value, gradient); });
       },
       [](const m3d_backward* self, m3d_value value, m3d_value* buffer, const m3d_sink* sink) {
-        return serve(sink, [&] { *buffer = of(self).accumulator(value); });
+        return guard(sink, [&] { *buffer = of(self).accumulator(value); });
       },
       [](const m3d_backward* self, m3d_value value, m3d_value again, const m3d_sink* sink) {
-        return serve(sink, [&] { of(self).graph_.replace(value, again); });
+        return guard(sink, [&] { of(self).graph_.replace(value, again); });
       }};
 };
 

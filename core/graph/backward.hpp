@@ -1,16 +1,10 @@
 // Reverse-mode differentiation: each op adds the nodes of its own gradient.
 #pragma once
 
+#include "core/config/options.hpp"
 #include "core/graph/graph.hpp"
 
 namespace m3d::core {
-
-/// What a unit's backward pass computes again, so that its forward pass need not keep it.
-enum class Recompute {
-  none,
-  selective,  ///< Every node that has no matrix product.
-  full
-};
 
 /// Appends the backward pass of the graph's losses. It adds to the parameters' gradient buffers.
 /// `seeds` has an fp64 scalar for each loss: the gradient of each of its elements.

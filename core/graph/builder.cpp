@@ -10,7 +10,7 @@ Graph& of(const m3d_graph* graph) { return *static_cast<Graph*>(graph->host); }
 
 m3d_status apply(const m3d_graph* graph, const m3d_node* given, const m3d_node** added,
                  const m3d_sink* sink) {
-  return serve(sink, [&] {
+  return guard(sink, [&] {
     const m3d_node node = read_sized(given, &m3d_node::reserved, "m3d_node");
     const std::span attributes(node.attributes, node.attribute_count);
     require_known(node.reserved == 0, "a node's `reserved`", node.reserved);
@@ -27,13 +27,13 @@ m3d_value parameter(const m3d_graph* graph, m3d_parameter_id id) {
   const std::deque<Parameter>& all = of(graph).store().parameters().all();
   m3d_value value = 0;
   Reasons unheard;
-  if (id > 0 && id <= all.size()) serve(unheard.sink(), [&] { value = of(graph).parameter(all[id - 1]); });
+  if (id > 0 && id <= all.size()) guard(unheard.sink(), [&] { value = of(graph).parameter(all[id - 1]); });
   return value;
 }
 
 m3d_status state(const m3d_graph* graph, const char* path, const m3d_type* stated, m3d_value* value,
                  const m3d_sink* sink) {
-  return serve(sink, [&] {
+  return guard(sink, [&] {
     const m3d_type checked = read_type(stated);
     Store& store = of(graph).store();
     const Buffer& buffer = store.buffer(graph->mode == M3D_MODE_UPDATE ? Use::optimizer : Use::other, path,
@@ -47,11 +47,11 @@ m3d_status state(const m3d_graph* graph, const char* path, const m3d_type* state
 m3d_value find(const m3d_graph* graph, const char* name) { return of(graph).find(name); }
 
 m3d_status publish(const m3d_graph* graph, const char* name, m3d_value value, const m3d_sink* sink) {
-  return serve(sink, [&] { of(graph).publish(name, value); });
+  return guard(sink, [&] { of(graph).publish(name, value); });
 }
 
 m3d_status loss(const m3d_graph* graph, const m3d_loss* given, const m3d_sink* sink) {
-  return serve(sink, [&] {
+  return guard(sink, [&] {
     const m3d_loss term = read_sized(given, &m3d_loss::reserved, "m3d_loss");
     require_known(term.reserved == 0, "a loss's `reserved`", term.reserved);
     of(graph).add_loss({term.name, term.counter, term.weight, term.value});
@@ -59,7 +59,7 @@ m3d_status loss(const m3d_graph* graph, const m3d_loss* given, const m3d_sink* s
 }
 
 m3d_status enter(const m3d_graph* graph, const char* path, uint32_t flags, const m3d_sink* sink) {
-  return serve(sink, [&] {
+  return guard(sink, [&] {
     require_known(flags <= M3D_SCOPE_UNIT, "a scope's flags", flags);
     of(graph).enter(path, flags == M3D_SCOPE_UNIT);
   });

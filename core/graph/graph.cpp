@@ -98,7 +98,7 @@ void Graph::infer(Node& node) {
       [](const m3d_signature* self, const m3d_type* type, uint32_t may_overwrite) noexcept {
         Found& so_far = *static_cast<Found*>(self->host);
         if (so_far.status == M3D_OK)
-          so_far.status = serve(so_far.refusals.sink(), [&] { so_far.types.push_back(read_type(type)); });
+          so_far.status = guard(so_far.refusals.sink(), [&] { so_far.types.push_back(read_type(type)); });
         so_far.node.may_overwrite.push_back(may_overwrite);
       },
       [](const m3d_signature* self, uint32_t input) noexcept {

@@ -145,9 +145,9 @@ class Fuser {
     const Component* taker = provider(node);
     if (taker == nullptr || taker != provider(main)) return false;
     const Component* loser = provider(other);
-    const auto is_loser = [&](const Setting& named) { return loser && named.component == &loser->spec(); };
+    const auto is_loser = [&](Choice named) { return loser && named->component == &loser->spec(); };
     return loser == taker || (leads(main, other, node) && chooser_.demand(other) == nullptr &&
-                              std::ranges::none_of(host_.config().at("kernels.prefer").children, is_loser));
+                              std::ranges::none_of(host_.options().kernels.prefer, is_loser));
   }
 
   Host& host_;
@@ -196,7 +196,7 @@ void fuse(Graph& graph, Chunk& chunk, KernelChooser& chooser) {
     for (const Node* node : pass.nodes) {
       if (!node->adjoined.empty())
         throw failure("the op {} adjoins operands, which only a fused op may", node->raw.op);
-      if (!fuser && node->op != nullptr && node->op->host().config().at("kernels.fuse").integer != 0)
+      if (!fuser && node->op != nullptr && node->op->host().options().kernels.fuse)
         fuser.emplace(node->op->host(), graph, chunk, chooser);
     }
   }

@@ -64,12 +64,11 @@ std::string unknown_layer(const Setting& pattern, const Graph& graph) {
                                   : "did you mean " + in_quotes(near) + "?");
 }
 
-std::vector<const Setting*> providers_in(const Setting& rule) {
-  std::vector<const Setting*> named;
-  if (const Setting* provider = rule.child("provider")) named.push_back(provider);
-  if (const Setting* ops = rule.child("ops")) {
-    for (const Setting& choice : ops->children) named.push_back(&choice);
-  }
+std::vector<Choice> providers_in(const Options::KernelRule& rule) {
+  std::vector<Choice> named;
+  if (rule.provider != nullptr) named.push_back(rule.provider);
+  for (std::size_t i = 0; rule.ops != nullptr && i < rule.ops->children.size(); ++i)
+    named.push_back(&rule.ops->children[i]);
   return named;
 }
 
@@ -100,7 +99,7 @@ std::vector<m3d_kernel> kernels_of(const Component& provider, const std::string&
       if (kernel.attributes == nullptr) kernel.attributes = &no_attribute;
       if (kernel.device == device) kernels.push_back(kernel);
     };
-    provider.check(serve(reasons.sink(), take), reasons);
+    provider.check(guard(reasons.sink(), take), reasons);
   }
   return kernels;
 }
@@ -108,8 +107,8 @@ std::vector<m3d_kernel> kernels_of(const Component& provider, const std::string&
 const KernelChooser::Provider& KernelChooser::provider(const ComponentSpec& spec,
                                                        const Setting* choice) const {
   // A bare name means the provider as `prefer` has it.
-  for (const Setting& preferred : host_.config().at("kernels.prefer").children) {
-    if (preferred.component == &spec && !gives_options(choice)) choice = &preferred;
+  for (const Choice preferred : host_.options().kernels.prefer) {
+    if (preferred->component == &spec && !gives_options(choice)) choice = preferred;
   }
   Provider& kept = providers_[{&spec, gives_options(choice) ? choice->str() : ""}];
   if (kept.component) return kept;
@@ -146,12 +145,12 @@ bool KernelChooser::offer(const Provider& provider, const m3d_call& call, Kernel
   return false;
 }
 
-const Setting* KernelChooser::demand_of(const Setting& rule, const Node& node) const {
-  const Setting* ops = rule.child("ops");
+const Setting* KernelChooser::demand_of(const Options::KernelRule& rule, const Node& node) const {
+  const Setting* ops = rule.ops;
   if (ops != nullptr && ops->child(node.raw.op) != nullptr) return ops->child(node.raw.op);
   // A provider that is named for an op, or for a layer, gets all of its nodes that it has kernels for.
   for (const Setting* named :
-       {ops != nullptr ? ops->child(node.origin.forward_op) : nullptr, rule.child("provider")}) {
+       {ops != nullptr ? ops->child(node.origin.forward_op) : nullptr, rule.provider}) {
     if (named == nullptr || is_for_another(*named->component, device_)) continue;
     for (const m3d_kernel& kernel : provider(*named->component, named).kernels) {
       if (std::string_view(kernel.op) == node.raw.op) return named;
@@ -161,10 +160,10 @@ const Setting* KernelChooser::demand_of(const Setting& rule, const Node& node) c
 }
 
 const Setting* KernelChooser::demand(const Node& node) const {
-  const Setting* demanded = demand_of(host_.config().at("kernels"), node);
-  const auto matches = [&](const Setting& path) { return covers(path, node); };
-  for (const Setting& rule : host_.config().at("kernels.layers").children) {
-    if (std::ranges::none_of(rule.at("path").children, matches)) continue;
+  const Setting* demanded = demand_of(host_.options().kernels.everywhere, node);
+  const auto matches = [&](const Setting* path) { return covers(*path, node); };
+  for (const Options::KernelRule& rule : host_.options().kernels.layers) {
+    if (std::ranges::none_of(rule.paths, matches)) continue;
     if (const Setting* later = demand_of(rule, node)) demanded = later;
   }
   return demanded;
@@ -172,30 +171,30 @@ const Setting* KernelChooser::demand(const Node& node) const {
 
 void KernelChooser::check_layers(const Graph& graph) const {
   Findings findings;
-  for (const Setting& rule : host_.config().at("kernels.layers").children) {
+  for (const Options::KernelRule& rule : host_.options().kernels.layers) {
     const std::vector<const Setting*> named = providers_in(rule);
-    if (named.empty() || rule.at("path").children.empty())
-      findings.add(rule.where() + " needs a path, and a provider or ops");
-    for (const Setting& path : rule.at("path").children) {
+    if (named.empty() || rule.paths.empty())
+      findings.add(rule.table->where() + " needs a path, and a provider or ops");
+    for (const Setting* path : rule.paths) {
       std::set<const Setting*> used;
       std::set<std::string> ops;
       for (const Node* node : graph.order()) {
-        if (!covers(path, *node)) continue;
+        if (!covers(*path, *node)) continue;
         const Setting* taker = demand(*node);
         used.insert(taker);
         ops.insert(node->raw.op + (taker != nullptr ? " (taken by " + taker->path + ")" : ""));
       }
-      if (ops.empty()) findings.add(unknown_layer(path, graph));
+      if (ops.empty()) findings.add(unknown_layer(*path, graph));
       for (const Setting* choice : named) {
         if (ops.empty() || used.contains(choice)) continue;
         findings.add(
             fmt::format("{} asks for {}, which would run nothing in {} on this device; its ops are {}",
-                        choice->where(), in_quotes(choice->component->name), in_quotes(path.text),
+                        choice->where(), in_quotes(choice->component->name), in_quotes(path->text),
                         listed({ops.begin(), ops.end()}, "and")));
       }
     }
   }
-  findings.raise(host_.config().place.source);
+  findings.raise(host_.config().file());
 }
 
 KernelChoice KernelChooser::choose(const Node& node, const m3d_call& call) {
@@ -219,8 +218,8 @@ KernelChoice KernelChooser::choose(const Node& node, const m3d_call& call) {
     takes(demanded->component, demanded);
     return choice;
   }
-  for (const Setting& preferred : host_.config().at("kernels.prefer").children) {
-    if (takes(preferred.component, &preferred)) return choice;
+  for (const Choice preferred : host_.options().kernels.prefer) {
+    if (takes(preferred->component, preferred)) return choice;
   }
   // By index, because creating a provider may add to the list.
   for (std::size_t i = 0; i < host_.with_kernels().size(); ++i) {  // NOLINT(modernize-loop-convert)

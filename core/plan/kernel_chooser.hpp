@@ -42,7 +42,7 @@ class KernelChooser {
 
   const Provider& provider(const ComponentSpec& spec, const Setting* choice) const;
   /// What one entry of `kernels.layers`, or `[kernels]` itself, demands for a node that it covers.
-  const Setting* demand_of(const Setting& rule, const Node& node) const;
+  const Setting* demand_of(const Options::KernelRule& rule, const Node& node) const;
   /// True if the provider takes the call. Otherwise its reasons join `choice`.
   static bool offer(const Provider& provider, const m3d_call& call, KernelChoice& choice);
 

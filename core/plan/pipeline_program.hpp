@@ -1,7 +1,7 @@
 // A rank's part in taking a batch through the model.
 #pragma once
 
-#include "core/parallel/schedule.hpp"
+#include "core/distributed/pipeline_schedule.hpp"
 #include "core/plan/program.hpp"
 
 namespace m3d::core {

@@ -7,17 +7,11 @@
 #include <numeric>
 
 #include "core/base/sized.hpp"
-#include "core/parallel/sharding.hpp"
-#include "core/parallel/splitter.hpp"
+#include "core/distributed/data_parallel.hpp"
+#include "core/distributed/placement.hpp"
 
 namespace m3d::core {
 namespace {
-
-Recompute recompute_of(const Setting& config) {
-  const std::string& name = config.at("train.recompute").text;
-  if (name == "none") return Recompute::none;
-  return name == "full" ? Recompute::full : Recompute::selective;
-}
 
 /// The micro-batch of at most `limit` samples that wastes least on padding the last one.
 int64_t even_share(int64_t batch, int64_t limit) {
@@ -30,7 +24,7 @@ int64_t even_share(int64_t batch, int64_t limit) {
 
 /// The most samples that a data rank takes in a step.
 int64_t rank_batch(const Blueprint& blueprint) {
-  return part_of(blueprint.host.config().at("train.batch").integer, blueprint.mesh.size[data_axis], 0).count;
+  return part_of(blueprint.host.options().train.batch, blueprint.mesh.size[data_axis], 0).count;
 }
 
 Store::Sharder asking(const Component& sharder) {
@@ -72,7 +66,7 @@ Plan::Plan(const Blueprint& blueprint, int64_t samples_at_once)
       micro_batches((rank_batch(blueprint) + micro_batch - 1) / micro_batch),
       store(blueprint.host.parameters(), blueprint.dtype, blueprint.mesh, asking(blueprint.sharder)),
       blueprint_(blueprint) {
-  const int64_t length = blueprint.host.config().at("data.seq_len").integer;
+  const int64_t length = blueprint.host.options().data.seq_len.value;
   const SampleShape shape(blueprint.samples, length);
   for (std::size_t i = 0; i < shape.fields().size(); ++i) {
     inputs.push_back(&store.buffer(Use::other, fmt::format("input.{}", shape.fields()[i].name),
@@ -109,10 +103,9 @@ const LossTerm& Plan::term_of(const Loss& loss) {
 }
 
 std::shared_ptr<Graph> Plan::model_graph(m3d_mode mode, int64_t length) {
-  const Setting& config = blueprint_.host.config();
   auto owned = std::make_shared<Graph>(blueprint_.ops, store, mode);
   Graph& graph = *owned;
-  SampleShape shape(blueprint_.samples, config.at("data.seq_len").integer);
+  SampleShape shape(blueprint_.samples, blueprint_.host.options().data.seq_len.value);
   shape.set_length(length);
   for (std::size_t i = 0; i < shape.fields().size(); ++i) {
     graph.publish(shape.fields()[i].name, graph.persistent(*inputs[i], shape.type(i, micro_batch)));
@@ -138,7 +131,7 @@ std::shared_ptr<Graph> Plan::model_graph(m3d_mode mode, int64_t length) {
 
   std::vector<m3d_value> seeds;
   for (const Loss& loss : graph.losses()) seeds.push_back(graph.persistent(*term_of(loss).seed));
-  if (mode == M3D_MODE_TRAIN) differentiate(graph, seeds, recompute_of(config));
+  if (mode == M3D_MODE_TRAIN) differentiate(graph, seeds, blueprint_.recompute);
   // These come last, since a gradient's node may have computed the loss in the forward node's stead.
   for (const Loss& loss : graph.losses()) {
     graph.enter({.phase = mode == M3D_MODE_TRAIN ? Phase::backward : Phase::forward,
@@ -178,7 +171,7 @@ void Plan::assign_sections(const Graph& graph) {
     throw bad_input(
         "{} ({}){} needs more pieces than the model's {}, which are its blocks and what lies before and "
         "after them; try {}pipeline = {}",
-        blueprint_.host.config().at("parallel.pipeline").where(), stages,
+        blueprint_.host.options().parallel.pipeline.setting->where(), stages,
         chunks != 1 ? fmt::format(", with {} chunks on each stage,", chunks) : "", pieces,
         stages <= pieces ? fmt::format("chunks = {}, or ", pieces / stages) : "", nearest);
   }
@@ -245,7 +238,7 @@ std::unique_ptr<Program> Plan::weights_program(bool with_update) {
     std::vector<const Buffer*> totals(losses.size());
     std::ranges::transform(losses, totals.begin(), &LossTerm::total);
     add_update(*graph, holdings, blueprint_.optimizer, scalars, totals,
-               blueprint_.host.config().at("train.clip_norm").number);
+               blueprint_.host.options().train.clip_norm);
   }
   add_refresh(*graph, holdings);
   stage_host_buffers(*graph);
@@ -275,8 +268,8 @@ std::vector<const Launch*> Plan::training_kernels() const {
 
 std::unique_ptr<Plan> choose_plan(const Blueprint& blueprint, const m3d_device_facts& device) {
   const int64_t batch = rank_batch(blueprint);
-  int64_t& setting = blueprint.host.config().at("train.micro_batch").integer;
-  if (setting > 0) return std::make_unique<Plan>(blueprint, setting = std::min(setting, batch));
+  int64_t size = blueprint.host.options().train.micro_batch;
+  if (size > 0) return std::make_unique<Plan>(blueprint, std::min(size, batch));
 
   // The choice affects rounding, so it follows the device's size, not what is free just now.
   const uint64_t budget = device.memory_bytes / 5 * 4;
@@ -285,11 +278,11 @@ std::unique_ptr<Plan> choose_plan(const Blueprint& blueprint, const m3d_device_f
   const int64_t most = stages == 1 ? batch : std::max<int64_t>(batch / (4 * stages), 1);
   int64_t limit = std::clamp<int64_t>(
       device.micro_batch_tokens / std::max<int64_t>(blueprint.samples.tokens, 1), 1, most);
-  for (;; limit = setting / 2) {
-    setting = even_share(batch, limit);
-    auto plan = std::make_unique<Plan>(blueprint, setting);
-    if (setting == 1 || plan->memory().total() <= budget) return plan;
-    if (plan->memory().state() > budget) setting = 2;  // No micro-batch fits: go straight to 1.
+  for (;; limit = size / 2) {
+    size = even_share(batch, limit);
+    auto plan = std::make_unique<Plan>(blueprint, size);
+    if (size == 1 || plan->memory().total() <= budget) return plan;
+    if (plan->memory().state() > budget) size = 2;  // No micro-batch fits: go straight to 1.
   }
 }
 

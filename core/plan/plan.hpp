@@ -21,6 +21,7 @@ struct Blueprint {
   const m3d_sample_layout& samples;
   m3d_dtype dtype;
   Mesh mesh;
+  Recompute recompute;
   bool trains = true;  ///< Otherwise the plan has no gradients, no `train` and no `update`.
 };
 
@@ -90,7 +91,7 @@ class Plan {
 };
 
 /// The plan for `train.micro_batch`. If that is 0, this picks the largest that is useful and fits,
-/// or else 1, and writes it into the config.
+/// or else 1.
 std::unique_ptr<Plan> choose_plan(const Blueprint& blueprint, const m3d_device_facts& device);
 
 }  // namespace m3d::core

@@ -1,7 +1,7 @@
 // A graph, or a chunk of one, that is ready to replay: each node has a kernel, and each value a place.
 #pragma once
 
-#include "core/parallel/stages.hpp"
+#include "core/distributed/pipeline_stages.hpp"
 #include "core/plan/arena.hpp"
 #include "core/plan/kernel_chooser.hpp"
 

@@ -5,8 +5,8 @@
 
 #include <m3d/support/text/words.hpp>
 
-#include "core/parallel/splitter.hpp"
-#include "core/parallel/transfers.hpp"
+#include "core/distributed/placement.hpp"
+#include "core/distributed/transfers.hpp"
 
 namespace m3d::core {
 namespace {

@@ -95,8 +95,7 @@ void Catalog::add(ComponentSpec spec, std::size_t first_of_root) {
   if (!built(spec)) return;
   if (!same_root) {
     earlier->hidden.push_back(spec.folder);
-    if (spec.built_in)
-      earlier->provides.set(replaces_built_in, Setting::of({.form = M3D_BOOLEAN, .integer = 1}));
+    if (spec.built_in) earlier->provides.set(replaces_built_in, Setting::of_boolean(true));
   } else if (!built(*earlier)) {
     *earlier = std::move(spec);
   } else {

@@ -11,11 +11,11 @@
 namespace m3d::core {
 namespace {
 
-const Setting* entry_of(const m3d_option& table, std::string_view key) {
-  for (const m3d_option* entry : std::span(table.children, table.child_count)) {
-    if (key == entry->key) return &OptionView::setting_of(*entry);
-  }
-  return nullptr;
+m3d_status note_read(const m3d_context* context, const char* key, uint64_t bytes, const m3d_sink* sink) {
+  const Component& reader = *static_cast<const Component*>(context->host);
+  return guard(sink, [&] {
+    reader.host().reads().note_option(reader.declaration(), reader.options(), {key, bytes});
+  });
 }
 
 }  // namespace
@@ -24,7 +24,8 @@ Component::Component(Host& host, Setting options, const m3d_option* inherited, s
     : host_(host),
       options_(std::move(options), inherited),
       path_(std::move(path)),
-      context_{sizeof(m3d_context), this, path_.c_str(), options_.raw(), find_service, host.key_for(path_)} {}
+      context_{sizeof(m3d_context), this,     path_.c_str(), options_.raw(), find_service,
+               host.key_for(path_), note_read} {}
 
 Component::~Component() {
   if (started_) table<m3d_component>().destroy(self_);
@@ -65,8 +66,7 @@ const Component& Component::create_child(const m3d_child& request) {
 
   if (by_name) {
     for (const OptionSpec& option : choice.component->options) {
-      if (const Setting* inherited = entry_of(*context_.options, option.name))
-        choice.set(option.name, *inherited);
+      if (const Setting* inherited = options_.find(option.name)) choice.set(option.name, *inherited);
     }
   }
   for (const m3d_attribute& argument : arguments) {
@@ -75,7 +75,7 @@ const Component& Component::create_child(const m3d_child& request) {
     Setting value = Setting::of(argument);
     value.given = by_name;
     // A message about the argument then points at the option that it was made from.
-    if (const Setting* source = entry_of(*context_.options, argument.name)) {
+    if (const Setting* source = options_.find(argument.name)) {
       value.path = source->path;
       value.place = source->place;
     }

@@ -33,6 +33,9 @@ class Component {
   bool started() const { return started_; }
   Host& host() const { return host_; }
   const ComponentSpec& spec() const { return *spec_; }
+  /// The same, or nullptr for a bare context.
+  const ComponentSpec* declaration() const { return spec_; }
+  const OptionView& options() const { return options_; }
   const std::string& path() const { return path_; }
   const m3d_context* context() const { return &context_; }
   m3d_instance instance() const { return {table_.data(), self_, path_.c_str()}; }

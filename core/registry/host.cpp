@@ -19,11 +19,6 @@ namespace {
 /// A component that always asks for another of itself must end in an error, not a full stack.
 constexpr std::ptrdiff_t deepest_path = 64;
 
-int thread_count(const Setting& config, int cores) {
-  const Setting* threads = config.find("run.threads");
-  return threads != nullptr && threads->integer > 0 && cores > 0 ? static_cast<int>(threads->integer) : cores;
-}
-
 /// What manifests provide is not the user's to set, so it is no part of the config as a whole.
 void erase_provided(Setting& setting) {
   std::erase_if(setting.children, [&](const Setting& entry) {
@@ -43,23 +38,24 @@ bool looks_alike(const Setting& one, const Setting& other) {
 
 }  // namespace
 
-Host::Host(const Catalog& catalog, Setting config, Messages& messages, int cores)
-    : catalog_(catalog),
-      config_(std::move(config)),
+Host::Host(const Config& config, Setting shown, Messages& messages, int cores)
+    : config_(config),
+      effective_(std::move(shown)),
+      reads_(options().keys),
       messages_(messages),
-      threads_(thread_count(config_, cores)) {}
+      threads_(options().run.threads > 0 && cores > 0 ? options().run.threads : cores) {}
 
 Setting Host::choose(const std::string& interface_name, const std::string& name) const {
   const std::string kind = kind_of(interface_name);
-  const ComponentSpec* spec = catalog_.find(kind, name);
+  const ComponentSpec* spec = catalog().find(kind, name);
   if (spec == nullptr && interface_name == M3D_KERNELS_KIND) {  // A component may bring its own.
-    const auto owner = std::ranges::find(catalog_.all(), name, &ComponentSpec::name);
-    if (owner != catalog_.all().end()) spec = &*owner;
+    const auto owner = std::ranges::find(catalog().all(), name, &ComponentSpec::name);
+    if (owner != catalog().all().end()) spec = &*owner;
   }
-  if (spec == nullptr) throw Error(M3D_BAD_INPUT, catalog_.explain_unknown(kind, "", name));
+  if (spec == nullptr) throw Error(M3D_BAD_INPUT, catalog().explain_unknown(kind, "", name));
   if (!spec->unusable.empty()) throw Error(M3D_BAD_INPUT, spec->unusable);
   Findings findings;
-  Resolver resolver(catalog_, findings);
+  Resolver resolver(catalog(), findings);
   resolver.allow_missing();
   Setting choice = resolver.resolve(Setting(), *spec, "");
   findings.raise();
@@ -87,7 +83,7 @@ std::unique_ptr<Component> Host::create(const std::string& interface_name, Setti
                                         const m3d_option* inherited, const std::string& path) {
   const ComponentSpec& spec = *choice.component;
   if (std::ranges::count(path, '.') > deepest_path) throw bad_input("{} contains itself", choice.where());
-  derive_defaults(choice, config_);
+  derive_defaults(choice, effective_config());
   require_derived(choice);
   const m3d_component* table = nullptr;
   try {
@@ -101,6 +97,9 @@ std::unique_ptr<Component> Host::create(const std::string& interface_name, Setti
     throw Error(error.status(), place + (place.empty() ? "" : ": ") + error.what());
   }
   auto component = std::make_unique<Component>(*this, std::move(choice), inherited, path);
+  const m3d_plugin& plugin = plugin_of(spec);
+  reads_.add_component(spec, component->options(),
+                       M3D_HAS(m3d_plugin, &plugin, notes_reads) && plugin.notes_reads != 0);
   component->start(spec, widened_table(*table, interface_name));
   return component;
 }
@@ -121,18 +120,16 @@ std::map<std::string, std::string> Host::library_hashes() const {
 }
 
 uint64_t Host::key_for(std::string_view path) const {
-  const Setting* seed = config_.find("run.seed");
-  return XXH3_64bits_withSeed(path.data(), path.size(),
-                              seed != nullptr ? static_cast<uint64_t>(seed->integer) : 0);
+  return XXH3_64bits_withSeed(path.data(), path.size(), options().run.seed);
 }
 
 const m3d_option* Host::view_setting(const char* path) {
   if (*path == 0) {
-    Setting whole = config_;
-    erase_provided(whole);
-    return snapshot(path, whole);
+    Setting all = effective_config();
+    erase_provided(all);
+    return snapshot(path, all);
   }
-  const Setting* setting = config_.find(path);
+  const Setting* setting = effective_config().find(path);
   return setting != nullptr ? snapshot(path, *setting) : nullptr;
 }
 

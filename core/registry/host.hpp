@@ -5,9 +5,11 @@
 
 #include "core/base/messages.hpp"
 #include "core/base/thread_pool.hpp"
+#include "core/config/config.hpp"
+#include "core/config/derived.hpp"
 #include "core/graph/parameters.hpp"
-#include "core/registry/catalog.hpp"
 #include "core/registry/component.hpp"
+#include "core/registry/option_reads.hpp"
 
 namespace m3d::core {
 
@@ -16,12 +18,19 @@ namespace m3d::core {
 class Host {
  public:
   /// It has `run.threads` threads, or else one for each of `cores`. With no cores, it starts none.
-  Host(const Catalog& catalog, Setting config, Messages& messages, int cores = usable_cores());
+  Host(const Config& config, Messages& messages, int cores = usable_cores())
+      : Host(config, config.root, messages, cores) {}
+  /// Plugins see `shown` in place of the config's own tree.
+  Host(const Config& config, Setting shown, Messages& messages, int cores);
 
-  const Catalog& catalog() const { return catalog_; }
-  /// The resolved config. The run writes its automatic choices into it.
-  Setting& config() { return config_; }
-  const Setting& config() const { return config_; }
+  const Config& config() const { return config_; }
+  const Catalog& catalog() const { return config_.catalog; }
+  const Options& options() const { return config_.options; }
+  /// The config with what has been derived from it, as plugins read it.
+  const Setting& effective_config() const { return effective_.tree(); }
+  void show(const Derived& derived) { effective_.show(derived); }
+  OptionReads& reads() { return reads_; }
+  const OptionReads& reads() const { return reads_; }
   Messages& messages() const { return messages_; }
   ThreadPool& threads() { return threads_; }
   Parameters& parameters() { return parameters_; }
@@ -45,15 +54,17 @@ class Host {
   /// changes.
   const m3d_option* view_setting(const char* path);
 
-  /// Services that the program adds to the core's, by their versioned names.
+  /// Further services, by their versioned names, and what serves them.
   std::map<std::string, const void*, std::less<>> services;
+  void* service_owner = nullptr;
 
  private:
   const m3d_plugin& plugin_of(const ComponentSpec& spec);
   const m3d_option* snapshot(const char* path, const Setting& setting);
 
-  const Catalog& catalog_;
-  Setting config_;
+  const Config& config_;
+  EffectiveConfig effective_;
+  OptionReads reads_;
   Messages& messages_;
   ThreadPool threads_;
   Parameters parameters_;

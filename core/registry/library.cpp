@@ -32,7 +32,7 @@ const m3d_plugin& load_plugin(const std::string& folder) {
   }
   const m3d_plugin* plugin = library.get<m3d_plugin_entry_function>(M3D_PLUGIN_ENTRY)();
   if (plugin == nullptr || !M3D_HAS(m3d_plugin, plugin, find) || plugin->find == nullptr) {
-    throw bad_input("{}: {} did not return a whole m3d_plugin", file, M3D_PLUGIN_ENTRY);
+    throw bad_input("{}: {} did not return a complete m3d_plugin", file, M3D_PLUGIN_ENTRY);
   }
   const std::string too_new = abi_mismatch(folder, plugin->oldest_host);
   if (!too_new.empty()) throw Error(M3D_BAD_INPUT, too_new);

@@ -6,6 +6,13 @@ OptionView::OptionView(Setting setting, const m3d_option* inherited) : setting_(
   mirror(setting_, inherited);
 }
 
+const Setting* OptionView::find(std::string_view key) const {
+  for (const m3d_option* entry : nodes_.front().children) {
+    if (key == entry->key) return &setting_of(*entry);
+  }
+  return nullptr;
+}
+
 const m3d_option* OptionView::mirror(const Setting& setting, const m3d_option* inherited) {
   Node& node = nodes_.emplace_back();
   node.place = setting.place.str();

@@ -19,6 +19,8 @@ class OptionView {
   ~OptionView() = default;
 
   const m3d_option* raw() const { return &nodes_.front().raw; }
+  /// The table's entry, its own or inherited, or nullptr.
+  const Setting* find(std::string_view key) const;
   static const Setting& setting_of(const m3d_option& option) {
     return *static_cast<const Setting*>(option.host);
   }

@@ -1,9 +1,8 @@
 #include "core/registry/services.hpp"
 
 #include <m3d/catalog.h>
-#include <m3d/memory.h>
+#include <m3d/inventory.h>
 
-#include "core/base/resources.hpp"
 #include "core/base/sized.hpp"
 #include "core/registry/host.hpp"
 #include "core/registry/interfaces.hpp"
@@ -17,13 +16,16 @@ Host& host(const m3d_context* context) { return caller(context).host(); }
 constexpr m3d_components components{
     sizeof(m3d_components),
     [](const m3d_context* context, const m3d_child* child, m3d_instance* instance, const m3d_sink* sink) {
-      return serve(sink, [&] {
+      return guard(sink, [&] {
         *instance = caller(context)
                         .create_child(read_sized(child, &m3d_child::argument_count, "m3d_child"))
                         .instance();
       });
     },
-    [](const m3d_context* context, const char* path) noexcept { return host(context).view_setting(path); }};
+    [](const m3d_context* context, const char* path) noexcept {
+      host(context).reads().note_setting(caller(context).declaration(), path);
+      return host(context).view_setting(path);
+    }};
 
 constexpr m3d_threads threads{
     sizeof(m3d_threads),
@@ -40,7 +42,7 @@ constexpr m3d_messages messages{
 constexpr m3d_parameters parameters{
     sizeof(m3d_parameters), [](const m3d_context* context, const m3d_parameter* parameter,
                                m3d_parameter_id* id, const m3d_sink* sink) {
-      return serve(sink, [&] {
+      return guard(sink, [&] {
         if (caller(context).started())
           throw failure("a parameter can be declared only while its component is created");
         *id = host(context).parameters().declare(
@@ -51,7 +53,7 @@ constexpr m3d_parameters parameters{
 constexpr m3d_catalog offers{
     sizeof(m3d_catalog), [](const m3d_context* context, const char* interface_name,
                             void (*visit)(void*, const m3d_offer*), void* argument, const m3d_sink* sink) {
-      return serve(sink, [&] {
+      return guard(sink, [&] {
         for (const ComponentSpec* spec : host(context).catalog().of_kind(kind_of(interface_name))) {
           const OptionView facts(spec->provides);
           const m3d_offer offer{sizeof(m3d_offer), spec->name.c_str(),
@@ -61,14 +63,11 @@ constexpr m3d_catalog offers{
       });
     }};
 
-constexpr m3d_memory main_memory{sizeof(m3d_memory),
-                                 [](uint64_t* total_bytes, uint64_t* free_bytes, const m3d_sink* sink) {
-                                   return serve(sink, [&] {
-                                     const MemoryLimits limits = memory_limits();
-                                     *total_bytes = limits.total;
-                                     *free_bytes = limits.free;
-                                   });
-                                 }};
+constexpr m3d_inventory inventory{
+    sizeof(m3d_inventory), [](const m3d_context* context, m3d_parameter_id id) -> const m3d_parameter* {
+      const std::deque<Parameter>& all = host(context).parameters().all();
+      return id > 0 && id <= all.size() ? &all[id - 1].declared : nullptr;
+    }};
 
 }  // namespace
 
@@ -76,7 +75,7 @@ const void* find_service(const m3d_context* context, const char* name) {
   const std::string_view wanted = name;
   if (wanted == M3D_COMPONENTS) return &components;
   if (wanted == M3D_THREADS) return &threads;
-  if (wanted == M3D_MEMORY) return &main_memory;
+  if (wanted == M3D_INVENTORY && host(context).options().model.choice != nullptr) return &inventory;
   if (wanted == M3D_MESSAGES) return &messages;
   if (wanted == M3D_PARAMETERS) return &parameters;
   if (wanted == M3D_CATALOG) return &offers;

@@ -7,6 +7,7 @@
 #   m3d::transformer   the stack of blocks, objectives and the phases of a schedule
 #   m3d::collectives   deterministic collectives on top of a transport's sends and receives
 #   m3d::abi           the C headers
+#   m3d::libm3d        the library that embeds m3d in a program
 #   m3d::m3d           the program, for tests and custom commands
 
 if(CMAKE_VERSION VERSION_LESS 3.22)

@@ -12,6 +12,13 @@
 
 #include <m3d/plugin.hpp>
 
+namespace m3d {
+/// Writes a command's results, to standard output or to the program that embeds m3d. It needs ABI 1.1.
+inline void print(const Context& command, std::string_view text) {
+  call(command.service<m3d_console>(M3D_CONSOLE).print, command.raw(), text.data(), text.size());
+}
+}  // namespace m3d
+
 namespace m3d::detail {
 template <class T>
 inline constexpr m3d_command command_table = [] {

@@ -3,11 +3,11 @@
 #include <atomic>
 #include <barrier>
 
+#include "core/config/config.hpp"
 #include "core/config/toml.hpp"
-#include "core/run/trainer.hpp"
+#include "core/train/ranks.hpp"
+#include "core/train/trainer.hpp"
 #include "tests/core/tiny.hpp"
-#include "tools/m3d/installation.hpp"
-#include "tools/m3d/ranks.hpp"
 
 // The sanitizers replace the allocator themselves.
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
@@ -75,16 +75,16 @@ TEST_F(Allocation, NoneInAStepOnEightRanks_Plain) {
     std::size_t meetings = 0;
     std::barrier meeting(8, [&]() noexcept { counts[meetings++] = allocations; });
     core::Messages muted(nullptr);
-    cli::run_ranks(cli::find_installation(build_dir()),
-                   core::parse_toml(config, {.source = "train.toml", .folder = folder.path()}),
-                   {"threads", 0, 8}, muted, [&](const cli::Rank& rank) {
-                     rank.trainer.begin(INT64_MAX);
-                     // The first steps start the streams' threads, and size the tables of messages.
-                     for (const int steps : {2, 6}) {
-                       for (int i = 0; i < steps; ++i) rank.trainer.step();
-                       meeting.arrive_and_wait();
-                     }
-                   });
+    core::run_ranks(core::find_installation(build_dir()),
+                    core::parse_toml(config, {.source = "train.toml", .folder = folder.path()}),
+                    {"threads", 0, 8}, muted, [&](const core::Rank& rank) {
+                      rank.trainer.begin(INT64_MAX);
+                      // The first steps start the streams' threads, and size the tables of messages.
+                      for (const int steps : {2, 6}) {
+                        for (int i = 0; i < steps; ++i) rank.trainer.step();
+                        meeting.arrive_and_wait();
+                      }
+                    });
     EXPECT_GT(counts[0], 0);
     EXPECT_EQ(counts[1], counts[0]) << sharder;
   }

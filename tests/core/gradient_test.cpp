@@ -8,8 +8,8 @@
 #include <m3d/reshape.hpp>
 #include <set>
 
+#include "core/execute/initialization.hpp"
 #include "core/graph/backward.hpp"
-#include "core/run/weights.hpp"
 #include "tests/support/buffers.hpp"
 #include "tests/support/host.hpp"
 

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/run/trainer.hpp"
+#include "core/train/trainer.hpp"
 #include "tests/core/tiny.hpp"
 #include "tests/support/throws.hpp"
 

@@ -6,9 +6,9 @@
 #include <m3d/random.hpp>
 
 #include "core/config/toml.hpp"
-#include "core/run/numbers.hpp"
-#include "core/run/trainer.hpp"
-#include "core/run/weights.hpp"
+#include "core/execute/initialization.hpp"
+#include "core/execute/numbers.hpp"
+#include "core/train/trainer.hpp"
 #include "tests/race/questions.hpp"
 #include "tests/support/run.hpp"
 

@@ -2,9 +2,9 @@
 
 #include <cmath>
 
+#include "core/config/config.hpp"
 #include "core/config/toml.hpp"
-#include "tools/m3d/installation.hpp"
-#include "tools/m3d/ranks.hpp"
+#include "core/train/ranks.hpp"
 
 namespace m3d::test {
 
@@ -29,7 +29,7 @@ double distance(const Curve& a, const Curve& b) {
   return worst;
 }
 
-void Job::start(int ranks, const Keys& keys, const std::function<void(const cli::Rank&)>& body) const {
+void Job::start(int ranks, const Keys& keys, const std::function<void(const core::Rank&)>& body) const {
   core::Setting written = core::parse_toml(R"(
     run = { dir = "run", precision = "fp64", threads = 1, timeout = 120, loggers = [] }
     data = { type = "listed", seq_len = 10 }
@@ -55,12 +55,13 @@ void Job::start(int ranks, const Keys& keys, const std::function<void(const cli:
   for (const std::string& key : has_data ? keys : model_factor("model").front() + keys)
     core::apply_override(written, key);
   core::Messages muted(nullptr);
-  cli::run_ranks(cli::find_installation(build_dir()), written, {"threads", 0, ranks}, muted, body);
+  core::run_ranks(core::find_installation(build_dir()), written, {"threads", 0, ranks}, muted, body);
 }
 
-Curve Job::train(int ranks, const Keys& keys, const std::function<void(const cli::Rank&)>& afterwards) const {
+Curve Job::train(int ranks, const Keys& keys,
+                 const std::function<void(const core::Rank&)>& afterwards) const {
   std::vector<Curve> curves(ranks);
-  start(ranks, keys, [&](const cli::Rank& rank) {
+  start(ranks, keys, [&](const core::Rank& rank) {
     rank.trainer.begin(INT64_MAX);
     for (int step = 0; step < 5; ++step) {
       rank.trainer.step();

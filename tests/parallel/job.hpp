@@ -34,10 +34,10 @@ double distance(const Curve& a, const Curve& b);
 class Job : public testing::Test {
  protected:
   /// Calls `body` on each rank's thread.
-  void start(int ranks, const Keys& keys, const std::function<void(const cli::Rank&)>& body) const;
+  void start(int ranks, const Keys& keys, const std::function<void(const core::Rank&)>& body) const;
   /// Takes five steps, and checks that all ranks report the same.
   Curve train(int ranks, const Keys& keys,
-              const std::function<void(const cli::Rank&)>& afterwards = {}) const;
+              const std::function<void(const core::Rank&)>& afterwards = {}) const;
   /// Expects a layout to follow one rank to 1e-9.
   void expect_same_run(int ranks, const Keys& layout, const Keys& model = {}) const;
 

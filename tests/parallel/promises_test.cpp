@@ -4,10 +4,10 @@
 #include <mutex>
 #include <set>
 
-#include "core/run/weights.hpp"
+#include "core/execute/initialization.hpp"
+#include "core/train/ranks.hpp"
 #include "tests/parallel/job.hpp"
 #include "tests/support/buffers.hpp"
-#include "tools/m3d/ranks.hpp"
 
 namespace m3d::test {
 namespace {
@@ -24,7 +24,7 @@ TEST_F(Promises, HalfRopeWithSequenceParallelismFollowsOneRank) {
 TEST_F(Promises, ValidatingBeforeTheFirstStepWithoutBiasesFinishes) {
   const auto first_validation = [&](int ranks, const Keys& layout) {
     std::vector<double> losses(ranks);
-    start(ranks, layout + Keys{"model.bias=false"}, [&](const cli::Rank& rank) {
+    start(ranks, layout + Keys{"model.bias=false"}, [&](const core::Rank& rank) {
       losses[rank.setup.mesh.rank] = rank.trainer.engine().validate(M3D_SPLIT_VALID, 9).objective;
       rank.trainer.run(INT64_MAX);
     });
@@ -46,7 +46,7 @@ TEST_F(Promises, TheRanksHoldEachParameterOnceOnEveryLayout_Plain) {
       std::mutex mutex;
       std::set<std::pair<std::string, int64_t>> held;
       const int64_t count = expected;
-      start(ranks, layout + Keys{std::string("model.tie_embeddings=") + tie}, [&](const cli::Rank& rank) {
+      start(ranks, layout + Keys{std::string("model.tie_embeddings=") + tie}, [&](const core::Rank& rank) {
         EXPECT_EQ(rank.setup.host.parameters().count(), count);
         const std::lock_guard lock(mutex);
         for (const core::Holding& holding : rank.setup.plan->holdings) {
@@ -62,7 +62,7 @@ TEST_F(Promises, TheRanksHoldEachParameterOnceOnEveryLayout_Plain) {
 
 TEST_F(Promises, NormWeightsStayIdenticalAcrossTensorRanks) {
   std::array<std::map<std::string, std::vector<double>>, 2> norms;
-  train(2, tensor_and_sequence() + Keys{"run.precision=fp32"}, [&](const cli::Rank& rank) {
+  train(2, tensor_and_sequence() + Keys{"run.precision=fp32"}, [&](const core::Rank& rank) {
     for (const core::Buffer& buffer : rank.setup.plan->store.all()) {
       if (buffer.use == core::Use::weight && buffer.path.find("norm") != std::string::npos)
         norms.at(rank.setup.mesh.rank)[buffer.path] = read_buffer(rank.trainer.engine().machine(), buffer);
@@ -90,7 +90,7 @@ TEST_F(Promises, AllShardersReportOneGradientNormWithFourAccumulationSteps_Plain
 TEST_F(Promises, AnOverflowOnOneRankSkipsTheStepOnAll) {
   const Keys keys{"run.precision=fp16", "train.loss_scale.initial=16", "parallel.tensor=2",
                   "parallel.pipeline=2", "parallel.sharding=zero2"};
-  start(8, keys, [&](const cli::Rank& rank) {
+  start(8, keys, [&](const core::Rank& rank) {
     core::Machine& machine = rank.trainer.engine().machine();
     core::Store& store = rank.setup.plan->store;
     const core::Parameter& mine = *rank.setup.plan->holdings.back().parameter;
@@ -151,7 +151,7 @@ TEST_F(Promises, StateFollowsTheZeroFormulas_Plain) {
                       "model.ffn_hidden=768",
                       std::string("run.precision=") + formula.precision,
                       std::string("parallel.sharding=") + formula.sharder};
-      start(ranks, keys, [&](const cli::Rank& rank) {
+      start(ranks, keys, [&](const core::Rank& rank) {
         // What the device was asked for, less the arena.
         const auto measured = static_cast<double>(rank.trainer.engine().machine().allocated_bytes() -
                                                   rank.setup.plan->memory().activations);
@@ -171,7 +171,7 @@ TEST_F(Promises, Zero3NeverHoldsTheWholeModel) {
   start(8,
         {"model.layers=48", "model.hidden=64", "model.ffn_hidden=512", "parallel.sharding=zero3",
          "run.precision=fp32", "optimizer={type='sgd', momentum=0}", "train.recompute=full"},
-        [](const cli::Rank& rank) {
+        [](const core::Rank& rank) {
           EXPECT_LT(rank.trainer.engine().machine().allocated_bytes(),
                     4 * rank.setup.host.parameters().count() / 2);
         });
@@ -179,7 +179,7 @@ TEST_F(Promises, Zero3NeverHoldsTheWholeModel) {
 
 TEST_F(Promises, OffloadingLeavesOnlyWeightsAndGradientsOnTheDevice) {
   start(2, {"parallel.sharding={type='zero2', offload=true}", "run.precision=bf16"},
-        [](const cli::Rank& rank) {
+        [](const core::Rank& rank) {
           EXPECT_EQ(rank.setup.plan->memory().optimizer, 0);
           EXPECT_GE(rank.setup.plan->store.bytes(M3D_SPACE_HOST),
                     12 * rank.setup.host.parameters().count() / 2);
@@ -187,7 +187,7 @@ TEST_F(Promises, OffloadingLeavesOnlyWeightsAndGradientsOnTheDevice) {
 }
 
 /// How many exchanges of each kind a micro-batch has on the tensor axis, in blocks.
-std::map<std::string, int> collectives_in_blocks(const cli::Rank& rank) {
+std::map<std::string, int> collectives_in_blocks(const core::Rank& rank) {
   std::map<std::string, int> counts;
   for (const auto& launch : rank.setup.plan->train.chunks[0]->launches()) {
     if (launch->node.action == core::Action::exchange && launch->node.origin.unit == 3)
@@ -201,11 +201,11 @@ TEST_F(Promises, ABlockCommunicatesNoMoreThanMegatronsDoes) {
   for (const std::string block : {"pre_ln", "post_ln"}) {
     const Keys model{"model.block=" + block, "model.activation=swiglu", "model.position=rope",
                      "parallel.tensor=2"};
-    start(2, model, [](const cli::Rank& rank) {
+    start(2, model, [](const core::Rank& rank) {
       EXPECT_EQ(collectives_in_blocks(rank), (Counts{{"all_reduce", 4}}));
     });
     // Two of the gathers are of inputs that were not kept whole for the weights' gradients.
-    start(2, model + tensor_and_sequence(), [](const cli::Rank& rank) {
+    start(2, model + tensor_and_sequence(), [](const core::Rank& rank) {
       EXPECT_EQ(collectives_in_blocks(rank), (Counts{{"all_gather", 6}, {"reduce_scatter", 4}}));
     });
   }
@@ -213,7 +213,7 @@ TEST_F(Promises, ABlockCommunicatesNoMoreThanMegatronsDoes) {
 
 TEST_F(Promises, StagesAreBalancedByCost) {
   // An output layer that costs more than all the blocks gets a stage to itself.
-  start(2, {"parallel.pipeline=2", "model.vocab=4000"}, [](const cli::Rank& rank) {
+  start(2, {"parallel.pipeline=2", "model.vocab=4000"}, [](const core::Rank& rank) {
     for (const core::Holding& holding : rank.setup.plan->holdings)
       EXPECT_TRUE(rank.setup.mesh.rank == 0 || !holding.parameter->path.starts_with("blocks"));
   });
@@ -222,7 +222,7 @@ TEST_F(Promises, StagesAreBalancedByCost) {
 
 TEST_F(Promises, AnErrorOnOneRankEndsAllWithThatError) {
   try {
-    start(4, {"parallel.pipeline=2", "parallel.sharding=zero3"}, [](const cli::Rank& rank) {
+    start(4, {"parallel.pipeline=2", "parallel.sharding=zero3"}, [](const core::Rank& rank) {
       rank.trainer.begin(INT64_MAX);
       rank.trainer.step();
       if (rank.setup.mesh.rank == 2) throw core::bad_input("the third rank gives up");

@@ -4,9 +4,9 @@
 
 #include <gtest/gtest.h>
 
+#include "core/config/config.hpp"
 #include "core/config/toml.hpp"
 #include "tests/support/files.hpp"
-#include "tools/m3d/installation.hpp"
 
 namespace m3d::planning {
 namespace {
@@ -15,10 +15,10 @@ namespace {
 /// s.
 std::vector<StageCost> even_stages(const std::string& schedule, int stages, int64_t micro_batches,
                                    double message = 0) {
-  static const core::Installation installation = cli::find_installation(test::build_dir());
+  static const core::Installation installation = core::find_installation(test::build_dir());
   const core::Config config(installation, core::parse_toml("parallel.schedule = " + schedule, {}), true);
   core::Messages muted(nullptr);
-  core::Host host(config.catalog, config.root, muted, 0);
+  core::Host host(config, muted, 0);
   const auto order = host.create(M3D_PIPELINE_KIND, config.root.at("parallel.schedule"));
   std::vector<StageCost> all;
   for (int stage = 0; stage < stages; ++stage) {

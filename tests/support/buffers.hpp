@@ -1,7 +1,7 @@
 // Reading a device buffer as numbers.
 #pragma once
 
-#include "core/run/machine.hpp"
+#include "core/execute/machine.hpp"
 
 namespace m3d::test {
 

@@ -1,19 +1,19 @@
 #include "tests/support/host.hpp"
 
+#include "core/config/config.hpp"
 #include "core/config/toml.hpp"
 #include "core/registry/host.hpp"
 #include "tests/support/files.hpp"
-#include "tools/m3d/installation.hpp"
 
 namespace m3d::test {
 
 struct TestHost::State {
   State(const std::string& toml, const std::filesystem::path& folder)
-      : installation(cli::find_installation(build_dir())),
+      : installation(core::find_installation(build_dir())),
         config(installation, core::parse_toml(toml, {.source = "train.toml", .folder = folder}), true),
         log(std::fopen((scratch / "notes").c_str(), "w"), &std::fclose),
         messages(log.get()),
-        host(config.catalog, config.root, messages),
+        host(config, messages),
         root(host, config.root, nullptr, "") {}
 
   TempDir scratch;

@@ -3,13 +3,13 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "core/config/config.hpp"
 #include "core/config/toml.hpp"
-#include "core/run/imported_config.hpp"
-#include "core/run/trainer.hpp"
-#include "core/run/weights.hpp"
+#include "core/execute/initialization.hpp"
+#include "core/train/imported_config.hpp"
+#include "core/train/trainer.hpp"
 #include "tests/support/buffers.hpp"
 #include "tests/support/files.hpp"
-#include "tools/m3d/installation.hpp"
 
 namespace m3d::test {
 namespace {
@@ -33,7 +33,7 @@ struct TestRun::State {
     trainer.begin(INT64_MAX);
   }
 
-  core::Installation installation = cli::find_installation(build_dir());
+  core::Installation installation = core::find_installation(build_dir());
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> log{std::tmpfile(), &std::fclose};
   core::Messages messages{log.get()};
   core::Config config;
@@ -76,7 +76,7 @@ Tensors TestRun::weights() {
 Tensors TestRun::gradients() {
   const core::Position& at = trainer().position();
   core::Batch batch(setup());
-  batch.read({M3D_SPLIT_TRAIN, at.samples, setup().config().at("train.batch").integer,
+  batch.read({M3D_SPLIT_TRAIN, at.samples, setup().options().train.batch,
               setup().length_at(at.step + 1, at.tokens)});
   core::Engine& engine = trainer().engine();
   engine.accumulate(batch, 1);

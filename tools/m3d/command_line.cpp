@@ -6,13 +6,14 @@
 #include <m3d/support/text/words.hpp>
 
 #include "core/base/error.hpp"
+#include "core/config/config.hpp"
 #include "core/config/toml.hpp"
-#include "tools/m3d/installation.hpp"
 
 namespace m3d::cli {
 namespace {
 
 using core::ComponentSpec;
+using core::flag_of;
 using core::OptionSpec;
 using core::OptionType;
 using core::Setting;
@@ -68,12 +69,12 @@ CLI::App& subcommand(CLI::App& root, const std::string& name) {
 }
 
 /// How many arguments are for the parser: those before `--`, if the command takes the rest itself.
-int parsed_count(const std::vector<const ComponentSpec*>& commands, int argc, const char* const* argv) {
+int parsed_count(const std::vector<core::Command>& commands, int argc, const char* const* argv) {
   const std::vector<std::string> words(argv + 1, argv + argc);
   const std::string line = CLI::detail::join(words, " ") + " ";
-  for (const ComponentSpec* command : commands) {
-    if (line.starts_with(command->name + " ") &&
-        std::ranges::count(command->options, rest, &OptionSpec::name) > 0)
+  for (const auto& [command, run] : commands) {
+    if (line.starts_with(command.name + " ") &&
+        std::ranges::count(command.options, rest, &OptionSpec::name) > 0)
       return 1 + static_cast<int>(std::ranges::find(words, rest) - words.begin());
   }
   return argc;
@@ -123,28 +124,17 @@ core::Error refusal(const CLI::App& root, const std::string& reason) {
 
 }  // namespace
 
-std::string flag_of(const OptionSpec& option) {
-  std::string flag = option.name;
-  if (flag == rest) return flag;
-  for (char& c : flag) {
-    if (option.positional) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
-    if (!option.positional && c == '_') c = '-';
-  }
-  return option.positional ? flag : "--" + flag;
-}
-
-std::optional<Request> parse_command_line(const std::vector<const ComponentSpec*>& commands, int argc,
+std::optional<Request> parse_command_line(const std::vector<core::Command>& commands, int argc,
                                           const char* const* argv) {
   CLI::App root("m3d trains transformer language models.", "m3d");
-  root.set_version_flag("--version", version());
+  root.set_version_flag("--version", core::version());
   root.footer(main_examples);
   std::vector<const CLI::App*> apps;
-  for (const ComponentSpec* command : commands) {
-    CLI::App& app = subcommand(root, command->name);
-    app.description(command->description);
-    if (!command->examples.empty())
-      app.footer("Examples:\n  " + CLI::detail::join(command->examples, "\n  "));
-    for (const OptionSpec& option : command->options) declare(app, option);
+  for (const auto& [command, run] : commands) {
+    CLI::App& app = subcommand(root, command.name);
+    app.description(command.description);
+    if (!command.examples.empty()) app.footer("Examples:\n  " + CLI::detail::join(command.examples, "\n  "));
+    for (const OptionSpec& option : command.options) declare(app, option);
     apps.push_back(&app);
   }
   const int count = parsed_count(commands, argc, argv);
@@ -159,7 +149,7 @@ std::optional<Request> parse_command_line(const std::vector<const ComponentSpec*
   }
   const CLI::App* chosen = reached(root).first;
   for (std::size_t i = 0; i < commands.size(); ++i) {
-    if (apps[i] == chosen) return Request{commands[i], written_options(*chosen, *commands[i], unparsed)};
+    if (apps[i] == chosen) return Request{&commands[i], written_options(*chosen, commands[i].spec, unparsed)};
   }
   throw core::Error(M3D_BAD_INPUT, root.help());
 }

@@ -8,6 +8,18 @@ install(CODE "set(M3D_DATA_DIR ${M3D_DATA_DIR})")
 install(SCRIPT relink.cmake)
 file(CREATE_LINK "${PROJECT_SOURCE_DIR}/docs" "${PROJECT_BINARY_DIR}/${M3D_DATA_DIR}/docs" SYMBOLIC)
 
+# These describe the plugins that were built, and none that the installer's environment adds.
+function(m3d_install_description format folder name)
+  set(file "${CMAKE_CURRENT_BINARY_DIR}/${name}")
+  install(CODE "execute_process(COMMAND \"${CMAKE_COMMAND}\" -E env --unset=M3D_PLUGIN_PATH \"$<TARGET_FILE:m3d>\"
+                plugins --format ${format} OUTPUT_FILE \"${file}\" COMMAND_ERROR_IS_FATAL ANY)")
+  install(FILES "${file}" DESTINATION "${folder}")
+endfunction()
+
+m3d_install_description(schema ${M3D_DATA_DIR} train.schema.json)
+m3d_install_description(markdown ${M3D_DATA_DIR}/docs options.md)
+m3d_install_description(bash share/bash-completion/completions m3d)
+
 set(CPACK_GENERATOR TGZ)
 if(EXISTS /etc/debian_version)
   list(APPEND CPACK_GENERATOR DEB)

@@ -3,7 +3,7 @@
 #include <bit>
 #include <m3d/support/text/words.hpp>
 
-#include "core/parallel/stages.hpp"
+#include "core/distributed/pipeline_stages.hpp"
 
 namespace m3d::planning {
 namespace {
@@ -90,7 +90,7 @@ std::vector<int> Candidates::tensor_sizes() const { return sizes("parallel.tenso
 /// The one that --set gives, or else every one that is installed, the config's own first.
 std::vector<Candidates::Variant> Candidates::variants(const char* key, const char* interface_name) {
   core::Host& host = base_.setup.host;
-  const Setting& own = host.config().at(key);
+  const Setting& own = host.config().root.at(key);
   std::vector<Variant> all;
   if (const Setting* given = held(key)) {
     all.push_back({given->str(), host.create(interface_name, own)});
@@ -156,12 +156,15 @@ Probes Candidates::probe(int tensor) const {
   for (const bool sequence : {false, true}) {
     const Setting* given = held("parallel.sequence");
     if (given != nullptr ? sequence != (given->integer != 0) : sequence && tensor == 1) continue;
-    for (const std::string recompute : {"none", "selective", "full"}) {
+    for (const auto& [recompute, mode] : {std::pair{"none", core::Recompute::none},
+                                          {"selective", core::Recompute::selective},
+                                          {"full", core::Recompute::full}}) {
       if (given = held("train.recompute"); given != nullptr && given->text != recompute) continue;
-      planner.setup.host.config().at("train.recompute").text = recompute;
-      planner.setup.mesh.sequence = sequence;
+      core::Blueprint blueprint = planner.setup.blueprint(0);
+      blueprint.recompute = mode;
+      blueprint.mesh.sequence = sequence;
       all.emplace_back(Choice{.tensor = tensor, .sequence = sequence, .recompute = m3d::in_quotes(recompute)},
-                       Probe(planner.setup.blueprint(0), base_.hardware));
+                       Probe(blueprint, base_.hardware));
     }
   }
   return all;
@@ -172,7 +175,7 @@ void Candidates::add(const Probes& probes, std::vector<Candidate>& all) {
 }
 
 void Candidates::add_meshes(const Probe& probe, Choice choice, std::vector<Candidate>& all) {
-  const int64_t batch = base_.setup.config().at("train.batch").integer;
+  const int64_t batch = base_.setup.options().train.batch;
   std::map<int64_t, Outline> outlines;  // The tensor group lies alike in every mesh.
   for (const int stages : sizes("parallel.pipeline", ranks_ / choice.tensor)) {
     const core::Mesh mesh{{choice.tensor, ranks_ / choice.tensor / stages, stages}, 0, choice.sequence};
@@ -192,7 +195,7 @@ void Candidates::add_arrangements(const Outline& outline, const core::Mesh& mesh
   const CostModel model(base_.hardware, base_.setup.plan->store.dtype(), mesh);
   const int stages = choice.pipeline;
   const int data = mesh.size[core::data_axis];
-  const int64_t count = rounded_up(base_.setup.config().at("train.batch").integer, data * choice.micro_batch);
+  const int64_t count = rounded_up(base_.setup.options().train.batch, data * choice.micro_batch);
   for (const Variant& schedule : std::span(schedules_).first(stages > 1 ? schedules_.size() : 1)) {
     const core::Component& order = *schedule.component;
     const int64_t chunks = stages > 1 ? core::chunks_of(order) : 1;

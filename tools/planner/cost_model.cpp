@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "tools/m3d/traffic.hpp"
+#include "core/profile/traffic.hpp"
 
 namespace m3d::planning {
 namespace {
@@ -13,7 +13,7 @@ int rounded_up(int count, int parts) { return (count + parts - 1) / parts; }
 
 }  // namespace
 
-Work work_of(const core::Launch& launch) { return {1, launch.node.flops, cli::bytes_moved(launch)}; }
+Work work_of(const core::Launch& launch) { return {1, launch.node.flops, core::bytes_moved(launch)}; }
 
 double bytes_of(const m3d_transfer& transfer) {
   return static_cast<double>(transfer.count) * M3D_DTYPE_BITS(transfer.dtype) / 8;

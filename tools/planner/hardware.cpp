@@ -9,7 +9,6 @@
 #include "core/config/resolver.hpp"
 #include "core/config/toml.hpp"
 #include "core/registry/catalog.hpp"
-#include "presets.hpp"
 
 namespace m3d::planning {
 namespace {
@@ -19,6 +18,9 @@ using core::Setting;
 constexpr const char* hardware_flag = "--hardware";
 
 const Setting& built_in() {
+  constexpr const char* hardware_file =
+#include "hardware.toml.inc"
+      ;
   static const Setting file = core::parse_toml(hardware_file, {"hardware.toml"});
   return file;
 }

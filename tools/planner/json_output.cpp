@@ -1,27 +1,16 @@
 #include <cmath>
 
+#include "core/config/json.hpp"
 #include "core/config/toml.hpp"
-#include "tools/m3d/json.hpp"
 #include "tools/planner/output.hpp"
 
 namespace m3d::planning {
 namespace {
 
-using cli::Json;
+using core::Json;
 
 /// A count as a JSON integer, where one can hold it.
 Json whole(double count) { return count < 0x1p63 ? Json(std::llround(count)) : Json(count); }
-
-Json describe(const core::Setting& setting) {
-  if (setting.form == M3D_BOOLEAN) return setting.integer != 0;
-  if (setting.form == M3D_INTEGER) return setting.integer;
-  if (setting.form == M3D_NUMBER) return setting.number;
-  if (setting.form == M3D_TEXT) return setting.text;
-  Json all = setting.form == M3D_LIST ? Json::array() : Json::object();
-  for (const core::Setting& entry : setting.children)
-    (setting.form == M3D_LIST ? all.emplace_back() : all[entry.key]) = describe(entry);
-  return all;
-}
 
 Json describe(const RankSummary& rank) {
   const core::MemoryUse& memory = rank.memory;
@@ -44,9 +33,7 @@ Json describe(const RankSummary& rank) {
             {"data", whole(rank.bytes_sent[core::data_axis])}}}};
 }
 
-int64_t step_tokens(const core::Setup& setup) {
-  return setup.config().at("train.batch").integer * setup.samples->tokens;
-}
+int64_t step_tokens(const core::Setup& setup) { return setup.options().train.batch * setup.samples->tokens; }
 
 Json describe_estimate(const core::Setup& setup, const Survey& survey) {
   const StepTime& time = survey.time;
@@ -68,18 +55,18 @@ Json describe_run(const Planner& planner, const Survey& survey) {
             {"trained_parameters", setup.host.parameters().trained_count()},
             {"flops_per_step", whole(survey.flops)},
             {"tokens_per_step", step_tokens(setup)},
-            {"batch", setup.config().at("train.batch").integer},
+            {"batch", setup.options().train.batch},
             {"device", planner.device()},
             {"device_at_hand", !planner.target.absence},
-            {"precision", setup.config().at("run.precision").text},
-            {"hardware", describe(planner.hardware.figures)}};
-  if (const core::Setting* steps = setup.config().find("train.steps")) json["steps"] = steps->integer;
+            {"precision", setup.derived().precision},
+            {"hardware", core::json_of(planner.hardware.figures)}};
+  if (setup.steps() > 0) json["steps"] = setup.steps();
   return json;
 }
 
 Json describe(const FitReport& report, const Finding& finding) {
   const auto& [choice, survey] = finding;
-  const auto value = [](const std::string& toml) { return describe(core::parse_typed_value(toml, "")); };
+  const auto value = [](const std::string& toml) { return core::json_of(core::parse_typed_value(toml, "")); };
   return {{"tensor", choice.tensor},
           {"sequence", choice.sequence},
           {"pipeline", choice.pipeline},
@@ -97,7 +84,7 @@ Json describe(const FitReport& report, const Finding& finding) {
 
 }  // namespace
 
-void print_as_json(const PlanReport& report) {
+std::string as_json(const PlanReport& report) {
   const core::Setup& setup = report.planner.setup;
   const Survey& survey = report.survey;
   Json json = describe_run(report.planner, survey);
@@ -125,10 +112,10 @@ void print_as_json(const PlanReport& report) {
   if (!report.planner.target.absence && setup.device_facts.shared_by_node == 0)
     json["free_bytes"] = report.planner.capacity;
   json["notes"] = report.notes;
-  cli::print_json(json);
+  return core::json_text(json);
 }
 
-void print_as_json(const FitReport& report) {
+std::string as_json(const FitReport& report) {
   const SearchResult& result = report.result;
   Json json =
       describe_run(report.planner, (result.nearest ? *result.nearest : result.fitting.front()).survey);
@@ -139,7 +126,7 @@ void print_as_json(const FitReport& report) {
   json["candidates"] = Json::array();
   for (const Finding& finding : result.fitting) json["candidates"].push_back(describe(report, finding));
   if (result.nearest) json["nearest"] = describe(report, *result.nearest);
-  cli::print_json(json);
+  return core::json_text(json);
 }
 
 }  // namespace m3d::planning

@@ -28,8 +28,12 @@ struct FitReport {
 void print_text(const PlanReport& report);
 /// The whole text is TOML: the ranking is in comments.
 void print_text(const FitReport& report);
-void print_as_json(const PlanReport& report);
-void print_as_json(const FitReport& report);
+std::string as_json(const PlanReport& report);
+std::string as_json(const FitReport& report);
+
+/// The training graph as layers and gradients describe it, and then as one rank runs it. `layer` may be
+/// empty.
+std::string describe_graph(Planner& planner, int rank, const std::string& layer);
 
 /// Says what comes nearest, when nothing fits.
 std::string explain_misfit(const FitReport& report);

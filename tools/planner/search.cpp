@@ -47,7 +47,7 @@ class Search {
     if (result_.fitting.empty()) plan_smallest();
     messages_.progress("");
     if (result_.fitting.empty() && !result_.nearest) {
-      const int64_t batch = candidates_.base().setup.config().at("train.batch").integer;
+      const int64_t batch = candidates_.base().setup.options().train.batch;
       throw core::bad_input(
           "no layout of this model uses {} ranks{}{}{}", ranks_,
           batch < ranks_ ? fmt::format(", of which at most train.batch ({}) can be data ranks", batch) : "",

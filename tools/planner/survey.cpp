@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "tools/m3d/traffic.hpp"
+#include "core/profile/traffic.hpp"
 
 namespace m3d::planning {
 namespace {
@@ -27,7 +27,7 @@ KernelUses count_kernels(const Planner& planner, const core::Plan& plan) {
                              planner.target.absence ? "assumed" : launch->choice.provider->spec().name}];
       use.launches += launch->follows ? 0 : replays;
       use.flops += static_cast<double>(replays) * launch->node.flops;
-      use.bytes += static_cast<double>(replays) * cli::bytes_moved(*launch);
+      use.bytes += static_cast<double>(replays) * core::bytes_moved(*launch);
       use.declined.insert(launch->choice.declined.begin(), launch->choice.declined.end());
       if (!launch->node.origin.path.empty()) use.paths.insert(launch->node.origin.path);
     }
@@ -71,18 +71,16 @@ std::vector<Digest> plan_stages(Planner& planner, uint64_t limit) {
     keep_if_fuller(setup, std::move(plan));
   };
   stages[0] = digest(planner, *setup.plan);
-  int64_t& setting = setup.host.config().at("train.micro_batch").integer;
   for (std::size_t stage = 1; planner.automatic_micro_batch && stage < stages.size(); ++stage) {
     if (setup.plan->micro_batch == 1) break;
-    setting = 0;
     add(stage, core::choose_plan(blueprint(stage), setup.device_facts));
   }
-  setting = setup.plan->micro_batch;
+  const int64_t smallest = setup.plan->micro_batch;
   // The two ends come first, since they are the likeliest to be over the limit.
   for (std::size_t i = 0; i < stages.size() && planner.memory(*setup.plan).total() <= limit; ++i) {
     const std::size_t stage = (stages.size() - i) % stages.size();
-    if (stages[stage].micro_batch != setting)
-      add(stage, std::make_unique<core::Plan>(blueprint(stage), setting));
+    if (stages[stage].micro_batch != smallest)
+      add(stage, std::make_unique<core::Plan>(blueprint(stage), smallest));
   }
   return stages;
 }
@@ -156,7 +154,7 @@ const RankSummary& Survey::fullest() const {
 Survey survey(Planner& planner, uint64_t limit) {
   std::vector<Digest> stages = plan_stages(planner, limit);
   const std::unique_ptr<core::Plan>& plan = planner.setup.plan;  // Planning a rank may replace it.
-  const int64_t batch = planner.setup.config().at("train.batch").integer;
+  const int64_t batch = planner.setup.options().train.batch;
   Survey found{plan->micro_batch, plan->micro_batches, plan->flops(batch), plan->recomputed_flops(batch)};
   std::vector<StageCost> costs;
   for (Digest& stage : stages) {

@@ -96,16 +96,11 @@ Setting changes_to_preset(const Target& target, const m3d_device_facts& facts) {
   return changes;
 }
 
-core::RankInfo seat_of(const Target& target, int ranks) {
+core::RankInfo rank_info_of(const Target& target, int ranks) {
   return {.ranks = ranks,
           .ranks_on_node = target.local_ranks,
           .cores = std::max(1, core::usable_cores() / target.local_ranks),
           .sharers = target.local_ranks};
-}
-
-bool is_automatic(const Setting& config) {
-  const Setting* size = config.find("train.micro_batch");
-  return size == nullptr || size->integer == 0;
 }
 
 }  // namespace
@@ -152,11 +147,14 @@ std::optional<std::string> Target::why_absent(const std::string& device) const {
   const core::Config config(installation, written, true);
   if (config.catalog.find("device", device) == nullptr) return "this m3d was built without " + device;
   // The options that are about to be dropped are checked first.
-  for (const std::string& finding : config.findings.all()) {
-    if (finding.find("run.device") != std::string::npos) config.findings.raise(config.root.place.source);
+  if (const Setting* own = written.find("run.device")) {
+    Setting alone{.place = written.place};
+    alone.set("run", {}).set("device", *own);
+    if (const Setting* plugins = written.child("plugins")) alone.set("plugins", *plugins);
+    core::Config(installation, alone, true).findings.raise(config.file());
   }
   core::Messages muted(nullptr);
-  core::Host host(config.catalog, config.root, muted, 0);
+  core::Host host(config, muted, 0);
   try {
     host.create(M3D_DEVICE_KIND, host.choose(M3D_DEVICE_KIND, device));
   } catch (const core::Error& error) {
@@ -181,8 +179,8 @@ Planner::Planner(const Target& planned, int ranks, const std::vector<std::string
                  core::Messages& messages)
     : target(planned),
       config(target.installation, with_assignments(target.written, assignments)),
-      automatic_micro_batch(is_automatic(config.root)),
-      setup(config, messages, core::Purpose::plan, seat_of(target, ranks)),
+      automatic_micro_batch(config.options.train.micro_batch == 0),
+      setup(config, messages, core::Purpose::plan, rank_info_of(target, ranks)),
       preset(preset_of(target, setup)),
       hardware(make_hardware(preset, setup.host.threads().count(),
                              changes_to_preset(target, setup.device_facts))) {
@@ -204,7 +202,6 @@ Planner::Planner(const Target& planned, int ranks, const std::vector<std::string
     facts.shared_by_node = 0;
     setup.kernels = std::make_unique<AssumedKernels>(setup);
   }
-  if (automatic_micro_batch) setup.host.config().at("train.micro_batch").integer = 0;
   setup.plan = core::choose_plan(setup.blueprint(0), facts);
 }
 
@@ -221,7 +218,7 @@ std::string Planner::memory_shortage() const {
   return fmt::format(
       "{}: the model is too large for memory: rank {} needs {}, and the {} has {}; --fit searches for a "
       "layout",
-      setup.config().place.source, setup.plan->store.mesh().rank, m3d::byte_size(needed), preset.key,
+      setup.file(), setup.plan->store.mesh().rank, m3d::byte_size(needed), preset.key,
       m3d::byte_size(capacity));
 }
 

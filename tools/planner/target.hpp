@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "core/run/memory.hpp"
+#include "core/train/memory.hpp"
 #include "tools/planner/hardware.hpp"
 
 namespace m3d::planning {

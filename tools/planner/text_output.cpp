@@ -2,7 +2,7 @@
 #include <m3d/support/text/words.hpp>
 
 #include "core/config/toml.hpp"
-#include "tools/m3d/ranks.hpp"
+#include "core/train/ranks.hpp"
 #include "tools/planner/output.hpp"
 
 namespace m3d::planning {
@@ -22,7 +22,7 @@ std::string duration(double seconds) {
 int64_t rounded(double count) { return std::llround(std::min(count, 0x1p62)); }
 
 std::string token_rate(const core::Setup& setup, const Survey& survey) {
-  const int64_t tokens = setup.config().at("train.batch").integer * setup.samples->tokens;
+  const int64_t tokens = setup.options().train.batch * setup.samples->tokens;
   return grouped(rounded(static_cast<double>(tokens) / survey.time.total()));
 }
 
@@ -38,24 +38,23 @@ std::string describe_hardware(const Planner& planner) {
 void print_size(const PlanReport& report) {
   const core::Setup& setup = report.planner.setup;
   const Survey& survey = report.survey;
-  const int64_t batch = setup.config().at("train.batch").integer;
+  const int64_t batch = setup.options().train.batch;
   const int64_t all = setup.host.parameters().count();
   const int64_t trained = setup.host.parameters().trained_count();
   fmt::print("model       {}, {} parameters{}\n", setup.model->spec().name, grouped(all),
              trained < all ? fmt::format(" ({} trained)", grouped(trained)) : "");
   fmt::print("device      {} ({}), {}{}\n", report.planner.device(), report.planner.device_description(),
-             setup.config().at("run.precision").text,
+             setup.derived().precision,
              setup.device_reason.empty() ? "" : "; auto took it: " + setup.device_reason);
   fmt::print("step        {} samples in micro-batches of {}, {} tokens\n", grouped(batch),
              grouped(survey.micro_batch), grouped(batch * setup.samples->tokens));
-  if (const core::Setting* steps = setup.config().find("train.steps"))
-    fmt::print("run         {} step{}\n", grouped(steps->integer), steps->integer == 1 ? "" : "s");
+  if (setup.steps() > 0) fmt::print("run         {}\n", counted(setup.steps(), "step"));
   fmt::print("FLOPs       {:.4g} a step{}\n", survey.flops,
              survey.recomputed_flops > 0
                  ? fmt::format(", and {:.4g} more to recompute", survey.recomputed_flops)
                  : "");
   if (setup.mesh.ranks() > 1)
-    fmt::print("ranks       {}: {}\n", setup.mesh.ranks(), cli::describe_layout(setup));
+    fmt::print("ranks       {}: {}\n", setup.mesh.ranks(), core::describe_layout(setup));
 }
 
 void print_part(std::string_view name, const std::string& value, std::string_view remark = "") {
@@ -101,13 +100,12 @@ void print_communication(const PlanReport& report) {
 void print_estimate(const PlanReport& report) {
   const core::Setup& setup = report.planner.setup;
   const StepTime& time = report.survey.time;
-  const core::Setting* steps = setup.config().find("train.steps");
   fmt::print("hardware    {}{}\n", describe_hardware(report.planner),
              report.planner.target.preset == nullptr ? "; --hardware picks another" : "");
   fmt::print("estimate    {} a step, {} tokens/s, {:.1f}% MFU{}\n", duration(time.total()),
              token_rate(setup, report.survey), 100 * report.survey.utilization,
-             steps != nullptr
-                 ? ", " + duration(time.total() * static_cast<double>(steps->integer)) + " in all"
+             setup.steps() > 0
+                 ? ", " + duration(time.total() * static_cast<double>(setup.steps())) + " in all"
                  : "");
   print_part("compute", duration(time.compute));
   for (const auto& [name, seconds] :
@@ -180,7 +178,7 @@ void print_ranking(const FitReport& report) {
 std::vector<std::string> FitReport::assignments(const Choice& choice) const {
   std::vector<std::string> all = choice.assignments();
   if (!planner.target.absence) return all;
-  all.insert(all.begin(), "run.precision=" + m3d::in_quotes(planner.setup.config().at("run.precision").text));
+  all.insert(all.begin(), "run.precision=" + m3d::in_quotes(planner.setup.derived().precision));
   if (!planner.target.device_was_named)
     all.insert(all.begin(), "run.device=" + m3d::in_quotes(planner.device()));
   return all;
@@ -212,7 +210,7 @@ void print_text(const FitReport& report) {
   if (report.result.fitting.empty()) return;
   const core::Setup& setup = report.planner.setup;
   fmt::print("# {} parameters in {}, on {} rank{} with {} each.\n", grouped(setup.host.parameters().count()),
-             setup.config().at("run.precision").text, grouped(report.ranks), report.ranks == 1 ? "" : "s",
+             setup.derived().precision, grouped(report.ranks), report.ranks == 1 ? "" : "s",
              decimal_size(report.limit));
   fmt::print("# Times are estimates, for {}.\n", describe_hardware(report.planner));
   fmt::print("# Of {} candidates, the {} most promising were planned. The quickest that fit:\n#\n",

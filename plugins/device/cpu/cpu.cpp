@@ -1,10 +1,10 @@
-#include <m3d/memory.h>
 #include <sys/mman.h>
 
 #include <cerrno>
 #include <cstring>
 #include <m3d/cpu.hpp>
 #include <m3d/device.hpp>
+#include <m3d/support/os/resources.hpp>
 
 #include "peak.hpp"
 #include "streams.hpp"
@@ -16,8 +16,7 @@ m3d::cpu::Mark& own(m3d_event* event) { return *reinterpret_cast<m3d::cpu::Mark*
 
 class Cpu {
  public:
-  explicit Cpu(const m3d::Context& context)
-      : memory_(context.service<m3d_memory>(M3D_MEMORY)), threads_(context.threads().count()) {
+  explicit Cpu(const m3d::Context& context) : threads_(context.threads().count()) {
     constexpr std::array names{"baseline instructions", "AVX2", "AVX-512"};
     const m3d::Instructions instructions = m3d::chosen_instructions(context["instructions"]);
     description_ = m3d::concat(threads_, threads_ == 1 ? " thread, " : " threads, ",
@@ -30,7 +29,9 @@ class Cpu {
 
   void describe(m3d_device_facts& facts) const {
     facts.description = description_.c_str();
-    m3d::call(memory_.limits, &facts.memory_bytes, &facts.free_bytes);
+    const m3d::os::MemoryLimits memory = m3d::os::memory_limits();
+    facts.memory_bytes = memory.total;
+    facts.free_bytes = memory.free;
     // Enough rows to repay packing a weight matrix. It does not follow the number of threads,
     // because the micro-batch decides how gradients are rounded.
     facts.micro_batch_tokens = 2048;
@@ -71,7 +72,6 @@ class Cpu {
   }
 
  private:
-  const m3d_memory& memory_;
   int threads_;
   std::string description_;
   double peak_flops_ = 0;

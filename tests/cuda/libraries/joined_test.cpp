@@ -3,10 +3,10 @@
 
 #include <atomic>
 
+#include "core/train/ranks.hpp"
 #include "tests/cuda/emulated.hpp"
 #include "tests/cuda/libraries/stand_in/cublas_lt.hpp"
 #include "tests/parallel/job.hpp"
-#include "tools/m3d/ranks.hpp"
 
 namespace m3d::test {
 namespace {
@@ -23,7 +23,7 @@ class Joined : public Job {
   const Keys on_gpu{"run.device=cuda", "run.precision=fp32"};
   const Keys cube{"parallel.tensor=2", "parallel.pipeline=2"};
 
-  static Parts parts_in(const cli::Rank& rank) {
+  static Parts parts_in(const core::Rank& rank) {
     Parts parts{};
     for (const auto& chunk : rank.setup.plan->train.chunks) {
       for (const auto& launch : chunk->launches()) {
@@ -41,12 +41,12 @@ class Joined : public Job {
   Curve expect(int ranks, const Keys& layout, const Keys& model, const Parts& expected) const {
     SCOPED_TRACE(testing::PrintToString(layout + model));
     std::array<std::atomic<int64_t>, 3> parts{};
-    Curve curve = train(ranks, small + on_gpu + model + layout, [&](const cli::Rank& rank) {
+    Curve curve = train(ranks, small + on_gpu + model + layout, [&](const core::Rank& rank) {
       for (std::size_t i = 0; i < parts.size(); ++i) parts.at(i) += parts_in(rank).at(i);
     });
     EXPECT_EQ((Parts{parts[0], parts[1], parts[2]}), expected);
     const Curve on_cpu = train(1, small + model + Keys{"run.device=cpu"},
-                               [](const cli::Rank& rank) { EXPECT_EQ(parts_in(rank), Parts{}); });
+                               [](const core::Rank& rank) { EXPECT_EQ(parts_in(rank), Parts{}); });
     EXPECT_LT(distance(curve, on_cpu), 1e-4);
     return curve;
   }
@@ -54,7 +54,7 @@ class Joined : public Job {
   /// The calls of cuBLASLt in a step of two micro-batches.
   uint64_t products(const Keys& keys) const {
     uint64_t count = 0;
-    start(1, small + on_gpu + Keys{"eval.every=0"} + keys, [&](const cli::Rank& rank) {
+    start(1, small + on_gpu + Keys{"eval.every=0"} + keys, [&](const core::Rank& rank) {
       rank.trainer.begin(INT64_MAX);
       const uint64_t before = stand_in::cublas_use().products;
       rank.trainer.step();
@@ -113,7 +113,7 @@ TEST_F(Joined, AttentionStaysWithCudnn) {
   const Keys model =
       small + Keys{"model.attention_dropout=0", "model.kv_heads=2", "train.loss_scale.initial=256"};
   const Curve joined =
-      train(1, model + Keys{"run.device=cuda", "run.precision=fp16"}, [](const cli::Rank& rank) {
+      train(1, model + Keys{"run.device=cuda", "run.precision=fp16"}, [](const core::Rank& rank) {
         EXPECT_EQ(parts_in(rank), (Parts{6, 6, 6}));
         std::vector<std::string> providers;
         for (const auto& launch : rank.setup.plan->train.chunks[0]->launches()) {

@@ -1,5 +1,5 @@
 // Whole runs on several emulated GPUs, against one rank on the CPU.
-#include "tools/m3d/ranks.hpp"
+#include "core/train/ranks.hpp"
 
 #include <gmock/gmock.h>
 
@@ -21,7 +21,7 @@ class GpuJob : public Job {
                            const std::string& backend) const {
     const Keys common = model + Keys{"model.layers=2", "train.batch=5"};
     const Curve on_gpus = train(ranks, common + Keys{"run.device=cuda", "run.precision=fp32"} + layout,
-                                [&](const cli::Rank& rank) { EXPECT_EQ(rank.world.backend(), backend); });
+                                [&](const core::Rank& rank) { EXPECT_EQ(rank.world.backend(), backend); });
     return distance(on_gpus, train(1, common + Keys{"run.device=cpu"}));
   }
 

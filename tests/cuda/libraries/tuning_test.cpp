@@ -3,10 +3,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include "core/train/ranks.hpp"
 #include "tests/cuda/emulated.hpp"
 #include "tests/cuda/libraries/stand_in/cublas_lt.hpp"
 #include "tests/parallel/job.hpp"
-#include "tools/m3d/ranks.hpp"
 
 namespace m3d::test {
 namespace {
@@ -26,7 +26,7 @@ class Tuning : public Job {
                    "eval.every=0",
                    "kernels.prefer=[{type='cublas', tune_from_gflop=0}]",
                    "run.dir=" + (folder / run).string()};
-    start(ranks, all + keys, [](const cli::Rank& rank) {
+    start(ranks, all + keys, [](const core::Rank& rank) {
       rank.trainer.begin(INT64_MAX);
       rank.trainer.step();
     });

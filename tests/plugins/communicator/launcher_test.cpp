@@ -1,9 +1,8 @@
-#include "tools/m3d/launcher.hpp"
-
 #include <gmock/gmock.h>
 #include <unistd.h>
 
 #include <m3d/error.hpp>
+#include <m3d/support/os/launcher.hpp>
 #include <sstream>
 
 #include "core/base/error.hpp"
@@ -20,7 +19,7 @@ std::string detected(const std::string& assignments) {
   char** saved = std::exchange(environ, environment.data());
   std::string result;
   try {
-    const cli::Launch launch = cli::detect_launch();
+    const os::Launch launch = os::detect_launch();
     result = concat(launch.launcher, " ", launch.rank, "/", launch.ranks, " local ", launch.local_rank);
   } catch (const core::Error& error) {
     result = concat(error.status(), ": ", error.what());

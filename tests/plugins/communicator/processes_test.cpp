@@ -4,12 +4,12 @@
 
 #include <csignal>
 #include <latch>
+#include <m3d/support/os/launcher.hpp>
 #include <thread>
 
 #include "rank.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/launch.hpp"
-#include "tools/m3d/launcher.hpp"
 
 namespace m3d::test {
 namespace {
@@ -64,7 +64,7 @@ TEST(Worker, DISABLED_SuspendRendezvous) {
 /// What a process of `as_worker` does.
 TEST(Worker, DISABLED_Run) {
   const std::string task = std::getenv("TASK");
-  const cli::Launch launch = cli::detect_launch();
+  const os::Launch launch = os::detect_launch();
   const double timeout = task == "suspend" ? short_timeout : 60;
   const m3d_job job{sizeof(m3d_job), launch.launcher.c_str(), launch.rank, launch.ranks, launch.local_rank, 0,
                     timeout};

@@ -169,7 +169,7 @@ TEST_F(LargeBlend, ItsSourcesShareOneCopyOfASettingUntilThatChanges) {
   const TestHost host("[data]\nseq_len = 4");
   const Option first = host.context().setting("data");
   EXPECT_EQ(&host.context().setting("data").raw(), &first.raw());
-  host.core().config().at("data.seq_len").integer = 5;
+  host.core().show({.seq_len = 5});
   EXPECT_EQ(host.context().setting("data")["seq_len"].integer(), 5);
   EXPECT_EQ(first["seq_len"].integer(), 4);
 }

@@ -1,7 +1,7 @@
 // Limits of control groups, on trees that are laid out as cgroups(7) and proc_pid_mountinfo(5) describe.
-#include "core/base/resources.hpp"
-
 #include <gmock/gmock.h>
+
+#include <m3d/support/os/resources.hpp>
 
 #include "tests/support/files.hpp"
 
@@ -28,11 +28,11 @@ class ControlGroups : public testing::Test {
 
   std::vector<double> quotas() const {
     std::vector<double> cores;
-    for (const core::CpuQuota& quota : core::cpu_quotas(root.path())) cores.push_back(quota.cores);
+    for (const os::CpuQuota& quota : os::cpu_quotas(root.path())) cores.push_back(quota.cores);
     return cores;
   }
   std::pair<int, int> total_and_free() const {
-    const core::MemoryLimits limits = core::memory_limits(root.path());
+    const os::MemoryLimits limits = os::memory_limits(root.path());
     return {limits.total, limits.free};
   }
 

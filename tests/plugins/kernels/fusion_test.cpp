@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "core/run/setup.hpp"
+#include "core/train/setup.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/run.hpp"
 

@@ -5,7 +5,7 @@
 #include <m3d/random.hpp>
 #include <set>
 
-#include "core/run/setup.hpp"
+#include "core/train/setup.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/run.hpp"
 

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <sstream>
 
-#include "core/run/trainer.hpp"
-#include "core/run/weights.hpp"
+#include "core/execute/initialization.hpp"
+#include "core/train/trainer.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/run.hpp"
 
@@ -189,7 +189,7 @@ TEST_F(Schedules, MatchPyTorchOrTheirPapers) {
     SCOPED_TRACE(stored.toml);
     TestRun run = start(stored.toml, {"optimizer.lr=0.01", "eval.every=0"});
     Tensors logged;
-    for (int64_t step = 0; step < run.setup().config().at("train.steps").integer; ++step) {
+    for (int64_t step = 0; step < run.setup().steps(); ++step) {
       for (const auto& [name, value] : run.step()) logged[name].push_back(value);
     }
     expect_near(logged["lr"], stored.expected.at("lr"), 1e-15);
@@ -213,7 +213,7 @@ TEST_F(Schedules, DecayOverARunThatIsGivenInEpochs) {
   TestRun run = start(
       "train = { batch = 8, epochs = 0.5 }\nschedule = { type = 'linear', warmup_tokens = 512 "
       "}\noptimizer.lr = 0.01");
-  const auto steps = static_cast<int>(run.setup().config().at("train.steps").integer);
+  const auto steps = static_cast<int>(run.setup().steps());
   const Values rates = run.steps(steps, "lr");
   EXPECT_DOUBLE_EQ(rates.at(0), 0.005);
   EXPECT_DOUBLE_EQ(rates.at(2), 0.01);
@@ -249,7 +249,7 @@ TEST_F(Curricula, CountRealTokensAndEndWithTheStepThatReachesTheGoal) {
   for (const auto& [tokens, steps] :
        std::map<int, int>{{1, 1}, {20, 2}, {21, 3}, {38, 3}, {102, 4}, {103, 5}}) {
     TestRun run = start(sections, {"train.tokens=" + std::to_string(tokens)});
-    EXPECT_EQ(run.setup().config().at("train.steps").integer, steps) << tokens << " tokens";
+    EXPECT_EQ(run.setup().steps(), steps) << tokens << " tokens";
   }
 }
 

@@ -10,9 +10,9 @@ namespace {
 
 /// Why a model with these heads is refused, or nothing.
 std::string refusal(int64_t heads, int64_t kv_heads, int64_t tensor) {
-  const TestHost host(concat("[model]\nheads = ", heads, "\nkv_heads = ", kv_heads,
-                             "\nlayers = 1\nhidden = 24\nvocab = 16\n[data]\nseq_len = 4"));
-  host.core().config().at("parallel.tensor").integer = tensor;
+  const TestHost host(
+      concat("[model]\nheads = ", heads, "\nkv_heads = ", kv_heads,
+             "\nlayers = 1\nhidden = 24\nvocab = 16\n[data]\nseq_len = 4\n[parallel]\ntensor = ", tensor));
   try {
     host.context().create(M3D_LAYER_KIND, host.context()["model"]);
   } catch (const Error& error) {

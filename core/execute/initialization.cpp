@@ -1,0 +1,106 @@
+#include "core/execute/initialization.hpp"
+
+#include <m3d/importer.h>
+
+#include <array>
+#include <mutex>
+
+#include "core/execute/numbers.hpp"
+#include "core/train/imported_config.hpp"
+
+namespace m3d::core {
+
+void fill_buffer(Machine& machine, ThreadPool& threads, const Buffer& buffer, const ValueSource& source) {
+  constexpr int64_t grain = 4096;
+  const uint64_t width = M3D_DTYPE_BITS(buffer.type.dtype) / 8;
+  machine.write(buffer, [&](uint64_t offset, std::span<std::byte> bytes) {
+    const auto count = static_cast<int64_t>(bytes.size() / width);
+    std::mutex mutex;
+    std::exception_ptr error;
+    auto task = [&](int64_t index) noexcept {
+      try {
+        std::array<double, grain> values{};
+        const int64_t length = std::min(grain, count - index * grain);
+        for (int64_t done = 0; done < length;) {
+          const Range run = buffer.run_at(static_cast<int64_t>(offset / width) + index * grain + done);
+          source(run.first, std::min(run.count, length - done), values.data() + done);
+          done += run.count;
+        }
+        encode(std::span(values).first(length), buffer.type.dtype, bytes.data() + index * grain * width);
+      } catch (...) {
+        const std::lock_guard lock(mutex);
+        error = std::current_exception();
+      }
+    };
+    threads.parallel_for((count + grain - 1) / grain,
+                         [](void* argument, int64_t index, int32_t /*worker*/) {
+                           (*static_cast<decltype(task)*>(argument))(index);
+                         },
+                         &task);
+    if (error) std::rethrow_exception(error);
+  });
+}
+
+namespace {
+
+/// False if the source rightly lacks the parameter.
+bool select(Host& host, const Component& importer, const Parameter& parameter) {
+  try {
+    importer.call(&m3d_importer::select, &parameter.declared);
+  } catch (const Error& error) {
+    if (error.status() != M3D_DECLINED) throw;
+    if (parameter.adapter()) return false;
+    host.messages().note(fmt::format("{} starts afresh{}: {}", parameter.path,
+                                     parameter.trained() ? "" : ", and is frozen", error.what()));
+    return false;
+  }
+  return true;
+}
+
+void import_state(Machine& machine, ThreadPool& threads, const Component& importer, const Buffer& state) {
+  m3d_parameter asked{
+      .size = sizeof asked, .name = state.path.c_str(), .role = M3D_ROLE_STATE, .rank = state.type.rank};
+  std::ranges::copy(shape_of(state.type), asked.shape);
+  try {
+    importer.call(&m3d_importer::select, &asked);
+  } catch (const Error& error) {
+    if (error.status() == M3D_DECLINED) return;
+    throw;
+  }
+  fill_buffer(machine, threads, state, [&](int64_t first, int64_t count, double* values) {
+    importer.call(&m3d_importer::read, first, count, values);
+  });
+}
+
+}  // namespace
+
+std::vector<const Parameter*> initialize_weights(Machine& machine, Host& host, Plan& plan, bool saved_too) {
+  std::vector<const Parameter*> lacking;
+  const std::unique_ptr<Component> importer =
+      saved_too && host.options().model.from != nullptr ? create_importer(host) : nullptr;
+  std::set<const Parameter*> held;
+  for (const Holding& holding : plan.holdings) held.insert(holding.parameter);
+  for (const Parameter& parameter : plan.store.parameters().all()) {
+    if (!parameter.constant() && !saved_too) continue;
+    // Another stage's parameter is selected too, so that the importer can tell what nothing asked for.
+    const bool asked = !parameter.constant() && importer;
+    const bool imported = asked && select(host, *importer, parameter);
+    if (asked && !imported && !parameter.adapter()) lacking.push_back(&parameter);
+    if (!held.contains(&parameter) || (!imported && parameter.declared.initialize == nullptr)) continue;
+    const uint64_t key = host.key_for(parameter.path);
+    fill_buffer(machine, host.threads(), plan.store.master(parameter),
+                [&](int64_t first, int64_t count, double* values) {
+                  if (imported) return importer->call(&m3d_importer::read, first, count, values);
+                  parameter.initialize(key, first, count, values);
+                });
+  }
+  if (!importer) return lacking;
+  for (const Buffer& buffer : plan.store.all()) {
+    if (plan.store.layer_state.contains(&buffer) && !is_integer(buffer.type.dtype))
+      import_state(machine, host.threads(), *importer, buffer);
+  }
+  importer->call(&m3d_importer::finish);
+  return lacking;
+}
+
+}  // namespace m3d::core

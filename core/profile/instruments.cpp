@@ -1,0 +1,81 @@
+#include "core/profile/instruments.hpp"
+
+#include "core/registry/library.hpp"
+
+namespace m3d::core {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+m3d_status read_clock(void* reading, const m3d_sink* /*sink*/) {
+  *static_cast<Clock::time_point*>(reading) = Clock::now();
+  return M3D_OK;
+}
+
+const m3d_instruments* instruments_of(const ComponentSpec& device) {
+  const auto* table = static_cast<const m3d_instruments*>(
+      load_plugin(device.folder).find(M3D_INSTRUMENTS, device.name.c_str()));
+  const bool whole = table != nullptr && M3D_HAS(m3d_instruments, table, close_range) &&
+                     table->create_timed_event != nullptr && table->elapsed != nullptr;
+  return whole ? table : nullptr;
+}
+
+}  // namespace
+
+Instruments::Instruments(Machine& machine)
+    : machine_(machine), device_(machine.device()), table_(instruments_of(device_.spec())) {}
+
+Instruments::~Instruments() {
+  for (m3d_event* event : events_) device_.table<m3d_device>().destroy_event(device_.self(), event);
+}
+
+void Instruments::reserve(std::size_t marks) {
+  if (table_ == nullptr) return readings_.resize(std::max(marks, readings_.size()));
+  while (events_.size() < marks) {
+    m3d_event* event = nullptr;
+    Reasons reasons;
+    device_.check(table_->create_timed_event(device_.self(), &event, reasons.sink()), reasons);
+    events_.push_back(event);
+  }
+}
+
+std::size_t Instruments::mark(Machine::Stream stream) {
+  const std::size_t number = streams_.size();
+  streams_.push_back(stream);
+  reserve(number + 1);
+  if (table_ != nullptr) {
+    machine_.record(stream, events_[number]);
+  } else {
+    machine_.queue(stream, read_clock, &readings_[number]);
+  }
+  return number;
+}
+
+Clock::time_point Instruments::mark_start() {
+  const std::size_t first = mark(Machine::main_stream);
+  machine_.finish();
+  // An event has no time of the host's, but it was reached just before the wait ended.
+  return table_ == nullptr ? readings_[first] : Clock::now();
+}
+
+std::vector<double> Instruments::take_times() {
+  std::vector<double> times(streams_.size());
+  // A device may give few digits, so each mark is measured from the last of its stream.
+  std::array<std::size_t, 3> last{};
+  for (std::size_t mark = 1; mark < times.size(); ++mark) {
+    if (table_ == nullptr) {
+      times[mark] = std::chrono::duration<double>(readings_[mark] - readings_[0]).count();
+      continue;
+    }
+    const std::size_t before = std::exchange(last.at(streams_[mark]), mark);
+    Reasons reasons;
+    device_.check(
+        table_->elapsed(device_.self(), events_[before], events_[mark], &times[mark], reasons.sink()),
+        reasons);
+    times[mark] += times[before];
+  }
+  streams_.clear();
+  return times;
+}
+
+}  // namespace m3d::core

@@ -1,0 +1,96 @@
+#include "core/registry/option_reads.hpp"
+
+#include <algorithm>
+#include <m3d/support/text/words.hpp>
+#include <span>
+
+namespace m3d::core {
+namespace {
+
+bool is_at_or_below(std::string_view path, std::string_view above) {
+  return path.starts_with(above) &&
+         (path.size() == above.size() || path[above.size()] == '.' || path[above.size()] == '[');
+}
+
+Error undeclared(const ComponentSpec& spec, std::string_view key, const char* list) {
+  return bad_input("{}/plugin.toml: the {} {} reads {}; add that to its `{}`", spec.folder, spec.kind,
+                   in_quotes(spec.name), in_quotes(key), list);
+}
+
+}  // namespace
+
+void OptionReads::add_component(const ComponentSpec& spec, const OptionView& options, bool notes_reads) {
+  const std::lock_guard lock(mutex_);
+  const Setting& choice = OptionView::setting_of(*options.raw());
+  for (const OptionSpec& option : spec.options) {
+    const Setting* value = choice.child(option.name);
+    if (!spec.reads || !notes_reads) {
+      note_option(nullptr, options, option.name);
+    } else if (!choice.path.empty()) {  // Otherwise it was created by name, and its creator owns its options.
+      const bool by_user = value != nullptr && value->given && !value->place.imported;
+      declared_.try_emplace(
+          choice.path + "." + option.name,
+          Declared{&spec, value != nullptr, by_user ? std::optional(value->place) : std::nullopt});
+    }
+  }
+  if (notes_reads) return;
+  for (const std::string& key : spec.reads.value_or(std::vector<std::string>()))
+    note_option(nullptr, options, key);
+  if (spec.reads) return;
+  any_silent_ = true;
+  for (const m3d_option* seen : std::span(options.raw()->children, options.raw()->child_count))
+    read_.insert(seen->path);
+}
+
+void OptionReads::note_option(const ComponentSpec* spec, const OptionView& options, std::string_view key) {
+  const std::lock_guard lock(mutex_);
+  if (const Setting* found = options.find(key)) {
+    read_.insert(found->path);
+  } else if (!sought_.contains(key)) {
+    sought_.emplace(key);
+  }
+  if (checks_ && spec != nullptr && spec->reads && key != "type" &&
+      std::ranges::count(*spec->reads, key) == 0 &&
+      std::ranges::count(spec->options, key, &OptionSpec::name) == 0 && spec->provides.child(key) == nullptr)
+    undeclared_.add(undeclared(*spec, key, "reads").what());
+}
+
+void OptionReads::note_setting(const ComponentSpec* spec, const std::string& path) {
+  const std::lock_guard lock(mutex_);
+  if (!path.empty()) read_below_.insert(path);  // All of the config is read only to be logged.
+  const auto covers = [&](const std::string& listed) { return is_at_or_below(path, listed); };
+  if (checks_ && spec != nullptr && spec->reads && std::ranges::none_of(spec->settings, covers))
+    undeclared_.add(undeclared(*spec, path, "settings").what());
+}
+
+bool OptionReads::is_unread(const std::string& path) const {
+  const std::lock_guard lock(mutex_);
+  if (std::ranges::any_of(read_below_, [&](const std::string& above) { return is_at_or_below(path, above); }))
+    return false;
+  // The path may be that of a value inside the option.
+  for (std::size_t end = path.size(); end != std::string::npos && end > 0;
+       end = path.find_last_of(".[", end - 1)) {
+    const std::string own = path.substr(0, end);
+    const auto found = declared_.find(own);
+    if (found == declared_.end()) continue;
+    const bool sought = any_silent_ || sought_.contains(own.substr(own.rfind('.') + 1));
+    return !read_.contains(own) && (found->second.present || !sought);
+  }
+  return false;
+}
+
+void OptionReads::require_read(std::initializer_list<std::string_view> sections,
+                               const std::string& file) const {
+  const std::lock_guard lock(mutex_);
+  Findings findings = undeclared_;
+  for (const auto& [path, option] : declared_) {
+    const auto holds = [&path = path](std::string_view section) { return path.starts_with(section); };
+    if (!option.set_at || std::ranges::none_of(sections, holds) || !is_unread(path)) continue;
+    findings.add(*option.set_at, fmt::format("{} would have no effect: with the other settings, neither the "
+                                             "{} {} nor any of its parts reads it; remove it",
+                                             path, option.owner->kind, in_quotes(option.owner->name)));
+  }
+  findings.raise(file);
+}
+
+}  // namespace m3d::core

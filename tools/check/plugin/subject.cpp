@@ -1,0 +1,243 @@
+#include "tools/check/plugin/subject.hpp"
+
+#include <unistd.h>
+
+#include <cmath>
+#include <filesystem>
+#include <m3d/support/text/words.hpp>
+
+#include "core/config/toml.hpp"
+
+namespace m3d::checks {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool holds(const fs::path& folder, const char* file) {
+  std::error_code unreadable;
+  return fs::is_regular_file(folder / file, unreadable);
+}
+
+/// The plugins in a folder, as deep as a run would look. One that is itself a plugin has no others.
+void find_built(const fs::path& folder, int depth, std::vector<std::string>& found) {
+  if (holds(folder, "plugin.so") && holds(folder, "plugin.toml")) return found.push_back(folder);
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); depth > 0 && !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    std::error_code unreadable;
+    if (entry->is_directory(unreadable) && !entry->path().filename().string().starts_with('.'))
+      find_built(fs::canonical(entry->path()), depth - 1, found);
+  }
+}
+
+std::string locate(const fs::path& path) {
+  std::error_code error;
+  const bool is_file = !fs::is_directory(fs::canonical(path, error), error);
+  if (!fs::exists(path, error)) throw core::bad_input("{}: there is no such file or folder", path.string());
+  if (is_file && path.filename() != "plugin.so" && path.filename() != "plugin.toml")
+    throw core::bad_input("{} is not a plugin's folder, its plugin.toml or its plugin.so", path.string());
+  const fs::path folder = fs::canonical(is_file ? fs::absolute(path).parent_path() : path);
+  std::vector<std::string> found;
+  find_built(folder, path.filename() == "plugin.so" ? 0 : 3, found);
+  std::ranges::sort(found);
+  found.erase(std::unique(found.begin(), found.end()), found.end());
+  if (found.size() == 1) return found.front();
+  if (!found.empty()) {
+    throw core::bad_input("{} holds {} plugins, such as {} and {}; name one", path.string(), found.size(),
+                          found[0], found[1]);
+  }
+  if (holds(folder, "plugin.toml"))
+    throw core::bad_input("{} has a plugin.toml but no plugin.so; build it first", folder.string());
+  if (holds(folder, "plugin.so"))
+    throw core::bad_input("{} has a plugin.so but no plugin.toml beside it", folder.string());
+  throw core::bad_input("{} holds no plugin, which is a plugin.toml beside a plugin.so", folder.string());
+}
+
+core::Installation searching_first(core::Installation installation, const std::string& folder) {
+  installation.plugin_folders.insert(installation.plugin_folders.begin(), folder);
+  return installation;
+}
+
+const core::OptionSpec* option_of(const core::ComponentSpec* component, std::string_view name) {
+  if (component == nullptr) return nullptr;
+  const auto found = std::ranges::find(component->options, name, &core::OptionSpec::name);
+  return found != component->options.end() ? &*found : nullptr;
+}
+
+bool sets_option_of(const std::string& assignment, const core::ComponentSpec* component) {
+  if (component == nullptr || !assignment.starts_with(key_of(*component) + ".")) return false;
+  const std::string rest = assignment.substr(key_of(*component).size() + 1);
+  return option_of(component, rest.substr(0, rest.find_first_of(".= "))) != nullptr;
+}
+
+/// Sets text that may hold anything, which an assignment would read as TOML.
+void set_text(core::Setting& written, const std::string& key, const std::string& text) {
+  core::apply_override(written, key + "=text");
+  core::Setting& value = written.at(key);
+  value.text = value.written = text;
+}
+
+/// Fills in what neither --set nor the subject has chosen.
+void add_defaults(core::Setting& written, const Plugin& plugin, Size size) {
+  const auto picked = [&](const char* kind, const std::string& section, const char* usual) {
+    const core::Setting* name = written.find(section + ".type");
+    if (name == nullptr) name = written.find(section);
+    return plugin.catalog.find(kind, name != nullptr && name->form == M3D_TEXT ? name->text : usual);
+  };
+  const auto suggest = [&](const std::string& key, auto value) {
+    if (written.find(key) == nullptr) core::apply_override(written, fmt::format("{}={}", key, value));
+  };
+  const core::ComponentSpec* model = picked("layer", "model", "gpt");
+  const core::ComponentSpec* dataset = picked("dataset", "data", "text");
+  const bool tiny = size == Size::tiny;
+  const std::pair<std::string, double> model_options[] = {{"layers", 2},
+                                                          {"hidden", tiny ? 16 : 64},
+                                                          {"heads", 2},
+                                                          {"ffn_hidden", tiny ? 26 : 256},
+                                                          {"init_std", 0.1},
+                                                          {"hidden_dropout", 0.1},
+                                                          {"attention_dropout", 0.1}};
+  for (const auto& [name, value] : model_options) {
+    if (option_of(model, name) != nullptr) suggest("model." + name, value);
+  }
+  const bool own_data = dataset != nullptr && dataset->folder == plugin.folder;
+  suggest("data.seq_len", tiny && !own_data ? 9 : 48);
+  suggest("train.batch", 3);
+  suggest("optimizer.lr", 3e-3);
+  suggest("train.loss_scale.initial", 1024);
+  if (option_of(dataset, "path") != nullptr && written.find("data.path") == nullptr)
+    set_text(written, "data.path", plugin.scratch.path() + "/corpus.jsonl");
+  if (written.find("tokenizer") != nullptr || written.find("model.from") != nullptr) return;
+  if (model != nullptr && model->provided("task") == "masked_lm") {
+    set_text(written, "tokenizer.path", plugin.scratch.path() + "/vocab.txt");
+  } else {
+    suggest("model.vocab", 300);  // More than the bytes' tokenizer has. Some datasets use no tokenizer.
+  }
+}
+
+}  // namespace
+
+Plugin::Plugin(const core::Invocation& invocation)
+    : folder(locate(invocation.options.at("path").text)),
+      installation(searching_first(invocation.installation, folder)),
+      catalog(installation.plugin_folders),
+      timeout(invocation.options.at("timeout").number) {
+  for (const core::ComponentSpec& component : catalog.all()) {
+    if (component.folder == folder) components.push_back(&component);
+  }
+  for (const core::Setting& assignment : invocation.options.at("set").children)
+    assignments.push_back(assignment.text);
+  scratch.provide_corpus();
+  setenv("M3D_OFFLINE", "1", 1);
+}
+
+std::string key_of(const core::ComponentSpec& component) {
+  const std::string slot = component.provided("slot");
+  constexpr std::pair<std::string_view, const char*> keys[] = {{"layer model", "model"},
+                                                               {"layer block", "model.block"},
+                                                               {"layer attention", "model.attention"},
+                                                               {"layer mlp", "model.mlp"},
+                                                               {"layer linear", "model.linear"},
+                                                               {"activation", "model.activation"},
+                                                               {"normalizer", "model.normalizer"},
+                                                               {"position", "model.position"},
+                                                               {"optimizer", "optimizer"},
+                                                               {"schedule", "schedule"},
+                                                               {"curriculum", "curriculum"},
+                                                               {"dataset", "data"},
+                                                               {"format", "data.format"},
+                                                               {"kernels", "kernels.prefer"},
+                                                               {"profiler", "run.profilers"},
+                                                               {"logger", "run.loggers"},
+                                                               {"sharder", "parallel.sharding"},
+                                                               {"pipeline", "parallel.schedule"}};
+  for (const auto& [what, key] : keys) {
+    if (what == (component.kind == "layer" ? "layer " + slot : component.kind)) return key;
+  }
+  return "";
+}
+
+std::string title_of(const core::ComponentSpec& component) {
+  return component.kind + " " + m3d::in_quotes(component.name);
+}
+
+core::Setting Subject::config(const Assignments& changes, Size size) const {
+  core::Setting written{.place = {.source = "m3d check plugin"}};
+  for (const std::string& assignment : plugin.assignments) {
+    // One component's options would be unknown keys in the run of another.
+    const auto is_for = [&](const core::ComponentSpec* each) { return sets_option_of(assignment, each); };
+    if (is_for(component) || std::ranges::none_of(plugin.components, is_for))
+      core::apply_override(written, assignment);
+  }
+  const std::string key = component != nullptr ? key_of(*component) : "";
+  if (!key.empty()) set_text(written, component->kind == "format" ? key : key + ".type", component->name);
+  add_defaults(written, plugin, size);
+
+  // Confinement removes all profilers and loggers, and the subject may be one.
+  const std::optional<core::Setting> observer =
+      key.starts_with("run.") ? std::optional(written.at(key)) : std::nullopt;
+  plugin.scratch.confine(written);
+  if (observer) written.at(key) = *observer;
+  set_text(written, "run.dir", fmt::format("{}/run-{}", plugin.scratch.path(), getpid()));
+  core::apply_override(written, fmt::format("train.steps={}", run_steps));
+  for (const char* assignment :
+       {"run.device=cpu", "run.precision=fp32", "run.threads=1", "parallel.tensor=1", "parallel.pipeline=1"})
+    core::apply_override(written, assignment);
+  for (const std::string& assignment : changes) core::apply_override(written, assignment);
+  return written;
+}
+
+Curve Subject::train(const Assignments& changes, int ranks, Size size) const {
+  core::Messages muted(nullptr);
+  return train_curve(plugin.installation, config(changes, size), {"threads", 0, ranks, 0}, run_steps, muted);
+}
+
+bool Subject::has_fp64() const {
+  try {
+    const Stage stage(*this, {"run.precision=fp64"});
+  } catch (const core::Error& error) {
+    if (error.status() == M3D_FAILED) throw;
+    return false;
+  }
+  return true;
+}
+
+std::vector<double> read_values(core::Machine& machine, const core::Buffer& buffer) {
+  std::vector<double> values;
+  machine.read(buffer, [&](uint64_t /*offset*/, std::span<std::byte> bytes) {
+    const auto append = [&](const auto* first) {
+      values.insert(values.end(), first, first + bytes.size() / sizeof(*first));
+    };
+    if (buffer.type.dtype == M3D_FP64) append(reinterpret_cast<const double*>(bytes.data()));
+    if (buffer.type.dtype == M3D_FP32) append(reinterpret_cast<const float*>(bytes.data()));
+  });
+  return values;
+}
+
+void write_values(core::Machine& machine, const core::Buffer& buffer, const std::vector<double>& values) {
+  machine.write(buffer, [&](uint64_t offset, std::span<std::byte> bytes) {
+    const auto fill = [&]<class T>(T* first) {
+      for (std::size_t i = 0; i < bytes.size() / sizeof(T); ++i)
+        first[i] = static_cast<T>(values[(offset / sizeof(T) + i) % values.size()]);
+    };
+    if (buffer.type.dtype == M3D_FP64) return fill(reinterpret_cast<double*>(bytes.data()));
+    fill(reinterpret_cast<float*>(bytes.data()));
+  });
+}
+
+std::string element_name(const std::string& name, const m3d_type& type, int64_t index) {
+  std::string indices;
+  for (uint32_t i = type.rank; i-- > 0; index /= type.shape[i])
+    indices.insert(0, fmt::format("{}{}", i > 0 ? ", " : "", index % type.shape[i]));
+  return type.rank == 0 ? name : fmt::format("{}[{}]", name, indices);
+}
+
+std::string not_finite(core::Machine& machine, const std::string& name, const core::Buffer& buffer) {
+  const std::vector<double> values = read_values(machine, buffer);
+  const auto found = std::ranges::find_if(values, [](double value) { return !std::isfinite(value); });
+  if (found == values.end()) return "";
+  return fmt::format("{} is {}", element_name(name, buffer.type, found - values.begin()),
+                     std::isnan(*found) ? "NaN" : "infinite");
+}
+
+}  // namespace m3d::checks

@@ -1,0 +1,18 @@
+// The signals that make a run save and stop early, and those that must not stop it.
+#pragma once
+
+namespace m3d::cli {
+
+/// From now on a hang-up, and the signals that users and schedulers send, ask the run to stop. A second
+/// SIGINT ends the process.
+void catch_signals();
+/// A write to a pipe that has no reader, or past the limit on a file's size, fails like any other, instead of
+/// ending the process.
+void survive_failed_writes();
+/// A standard stream that is closed would lend its number to the next file, which would then get its text.
+void fill_closed_streams();
+
+/// True after one of those signals.
+bool was_signalled();
+
+}  // namespace m3d::cli
