@@ -15,7 +15,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-TARGET = 1.05
+MAX_RATIO = 1.05
 WARM_UP_STEPS = 3
 SOURCE = """\
 #include <m3d/activation.hpp>
@@ -89,8 +89,8 @@ def main() -> int:
     print(f"{arguments.rounds} rounds of {arguments.steps} steps, {arguments.threads} threads\n")
     print("| Built-in step | Plugin's step | Ratio | Range of the rounds |\n|---|---|---|---|")
     print(f"| {built_in:.1f} ms | {plugin:.1f} ms | {ratio:.3f} | {min(ratios):.3f} to {max(ratios):.3f} |")
-    print(f"{'met' if ratio <= TARGET else 'MISSED'}: a ratio of at most {TARGET}", file=sys.stderr)
-    return int(ratio > TARGET)
+    print(f"{'pass' if ratio <= MAX_RATIO else 'MISS'}: a ratio of at most {MAX_RATIO}", file=sys.stderr)
+    return int(ratio > MAX_RATIO)
 
 
 if __name__ == "__main__":

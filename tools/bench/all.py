@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Measures every target of docs/performance.md, and prints its tables and whether each target is met.
+"""Runs the CPU benchmarks of docs/performance.md, and checks each against its regression threshold.
 
 The tables go to standard output, and the verdicts to standard error. Measurements are kept in a file,
-so the same command resumes. The exit status is 1 if a target is missed or not measured.
+so the same command resumes. The exit status is 1 if a result crosses its threshold or is not measured.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from results import Part, Results, Unmeasured
-from step_targets import lengths, memory, odd_sizes, sharding, speed
+from step_benchmarks import lengths, memory, odd_sizes, sharding, speed
 from time_to_quality import quality
 from train_speed import add_options
 
@@ -131,8 +131,8 @@ def main() -> None:
     if not args.report:
         begin(args, results)
     verdicts = [(name, *verdict) for name in args.parts for verdict in run_part(args, results, name)]
-    for name, met, target in verdicts:
-        print(f"{'pass' if met else 'MISS'}  {name}: {target}", file=sys.stderr)
+    for name, met, description in verdicts:
+        print(f"{'pass' if met else 'MISS'}  {name}: {description}", file=sys.stderr)
     if args.quick:
         print("At toy sizes, only a part that is not measured counts as a failure.", file=sys.stderr)
         verdicts = [verdict for verdict in verdicts if verdict[2].startswith("not measured")]

@@ -56,7 +56,7 @@ class Part:
 
 @dataclass
 class Report:
-    """A part's section of docs/performance.md, and its targets with whether each is met."""
+    """A part's Markdown tables, and whether each result is within its regression threshold."""
 
     title: str
     blocks: list[str] = field(default_factory=list)
@@ -66,5 +66,5 @@ class Report:
         lines = [f"| {' | '.join(cells)} |" for cells in [header, *rows]]
         self.blocks.append("\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]]))
 
-    def judge(self, met: bool, target: str) -> None:
-        self.verdicts.append((met, target))
+    def check(self, met: bool, description: str) -> None:
+        self.verdicts.append((met, description))

@@ -1,7 +1,7 @@
 """The part of all.py that races the Muon recipe against a plain GPT-2 with AdamW.
 
-The baseline trains for ten minutes at each of three rates. The goal is the lowest validation loss of
-any of them. The recipe then gets a schedule that fits into 60% of the time at which that was reached.
+The baseline trains for ten minutes at each of three rates. The loss to beat is the lowest validation
+loss of any. The recipe then gets a schedule that fits into 60% of the time at which that was reached.
 Since a machine's speed drifts, a run's time is its steps times its best step of interleaved rounds.
 """
 
@@ -117,11 +117,11 @@ def quality(args: argparse.Namespace, part: Part, folder: Path) -> Report:
         for rate in BASELINE_RATES
     }
     best_rate = min(baselines, key=lambda rate: lowest(baselines[rate])["loss"])
-    goal = lowest(baselines[best_rate])
-    budget = max(2, math.floor(ALLOWED_TIME * goal["step"] * step["baseline"] / step["recipe"]))
+    to_beat = lowest(baselines[best_rate])
+    budget = max(2, math.floor(ALLOWED_TIME * to_beat["step"] * step["baseline"] / step["recipe"]))
     recipe = part.once(f"recipe {version}, {budget} steps", partial(race.train, "recipe", budget, []))
-    reached = next((point for point in recipe if point["loss"] <= goal["loss"]), recipe[-1])
-    share = reached["step"] * step["recipe"] / (goal["step"] * step["baseline"])
+    reached = next((point for point in recipe if point["loss"] <= to_beat["loss"]), recipe[-1])
+    share = reached["step"] * step["recipe"] / (to_beat["step"] * step["baseline"])
 
     def row(label: str, name: str, point: dict[str, Any]) -> list[str]:
         times = [f"{point['step'] * step[name]:.0f} s", f"{point['clock']:.0f} s"]
@@ -136,13 +136,13 @@ def quality(args: argparse.Namespace, part: Part, folder: Path) -> Report:
     rows.append(row(f"`configs/{RECIPE.name}`", "recipe", reached))
     report.table(["Run", "Parameters", "Steps", "Time", "Clock", "Validation loss"], rows)
     size, clock = parameters["recipe"] / parameters["baseline"], baselines[best_rate][-1]["clock"]
-    report.judge(abs(size - 1) <= PARAMETER_SLACK, f"the recipe has {size:.2%} of the baseline's parameters")
-    report.judge(
+    report.check(abs(size - 1) <= PARAMETER_SLACK, f"the recipe has {size:.2%} of the baseline's parameters")
+    report.check(
         clock >= BASELINE_SECONDS, f"the baseline trained for {clock:.0f} s; at least {BASELINE_SECONDS}"
     )
-    report.judge(
-        reached["loss"] <= goal["loss"] and share <= ALLOWED_TIME,
+    report.check(
+        reached["loss"] <= to_beat["loss"] and share <= ALLOWED_TIME,
         f"loss {reached['loss']:.3f} in {share:.0%} of the time; "
-        f"at most {goal['loss']:.3f} in {ALLOWED_TIME:.0%}",
+        f"at most {to_beat['loss']:.3f} in {ALLOWED_TIME:.0%}",
     )
     return report

@@ -66,7 +66,7 @@ def differentiate(model: Model, tokens: Tensor, in_bf16: bool) -> dict[str, Tens
     return {"loss": torch.stack(losses).sum(), **dict(gradients)}
 
 
-def judge(ours: dict[str, Tensor], exact: dict[str, Tensor], theirs: dict[str, Tensor]) -> dict[str, object]:
+def grade(ours: dict[str, Tensor], exact: dict[str, Tensor], theirs: dict[str, Tensor]) -> dict[str, object]:
     """Errors are relative, by norms. A key's bias has no gradient, so its query's sets the scale."""
     errors = {}
     for path, expected in exact.items():
@@ -104,7 +104,7 @@ def main() -> None:
     if saved:
         raise ValueError(f"PyTorch's model lacks {', '.join(saved)}")
     tokens = torch.from_numpy(np.fromfile(args.project / "tokens.bin", "<u2").astype(np.int64)).to(device)
-    print(json.dumps(judge(ours, differentiate(model, tokens, False), differentiate(model, tokens, True))))
+    print(json.dumps(grade(ours, differentiate(model, tokens, False), differentiate(model, tokens, True))))
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ from train_speed import (
     write_workload,
 )
 
+# Regression thresholds, and the sizes that they apply to.
 MEAN_RATIO, LEAST_RATIO = 1.25, 1.1
 ENOUGH_OF_PEAK = 0.8  # No ratio asks for more than this share of the FMA peak.
 MEMORY_RATIOS = {"gpt-small": 0.6, "llama-small": 0.6, "gpt2-124m": 0.85, "bert-small": 0.6}
@@ -110,9 +111,9 @@ def speed(args: argparse.Namespace, part: Part, folder: Path) -> Report:
             + [f"{rate / 1e9:.0f}", f"{rate / peak:.0%}", f"{start:.2f} s"]
         )
         needed = min(LEAST_RATIO, ceilings[-1])
-        report.judge(ratio >= needed, f"{name}: {ratio:.2f} times PyTorch's tokens/s; at least {needed:.2f}")
+        report.check(ratio >= needed, f"{name}: {ratio:.2f} times PyTorch's tokens/s; at least {needed:.2f}")
     mean, needed = geometric_mean(ratios), min(MEAN_RATIO, geometric_mean(ceilings))
-    report.judge(
+    report.check(
         mean >= needed, f"geometric mean: {mean:.2f} times PyTorch's tokens/s; at least {needed:.2f}"
     )
     version = rounds["gpt-small"][0]["torch"][0]["torch"]
@@ -142,7 +143,7 @@ def memory(args: argparse.Namespace, part: Part, folder: Path) -> Report:
         ours, theirs = max(each["m3d"] for each in rounds), min(each["torch"] for each in rounds)
         ratio = ours / theirs
         rows.append([f"`{name}`", f"{ours:,.0f} MiB", f"{theirs:,.0f} MiB", f"{ratio:.2f}"])
-        report.judge(ratio <= allowed, f"{name}: {ratio:.3f} times PyTorch's memory; at most {allowed}")
+        report.check(ratio <= allowed, f"{name}: {ratio:.3f} times PyTorch's memory; at most {allowed}")
     report.blocks.append("m3d's highest resident size, and PyTorch's lowest, with malloc at its defaults.")
     report.table(["Workload", "m3d", "PyTorch", "Ratio"], rows)
     return report
@@ -161,7 +162,7 @@ def sharding(args: argparse.Namespace, part: Part, folder: Path) -> Report:
         ours, theirs = (min(each[program] for each in rounds) for program in ("m3d", "torch"))
         tokens, ratio = sized(args, name).tokens, theirs / ours
         rows.append([f"`{name}`", f"{tokens / ours:,.0f}", f"{tokens / theirs:,.0f}", f"{ratio:.2f}"])
-        report.judge(ratio >= FSDP_RATIO, f"{name}: {ratio:.2f} times FSDP's tokens/s; at least {FSDP_RATIO}")
+        report.check(ratio >= FSDP_RATIO, f"{name}: {ratio:.2f} times FSDP's tokens/s; at least {FSDP_RATIO}")
     report.blocks.append("Two ranks of one thread: m3d on MPI, and PyTorch, eager or compiled, on Gloo.")
     report.table(["Workload", "`zero3` tokens/s", "FSDP tokens/s", "Ratio"], rows)
     return report
@@ -194,12 +195,12 @@ def lengths(args: argparse.Namespace, part: Part, folder: Path) -> Report:
         ),
     )
     for what, sizes in {"planned activations": planned, "resident memory": resident}.items():
-        report.judge(
+        report.check(
             growth(sizes) <= LINEAR_SLACK,
             f"{what}: a late token costs {growth(sizes):.2f} times an early one; at most {LINEAR_SLACK}",
         )
     kept = min(rates.values()) / max(rates.values())
-    report.judge(
+    report.check(
         kept >= LONG_RATE, f"slowest length: {kept:.1%} of the best FLOP/s; at least {LONG_RATE:.0%}"
     )
     return report
@@ -219,5 +220,5 @@ def odd_sizes(args: argparse.Namespace, part: Part, folder: Path) -> Report:
             for name, rate in zip(pair, rates, strict=True)
         ),
     )
-    report.judge(kept >= ODD_RATE, f"{kept:.1%} of gpt-small's FLOP/s; at least {ODD_RATE:.0%}")
+    report.check(kept >= ODD_RATE, f"{kept:.1%} of gpt-small's FLOP/s; at least {ODD_RATE:.0%}")
     return report
