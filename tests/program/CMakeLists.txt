@@ -1,4 +1,4 @@
-m3d_test(LIBRARIES nlohmann_json::nlohmann_json)
+m3d_test(LIBRARIES m3d::libm3d nlohmann_json::nlohmann_json)
 target_compile_options(test_program PRIVATE -O0)
 
 # One source in plain C gives a sound plugin and a plugin with each fault.

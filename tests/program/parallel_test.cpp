@@ -78,5 +78,28 @@ TEST_F(Parallel, CheckLayoutComparesWithOneRankAndLeavesNoRun) {
   EXPECT_FALSE(std::filesystem::exists(folder / "runs"));
 }
 
+/// Megatron-LM's MLP has one all-reduce in each pass. ZeRO-3 gathers a weight for each pass, and scatters its
+/// gradient.
+TEST_F(Parallel, PlanPrintsALayersGraphBeforeAndAfterSharding) {
+  const Outcome outcome = m3d("plan", {"--ranks", "4", "parallel.tensor=2", "parallel.sharding=zero3",
+                                       "model.bias=false", "--graph", "--layer", "blocks.0.mlp"});
+  ASSERT_TRUE(ends(outcome, 0,
+                   {"blocks.0.mlp.up.weight[64,16] is Shard(0) on the tensor axis and Shard(0) on the data "
+                    "axis, with [16,16] here",
+                    "blocks.0.mlp.down.weight[16,64] is Shard(1) on the tensor axis"}));
+  const auto count = [&](const std::string& op) {
+    int found = 0;
+    for (std::size_t at = 0; (at = outcome.out.find("= " + op + "(", at + 1)) != std::string::npos; ++found)
+      EXPECT_GT(at, outcome.out.find("After sharding"));
+    return found;
+  };
+  EXPECT_EQ(count("all_reduce"), 2);
+  EXPECT_EQ(count("all_gather"), 4);
+  EXPECT_EQ(count("reduce_scatter_add"), 2);
+  EXPECT_TRUE(
+      ends(m3d("plan", {"--graph", "--layer", "blocks.0.mpl"}), 2, {R"(did you mean "blocks.0.mlp"?)"}));
+  EXPECT_TRUE(ends(m3d("plan", {"--graph", "--rank", "1"}), 2, {"--rank (1) must be less"}));
+}
+
 }  // namespace
 }  // namespace m3d::test

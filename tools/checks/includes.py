@@ -4,15 +4,22 @@ import re
 import sys
 from pathlib import Path
 
-INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
+INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)[>"]', re.MULTILINE)
 C_HEADERS = {"stdint.h", "stddef.h"}
 POSIX_HEADERS = {"dlfcn.h", "unistd.h"}
+SDK = {"abi", "sdk", "standard"}
+INSTALLED = SDK | {"support", "sdk/lib", "library"}
+# The first folder that holds a file decides.
 MAY_INCLUDE = {
     "abi": {"abi"},
-    "sdk": {"abi", "sdk", "standard"},
-    "core": {"abi", "sdk/lib", "core", "standard", "library"},
-    "plugins": {"abi", "sdk", "sdk/lib", "common", "standard", "library"},
-    "tools": {"abi", "sdk", "sdk/lib", "core", "tools", "standard", "library"},
+    "sdk/m3d": SDK,
+    "sdk/lib/m3d/support": SDK | {"support", "library"},
+    "sdk": INSTALLED,
+    "core": {"abi", "support", "core", "standard", "library"},
+    "plugins": INSTALLED,
+    "tools/m3d": INSTALLED | {"core", "tools", "tools/m3d"},
+    "tools": INSTALLED | {"core", "tools"},
+    "tests": INSTALLED | {"core", "tools", "tests", "plugins"},
 }
 
 
@@ -25,31 +32,35 @@ def part_of(header: str) -> str:
         return "abi" if header.endswith(".h") else "sdk"
     if header in C_HEADERS:
         return "abi"
-    if first in {"abi", "sdk", "core", "common", "plugins", "tools", "tests", ".."} or "/../" in header:
-        return f"a path through {first}/" if first in {"abi", "sdk", ".."} or "/../" in header else first
-    # Another plugin's folder is reachable through the include path of the common libraries.
-    if "/" in header and (Path("plugins") / header).is_file():
-        return "plugins"
+    if first in {"abi", "sdk"} or ".." in header.split("/"):
+        return "a path out of its folder"
+    if header.startswith("tools/m3d/"):
+        return "tools/m3d"
+    if first in {"core", "plugins", "tools", "tests"}:
+        return first
     return "library" if "." in header and header not in POSIX_HEADERS else "standard"
 
 
+def is_own(path: Path, header: str) -> bool:
+    """Whether a plugin or a test names a file in its own folder."""
+    own = Path(*path.parts[: 3 if path.parts[0] == "plugins" else 2]).resolve()
+    return path.parts[0] in {"plugins", "tests"} and (path.parent / header).resolve().is_relative_to(own)
+
+
 def violations(path: Path) -> list[str]:
-    allowed = MAY_INCLUDE.get(path.parts[0])
-    if path.parts[:2] == ("sdk", "examples"):
-        allowed = MAY_INCLUDE["sdk"] | {"library"}
-    if path.parts[:2] == ("sdk", "lib"):
-        allowed = MAY_INCLUDE["sdk"] | {"sdk/lib", "library"}
+    folder = next(folder for folder in MAY_INCLUDE if path.is_relative_to(folder))
     text = path.read_text(encoding="utf-8")
     found = []
     for match in INCLUDE.finditer(text):
-        part = part_of(match[1])
-        own = part == "plugins" and (Path("plugins") / match[1]).parts[:3] == path.parts[:3]
-        toolkit = path.name.startswith("cuda") and match[1].startswith("cuda_")
-        # The core catches what sdk/lib throws.
-        error = path.parts[0] == "core" and match[1] == "m3d/error.hpp"
-        if allowed is not None and part not in allowed and not (own or toolkit or error):
-            line = text.count("\n", 0, match.start(1)) + 1
-            found.append(f"{path}:{line}: {path.parts[0]}/ may not include {match[1]} ({part})")
+        header = match[2]
+        part = part_of(header)
+        own = match[1] == '"' and part == "a path out of its folder" and is_own(path, header)
+        toolkit = path.name.startswith("cuda") and header.startswith("cuda_")
+        # The core catches what m3d::support throws.
+        error = folder == "core" and header == "m3d/error.hpp"
+        if part not in MAY_INCLUDE[folder] and not (own or toolkit or error):
+            line = text.count("\n", 0, match.start(2)) + 1
+            found.append(f"{path}:{line}: {folder}/ may not include {header} ({part})")
     return found
 
 

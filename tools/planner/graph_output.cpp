@@ -1,6 +1,7 @@
 // `m3d plan --graph`: a model's training graph, before and after it is sharded for one rank.
 
 #include <fmt/format.h>
+#include <m3d/ops.h>
 
 #include <m3d/support/text/words.hpp>
 
@@ -20,66 +21,81 @@ std::string placement_name(m3d_placement placement) {
   return placement == M3D_PARTIAL ? "Partial" : "Replicate";
 }
 
-/// The layer's nodes, and the collectives that bring or take their operands.
-Nodes select_nodes(const core::Graph& graph, Nodes nodes, const std::string& layer) {
-  std::set<m3d_value> operands;
-  const auto computes = [](const core::Node* node) { return node->action == core::Action::compute; };
-  for (const core::Node* node : nodes) {
-    if (computes(node) && is_in_layer(node->origin.path, layer))
-      graph.for_each_operand(*node, [&](m3d_value value) { operands.insert(value); });
-  }
-  std::erase_if(nodes, [&](const core::Node* node) {
-    bool related = false;
-    if (!computes(node))
-      graph.for_each_operand(*node, [&](m3d_value value) { related |= operands.contains(value); });
-    return !related && !(computes(node) && is_in_layer(node->origin.path, layer));
-  });
-  return nodes;
-}
-
-/// One line for each node, as `outputs = op(inputs)`. A value shows its shape where it first appears.
+/// One line for each of a layer's nodes, as `outputs = op(inputs)`, and for each collective that brings or
+/// takes one of their operands. A value shows its shape where it first appears.
 class Listing {
  public:
-  explicit Listing(const core::Graph& graph) : graph_(graph) {}
+  Listing(const core::Graph& graph, const std::string& layer) : graph_(graph), layer_(layer) {}
 
   std::string of(const Nodes& nodes) {
-    constexpr std::array phases{"forward", "backward", "recompute", "update"};
+    for (const core::Node* node : nodes) {
+      // A buffer of zeros belongs to the layer that adds to it.
+      if (is_own(*node) && !is_zeros(*node))
+        graph_.for_each_operand(*node, [&](m3d_value value) { operands_.insert(value); });
+    }
     std::string text;
     for (const core::Node* node : nodes) {
-      const std::string inputs =
-          node->action == core::Action::await ? node->awaited->raw.op : names(node->inputs);
-      const std::string outputs = names(node->outputs);
-      text += fmt::format("  {:9}  {}{}{}({}){}\n", phases.at(static_cast<std::size_t>(node->origin.phase)),
-                          outputs, outputs.empty() ? "" : " = ", node->raw.op, inputs, remark(*node));
+      const auto add = [&](const std::string& line) {
+        constexpr std::array phases{"forward", "backward", "recompute", "update"};
+        text += fmt::format("  {:9}  {}\n", phases.at(static_cast<std::size_t>(node->origin.phase)), line);
+      };
+      if (is_zeros(*node)) {
+        if (operands_.contains(node->outputs[0])) add(names(node->outputs) + " = zeros()");
+      } else if (is_own(*node)) {
+        add(call(node->outputs, node->raw.op, node->inputs) +
+            (node->origin.path.empty() ? "" : "  # " + node->origin.path));
+      }
+      for (const core::Transfer& transfer : node->transfers) {
+        const m3d_value from = node->inputs[transfer.from];
+        const m3d_value to = (transfer.to_output ? node->outputs : node->inputs)[transfer.to];
+        if (!operands_.contains(from) && !operands_.contains(to)) continue;
+        add(fmt::format("{}  # {} ranks{}", call({to}, collective_name(transfer.kind), {from}),
+                        node->group == core::tensor_group ? "tensor" : "data",
+                        node->background ? ", in the background" : ""));
+      }
     }
     return text;
   }
 
  private:
-  static std::string remark(const core::Node& node) {
-    if (node.action == core::Action::compute)
-      return node.origin.path.empty() ? "" : "  # " + node.origin.path;
-    if (node.action != core::Action::exchange) return "";
-    return fmt::format("  # over the {} ranks{}", node.group == core::tensor_group ? "tensor" : "data",
-                       node.background ? ", in the background" : "");
+  bool is_own(const core::Node& node) const {
+    return node.action == core::Action::compute && is_in_layer(node.origin.path, layer_);
+  }
+  static bool is_zeros(const core::Node& node) {
+    return node.raw.op == std::string_view(M3D_OP_FULL) && node.attributes.empty();
+  }
+
+  static const char* collective_name(m3d_transfer_kind kind) {
+    if (kind == M3D_REDUCE_SCATTER_ADD) return "reduce_scatter_add";
+    return kind == M3D_ALL_REDUCE ? "all_reduce" : kind == M3D_ALL_GATHER ? "all_gather" : "reduce_scatter";
+  }
+
+  std::string call(const std::vector<m3d_value>& outputs, const char* op,
+                   const std::vector<m3d_value>& inputs) {
+    const std::string arguments = names(inputs);
+    return fmt::format("{}{}{}({})", names(outputs), outputs.empty() ? "" : " = ", op, arguments);
   }
 
   std::string names(const std::vector<m3d_value>& values) {
     std::vector<std::string> all;
     for (const m3d_value id : values) {
-      if (id == 0) continue;
-      const core::Value& value = graph_[id];
-      const auto [entry, is_new] = numbers_.try_emplace(id, numbers_.size());
-      all.push_back(value.buffer == nullptr                    ? fmt::format("%{}", entry->second)
-                    : value.buffer->use == core::Use::gradient ? value.buffer->path + ".grad"
-                                                               : value.buffer->path);
-      if (is_new) all.back() += fmt::format("[{}]", fmt::join(core::shape_of(value.type), ","));
+      if (id == 0 || graph_[id].shape_only) continue;
+      const core::Buffer* buffer = graph_[id].buffer;
+      const auto [entry, is_new] = names_.try_emplace(id);
+      if (is_new && buffer == nullptr) entry->second = fmt::format("%{}", transients_++);
+      if (is_new && buffer != nullptr)
+        entry->second = buffer->path + (buffer->use == core::Use::gradient ? ".grad" : "");
+      all.push_back(entry->second +
+                    (is_new ? fmt::format("[{}]", fmt::join(core::shape_of(graph_[id].type), ",")) : ""));
     }
     return fmt::format("{}", fmt::join(all, ", "));
   }
 
   const core::Graph& graph_;
-  std::map<m3d_value, std::size_t> numbers_;
+  const std::string& layer_;
+  std::set<m3d_value> operands_;
+  std::map<m3d_value, std::string> names_;
+  int transients_ = 0;
 };
 
 std::string describe_parameters(core::Plan& plan, const std::string& layer) {
@@ -102,7 +118,7 @@ std::string describe_graph(Planner& planner, int rank, const std::string& layer)
   core::Plan plan(setup.blueprint(rank), setup.plan->micro_batch);
   const std::shared_ptr<core::Graph> global =
       plan.model_graph(M3D_MODE_TRAIN, setup.options().data.seq_len.value);
-  const Nodes before = select_nodes(*global, {global->order().begin(), global->order().end()}, layer);
+  const std::string before = Listing(*global, layer).of({global->order().begin(), global->order().end()});
   if (before.empty()) {
     std::set<std::string> paths;
     for (const core::Node* node : global->order()) paths.insert(node->origin.path);
@@ -114,13 +130,12 @@ std::string describe_graph(Planner& planner, int rank, const std::string& layer)
   std::string text = fmt::format(
       "Before sharding, the same on every rank:\n{}\nParameters on rank {}:\n{}\nAfter sharding and fusion, "
       "on rank {}:\n",
-      Listing(*global).of(before), rank, describe_parameters(plan, layer), rank);
-  const core::Graph& local = plan.train.chunks.front()->graph();
-  Listing listing(local);
+      before, rank, describe_parameters(plan, layer), rank);
+  Listing listing(plan.train.chunks.front()->graph(), layer);
   for (const std::unique_ptr<core::Program>& chunk : plan.train.chunks) {
     Nodes nodes;
     for (const std::unique_ptr<core::Launch>& launch : chunk->launches()) nodes.push_back(&launch->node);
-    text += listing.of(select_nodes(local, nodes, layer));
+    text += listing.of(nodes);
   }
   return text;
 }
