@@ -27,7 +27,7 @@
 
 /// Flags of m3d_field.
 enum {
-  /// Its last dimension is no sequence, so it is never cut short, even if it is as long as `data.seq_len`.
+  /// Its last dimension is no sequence, so it is never truncated, even if it is as long as `data.seq_len`.
   M3D_FIELD_FIXED = 1
 };
 
@@ -59,7 +59,7 @@ typedef struct m3d_data_request {
   uint64_t seed;           ///< `run.seed`, from which all of the dataset's randomness must follow.
 } m3d_data_request;
 
-/// A share of the data.
+/// A split of the data.
 typedef uint32_t m3d_split;
 enum {
   M3D_SPLIT_TRAIN = 0,  ///< What the steps read.

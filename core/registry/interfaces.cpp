@@ -4,6 +4,7 @@
 #include <m3d/command.h>
 #include <m3d/communicator.h>
 #include <m3d/curriculum.h>
+#include <m3d/download.h>
 #include <m3d/format.h>
 #include <m3d/fusion.h>
 #include <m3d/importer.h>
@@ -46,6 +47,7 @@ std::span<const Interface> interfaces() {
        {NEEDS(device, describe), NEEDS(device, allocate), NEEDS(device, deallocate), NEEDS(device, copy),
         NEEDS(device, create_stream), NEEDS(device, destroy_stream), NEEDS(device, create_event),
         NEEDS(device, destroy_event), NEEDS(device, record), NEEDS(device, wait)}},
+      {M3D_DOWNLOAD_KIND, SIZES(download, fetch), {NEEDS(download, fetch)}},
       {M3D_FORMAT_KIND,
        SIZES(format, close),
        {NEEDS(format, open), NEEDS(format, column), NEEDS(format, select), NEEDS(format, next),

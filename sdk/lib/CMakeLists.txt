@@ -22,18 +22,9 @@ m3d_library(support USES $<TARGET_NAME_IF_EXISTS:nlohmann_json::nlohmann_json> P
 m3d_library(transformer)
 m3d_library(collectives)
 m3d_library(data USES m3d::support
-            PACKAGES expat libarchive libcrypto libcurl>=7.83 liblzma libutf8proc libxxhash libzstd tomlplusplus yaml-cpp zlib)
+            PACKAGES libarchive libcrypto libcurl>=7.83 liblzma libutf8proc libxxhash libzstd yaml-cpp zlib)
 target_link_libraries(m3d_data PRIVATE bz2)
 install(DIRECTORY m3d DESTINATION include FILES_MATCHING PATTERN *.hpp)
 
 # It runs once, and compiles slowly.
 set_source_files_properties(m3d/support/logs/config.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
-
-# Where a page's language is not known and two of these fit a call equally well, the earlier one renders it.
-foreach(language all en de fr es it ru pl nl sv ceb pt uk ja zh ar)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS m3d/data/wikitext/templates/${language}.toml)
-  file(READ m3d/data/wikitext/templates/${language}.toml table)
-  string(APPEND M3D_TEMPLATE_TABLES "    {\"${language}.toml\", R\"table(${table})table\"},\n")
-endforeach()
-configure_file(m3d/data/wikitext/built_in_tables.hpp.in built_in_tables.hpp @ONLY)
-target_include_directories(m3d_data PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")

@@ -6,8 +6,12 @@
 ///       std::vector<std::string> columns();
 ///       void select(std::span<const uint32_t> columns);  // optional
 ///       int64_t next(const m3d::Row& row);               // the row's line or number, or 0 at the end
+///       static bool recognize(std::string_view text);    // optional, and must not throw
 ///     };
 ///     M3D_FORMAT("mine", Mine);
+///
+/// A format with options has a nested type `Options`, which is built once from an m3d::Context, and has
+/// `uint64_t fingerprint() const`. Its constructor then takes a `const Options&` after the input.
 #pragma once
 
 #include <m3d/format.h>
@@ -23,9 +27,10 @@ class Input {
   /// Borrows what m3d_format::open was given.
   explicit Input(const m3d_format_input* raw) : raw_(raw) {}
 
-  const char* name() const { return raw_->name; }  ///< For messages.
-  const char* key() const { return raw_->key; }    ///< A column that the caller needs. May be empty.
-  int64_t length() const { return raw_->length; }  ///< In bytes, with random access. Otherwise -1.
+  const char* name() const { return raw_->name; }      ///< For messages.
+  const char* key() const { return raw_->key; }        ///< A column that the caller needs. May be empty.
+  int64_t length() const { return raw_->length; }      ///< In bytes, with random access. Otherwise -1.
+  bool partial() const { return raw_->partial != 0; }  ///< Whether the user accepts a truncated file.
 
   /// Fills `bytes` from `offset`, and returns how many there were. It needs random access.
   std::size_t read_at(int64_t offset, std::span<char> bytes) const {
@@ -78,6 +83,28 @@ class Row {
     add(column, M3D_CELL_RECORD, name, "", count);
   }
 
+  /// Leaves the row out. The arguments are as in m3d_skip.
+  void skip(const char* noun, const char* rest = "", int64_t order = 0) const {
+    const m3d_skip skipped{sizeof(m3d_skip), noun, rest, nullptr, 1, order};
+    raw_->skip(raw_, &skipped);
+  }
+  /// Counts parts of the row that are left out. The arguments are as in m3d_skip.
+  void skip_parts(const char* noun, const char* rest, const char* cause, int64_t count) const {
+    const m3d_skip skipped{sizeof(m3d_skip), noun, rest, cause, count, 0};
+    raw_->skip(raw_, &skipped);
+  }
+  /// Has `work(row)` complete the row later, on any thread. It must own what it needs of the file, which is
+  /// about `bytes`.
+  template <class Work>
+  void defer(uint64_t bytes, Work work) const {
+    const m3d_deferred_row deferred{sizeof(m3d_deferred_row), new Work(std::move(work)), bytes,
+                                    [](void* self, const m3d_row* row, const m3d_sink* sink) {
+                                      return guard(sink, [&] { (*static_cast<Work*>(self))(Row(row)); });
+                                    },
+                                    [](void* self) { delete static_cast<Work*>(self); }};
+    raw_->defer(raw_, &deferred);
+  }
+
  private:
   void add(uint32_t column, m3d_cell_form form, const char* name, std::string_view value,
            uint64_t children) const {
@@ -100,23 +127,42 @@ inline bool same_column(std::string_view left, std::string_view right) {
 
 namespace detail {
 
-struct Stateless {};
+template <class T>
+struct FormatOptions {
+  struct Type {};
+};
+template <class T>
+requires requires { typename T::Options; }
+struct FormatOptions<T> {
+  using Type = typename T::Options;
+};
 
 template <class T>
 struct OpenFormat {
-  explicit OpenFormat(const Input& input) : reader(input), columns(reader.columns()) {}
-
   T reader;
-  std::vector<std::string> columns;
+  std::vector<std::string> columns = reader.columns();
 };
 
 template <class T>
 inline constexpr m3d_format format_table = [] {
   using File = OpenFormat<T>;
-  auto table = component_table<m3d_format, Stateless>();
-  table.open = [](void* /*made*/, const m3d_format_input* input, void** file, const m3d_sink* sink) {
-    return guard(sink, [&] { *file = new File(Input(input)); });
-  };
+  using Options = typename FormatOptions<T>::Type;
+  auto table = component_table<m3d_format, Options>();
+  if constexpr (requires { typename T::Options; }) {
+    table.open = [](void* made, const m3d_format_input* input, void** file, const m3d_sink* sink) {
+      return guard(sink, [&] { *file = new File{T(Input(input), self<Options>(made))}; });
+    };
+    table.fingerprint = [](void* made) -> uint64_t { return self<Options>(made).fingerprint(); };
+  } else {
+    table.open = [](void* /*made*/, const m3d_format_input* input, void** file, const m3d_sink* sink) {
+      return guard(sink, [&] { *file = new File{T(Input(input))}; });
+    };
+  }
+  if constexpr (requires { &T::recognize; }) {
+    table.recognize = [](void* /*made*/, const char* text, uint64_t length) -> uint32_t {
+      return T::recognize(std::string_view(text, length)) ? 1 : 0;
+    };
+  }
   table.column = [](void* file, uint32_t index) -> const char* {
     const std::vector<std::string>& columns = self<File>(file).columns;
     return index < columns.size() ? columns[index].c_str() : nullptr;

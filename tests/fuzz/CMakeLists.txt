@@ -20,3 +20,7 @@ foreach(source IN LISTS sources)
     add_test(NAME Fuzz.${name} COMMAND fuzz_${name} "${CMAKE_CURRENT_SOURCE_DIR}/${name}")
   endif()
 endforeach()
+
+set(wikipedia "${PROJECT_SOURCE_DIR}/plugins/dataset/wikipedia")
+target_sources(fuzz_wikitext PRIVATE "${wikipedia}/mediawiki_format.cpp" "${wikipedia}/wikiextractor_format.cpp" "${wikipedia}/xml.cpp")
+target_link_libraries(fuzz_wikitext PRIVATE plugin_dataset_wikipedia_cleaner)

@@ -25,13 +25,7 @@ std::string read_text(const std::string& path) {
                     path.ends_with(".py") ? "; put -- before a script" : "");
   }
   if (bytes.size() > largest_file) throw bad_input(path, ": is over 1 MiB, which is too large for a config");
-  std::string decoded = text::decode_text(bytes, path);
-  if (const std::size_t zero = decoded.find('\0'); zero != std::string::npos) {
-    text::Place place;
-    place.advance(std::string_view(decoded).substr(0, zero));
-    throw bad_input(path, ":", place.line, ": has a zero byte, so it is not a config");
-  }
-  return decoded;
+  return text::decode_text(bytes, path);
 }
 
 void flatten(const Node& table, const std::string& prefix, Source& source) {

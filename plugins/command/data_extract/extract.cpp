@@ -1,3 +1,4 @@
+// `m3d data extract`: writes documents as JSON lines.
 #include <m3d/command.hpp>
 #include <m3d/data/corpus/sources.hpp>
 #include <m3d/data/documents/options.hpp>
@@ -43,12 +44,12 @@ class Extract {
   explicit Extract(const Context& context) : context_(context), sentences_(context["sentences"].boolean()) {}
 
   void run() {
-    const corpus::Sources sources(context_["input"], true);
+    const corpus::Sources sources(context_, context_["input"], {corpus::SourceRules::any_download});
     sources.check();
     documents::ReadOptions options = documents::read_options(context_);
     const std::filesystem::path path = context_["output"].text();
     io::AtomicFile output(path);
-    const std::vector<documents::InputFile> files = sources.chosen(context_, options);
+    const std::vector<documents::InputFile> files = sources.chosen(options);
     int64_t total_bytes = 0;
     for (const documents::InputFile& file : files) {
       std::error_code ignored;

@@ -1,8 +1,11 @@
-#include <cstdio>
+// `m3d data fetch`: downloads a URL, a named download or a Hugging Face repository into the cache.
 #include <m3d/command.hpp>
 #include <m3d/data/corpus/sources.hpp>
 #include <m3d/data/fetch/fetch.hpp>
+#include <m3d/data/fetch/named.hpp>
 #include <m3d/data/fetch/names.hpp>
+#include <m3d/support/io/output.hpp>
+#include <m3d/support/text/redaction.hpp>
 
 namespace m3d {
 namespace {
@@ -11,11 +14,7 @@ class Fetch {
  public:
   explicit Fetch(const Context& context) : context_(context) {}
 
-  void run() const {
-    if (std::puts(obtain().c_str()) == EOF || std::fflush(stdout) != 0) {
-      throw failure("cannot write to standard output");
-    }
-  }
+  void run() const { io::write_output(obtain().native() + "\n"); }
 
  private:
   std::filesystem::path obtain() const {
@@ -27,14 +26,18 @@ class Fetch {
         throw context_["dataset"].error("takes only a Hugging Face name");
       return corpus::fetch_dataset(context_, source);
     }
-    if (fetch::is_remote(source)) {
+    const std::vector<fetch::NamedDownload> downloads = fetch::named_downloads(context_);
+    const auto named = std::ranges::find_if(downloads, [&](const auto& each) { return each.claims(source); });
+    if (is_url(source) || named != downloads.end()) {
       if (tokenizer_only.boolean()) throw tokenizer_only.error("is only for a Hugging Face name");
-      return fetch::file(context_, source, checksum ? checksum.text() : "");
+      const std::string digits = checksum ? checksum.text() : "";
+      return is_url(source) ? fetch::file(context_, source, digits) : named->fetch(context_, source, digits);
     }
     if (!fetch::is_hub_name(source)) {
-      throw bad_input("\"", source,
-                      "\" is not a URL, a dump such as simplewiki or enwiki-20250601, race, or a ",
-                      "Hugging Face name such as openai-community/gpt2");
+      std::string examples;
+      for (const fetch::NamedDownload& each : downloads) examples += each.example + ", ";
+      throw bad_input("\"", source, "\" is not a URL, ", examples,
+                      "or a Hugging Face name such as openai-community/gpt2");
     }
     if (checksum) throw checksum.error("is for one file; the hub publishes the checksums of its own");
     return fetch::hub_folder(context_, source,

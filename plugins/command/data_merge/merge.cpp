@@ -1,3 +1,4 @@
+// `m3d data merge`: joins indexed datasets.
 #include <m3d/command.hpp>
 #include <m3d/data/indexed/reader.hpp>
 #include <m3d/data/indexed/writer.hpp>

@@ -1,6 +1,7 @@
-// `m3d data samples`.
+// `m3d data samples`: prints samples as the model gets them, and marks the tokens that take loss.
 #include <algorithm>
 #include <m3d/command.hpp>
+#include <m3d/data/samples/split_names.hpp>
 #include <m3d/session.hpp>
 #include <m3d/support/io/output.hpp>
 #include <m3d/support/text/utf8.hpp>
@@ -147,10 +148,8 @@ class Samples {
     if (sample.field("tokens") == nullptr || sample.field("tokens")->rank == 0)
       throw session.config()["data"]["type"].error(
           "gives samples with no field \"tokens\", which cannot be shown");
-    const std::string name = context_["split"].text();
-    const m3d_split split = name == "train"   ? M3D_SPLIT_TRAIN
-                            : name == "valid" ? M3D_SPLIT_VALID
-                                              : M3D_SPLIT_TEST;
+    const auto split = static_cast<m3d_split>(
+        std::ranges::find(samples::split_keys, context_["split"].text()) - samples::split_keys.begin());
     const int64_t epoch = session.open_split(split);
     const int64_t count =
         split == M3D_SPLIT_TRAIN ? context_["count"].integer() : std::min(context_["count"].integer(), epoch);
@@ -189,7 +188,7 @@ class Samples {
       return causal ? i > 0 && row.targets[i - 1] >= 0 : row.targets[i] >= 0;
     };
     std::string text;
-    // A token's text depends on what is before it, so each stretch is the growth of the whole.
+    // A token's text depends on what is before it, so each stretch is what the decoded prefix grows by.
     for (std::size_t begin = 0, end = 0, shown = 0; begin < ids.size(); begin = end) {
       while (end < ids.size() && takes_loss(end) == takes_loss(begin)) ++end;
       const std::string whole = decoded(std::span(ids).first(end));

@@ -1,8 +1,9 @@
-#include <cerrno>
+// `m3d data show`: prints the counts or one document of an indexed dataset.
 #include <cstdio>
 #include <m3d/command.hpp>
 #include <m3d/data/corpus/tokenizer_choice.hpp>
 #include <m3d/data/indexed/reader.hpp>
+#include <m3d/support/io/output.hpp>
 #include <m3d/support/text/words.hpp>
 
 namespace m3d {
@@ -41,8 +42,7 @@ class Show {
                    m3d::grouped(index.sequences()), "\ntokens     ", m3d::grouped(index.tokens()),
                    "\ndtype      ", index.type().name, "\n"));
     }
-    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
-      throw io::file_error("standard output", "write", errno);
+    io::write_output("");  // It flushes, and throws if any output was lost.
   }
 
  private:

@@ -1,7 +1,9 @@
+// `m3d data tokenize`: turns documents into Megatron's .bin and .idx.
 #include <m3d/command.hpp>
 #include <m3d/data/corpus/sources.hpp>
 #include <m3d/data/corpus/tokenize.hpp>
 #include <m3d/data/corpus/tokenizer_choice.hpp>
+#include <m3d/data/documents/options.hpp>
 #include <m3d/data/indexed/reader.hpp>
 
 namespace m3d {
@@ -11,22 +13,18 @@ struct Tokenize {
   explicit Tokenize(const Context& given) : context(given) {}
 
   void run() const {
-    const corpus::Sources sources(context["input"], /*dump_names=*/true);
+    const corpus::Sources sources(context, context["input"], {corpus::SourceRules::any_download});
     sources.check();
     const Tokenizer tokenizer = tokenizer::choose(context, context["tokenizer"]);
     const corpus::Framing framing = framing_for(tokenizer);
     documents::ReadOptions read = documents::read_options(context);
-    const corpus::Files files = sources.chosen(context, read);
-    const corpus::Recipe recipe{.name = sources.name(),
-                                .files = files,
-                                .tokenizer = tokenizer,
-                                .read = read,
-                                .sentences = context["sentences"].boolean(),
-                                .framing = framing};
+    const corpus::Files files = sources.chosen(read);
     const std::string prefix = indexed::prefix_of(context["output"].text());
-    refuse_to_replace_input(recipe, prefix);
+    refuse_to_replace_input(files, prefix);
 
-    const corpus::Summary summary = corpus::tokenize(context, recipe, prefix);
+    corpus::FileDocuments documents(context, files, read, sources.name());
+    const corpus::Summary summary =
+        corpus::tokenize(context, {documents, tokenizer, context["sentences"].boolean(), framing}, prefix);
     if (!summary.skipped.empty()) context.note(summary.skipped);
     context.note(summary.written);
   }
@@ -44,8 +42,8 @@ struct Tokenize {
     return framing;
   }
 
-  void refuse_to_replace_input(const corpus::Recipe& recipe, const std::string& prefix) const {
-    for (const documents::InputFile& file : recipe.files) {
+  void refuse_to_replace_input(const corpus::Files& files, const std::string& prefix) const {
+    for (const documents::InputFile& file : files) {
       for (const char* extension : {".bin", ".idx"}) {
         std::error_code absent;
         if (file.named && std::filesystem::equivalent(prefix + extension, file.path, absent)) {

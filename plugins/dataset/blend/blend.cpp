@@ -1,7 +1,9 @@
+// The dataset "blend": mixes the samples of other datasets by weight.
+#include <m3d/data/indexed/file_limits.hpp>
 #include <m3d/data/indexed/hash.hpp>
-#include <m3d/data/indexed/rationed.hpp>
 #include <m3d/data/samples/blend_state.hpp>
 #include <m3d/dataset.hpp>
+#include <m3d/support/text/redaction.hpp>
 #include <m3d/support/text/words.hpp>
 #include <numeric>
 #include <optional>
@@ -33,7 +35,7 @@ struct Source {
     const std::vector<Option> paths = plain ? std::vector{path} : path.list();
     // The query of a URL may hold a secret.
     const std::string first = paths.empty() ? option["type"].text() : paths[0].written();
-    return concat(option.path(), " (", first.find("://") == std::string::npos ? first : "a download", ")");
+    return concat(option.path(), " (", is_url(first) ? "a download" : first, ")");
   }
 };
 

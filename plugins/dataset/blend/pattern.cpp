@@ -13,11 +13,12 @@ std::vector<int64_t> quotas_for(const std::vector<double>& weights) {
   const double sum = std::accumulate(weights.begin(), weights.end(), 0.0);
   const auto exact = [&](double weight, int32_t period) { return weight / sum * period; };
   int32_t period = 1;
-  const auto is_whole = [&](double weight) {
+  const auto is_integral = [&](double weight) {
     const double quota = exact(weight, period);
     return quota > 0.5 && std::abs(quota - std::round(quota)) < 1e-9;
   };
-  while (period < Pattern::longest_period && !std::all_of(weights.begin(), weights.end(), is_whole)) ++period;
+  while (period < Pattern::longest_period && !std::all_of(weights.begin(), weights.end(), is_integral))
+    ++period;
 
   std::vector<int64_t> quotas;
   quotas.reserve(weights.size());

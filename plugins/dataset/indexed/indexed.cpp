@@ -1,3 +1,4 @@
+// The dataset "indexed": token ids in Megatron's .bin and .idx files.
 #include <sys/stat.h>
 
 #include <m3d/data/indexed/checksums.hpp>
@@ -66,6 +67,7 @@ class Indexed : public samples::CorpusDataset {
   explicit Indexed(const Context& context) : CorpusDataset(context, /*tokenizes=*/false) {}
 
  private:
+  bool reads_paths() const override { return true; }
   void check_files(const Option& path) const override {
     indexed::check_present(indexed::prefix_of(path.text()));
   }
@@ -97,7 +99,7 @@ class Indexed : public samples::CorpusDataset {
       return bad_input(difference, " since the run started; put it back, and run again to resume");
     };
     samples::Corpus corpus(prefix, path.written(),
-                           {indexed::remembered({prefix + ".bin"}, "blocks", sum), refuse});
+                           {indexed::cached_result({prefix + ".bin"}, "blocks", sum), refuse});
     if (!settings().masked_pairs && !settings().packed.reset_attention && lacks_separators(*corpus.tokens)) {
       notes().note(
           "unmarked documents",

@@ -1,3 +1,4 @@
+// LAMBADA (Paperno et al., 2016). A sample is one passage, whose last word is the target.
 #include <m3d/data/corpus/framing.hpp>
 #include <m3d/data/corpus/sources.hpp>
 #include <m3d/data/documents/options.hpp>
@@ -39,7 +40,7 @@ class Lambada {
     if (!paths_of(M3D_SPLIT_VALID) && !paths_of(M3D_SPLIT_TEST))
       throw bad_input("data.path is not set, so there is no data to read");
     for (const char* key : {"path", "valid", "test"}) {
-      if (context_[key]) corpus::Sources(context_[key], false).check();
+      if (context_[key]) corpus::Sources(context_, context_[key]).check();
     }
   }
 
@@ -70,7 +71,8 @@ class Lambada {
     if (!paths)
       throw declined("neither data.path nor data.", split == M3D_SPLIT_VALID ? "valid" : "test",
                      " is set; try the other --split");
-    if (splits_.at(split).empty()) throw declined(corpus::Sources(paths, false).name(), " holds no passage");
+    if (splits_.at(split).empty())
+      throw declined(corpus::Sources(context_, paths).name(), " holds no passage");
     return std::ssize(splits_.at(split));
   }
 
@@ -109,8 +111,7 @@ class Lambada {
   std::vector<Passage> load(const Option& paths) const {
     std::vector<Passage> passages;
     corpus::Coverage coverage;
-    documents::Reader reader(corpus::Sources(paths, false).files(context_),
-                             documents::read_options(context_));
+    documents::Reader reader(corpus::Sources(context_, paths).files(), documents::read_options(context_));
     for (documents::Document document; reader.next(document);) {
       if (!document.plain) {
         passages.push_back(encode(document.text, document.source, document.line, coverage));
@@ -126,7 +127,7 @@ class Lambada {
       }
     }
     if (const std::string skipped = reader.counts().skipped(); !skipped.empty()) context_.note(skipped);
-    coverage.review(context_, corpus::Sources(paths, false).name());
+    coverage.review(context_, corpus::Sources(context_, paths).name());
     return passages;
   }
 

@@ -81,11 +81,10 @@ void read_file(std::unique_ptr<Stream> bytes, bool named, Collection& found) {
     if (certain) throw bad_input(name, ": this is a binary file, and RACE's files are JSON");
     return found.skipped.push_back(name);
   }
-  const text::Encoding encoding = text::detect_encoding(head);
-  documents::TextStream text(std::move(bytes), encoding);
-  documents::refuse_stand_in(text.peek(documents::head_bytes), name);
+  const std::unique_ptr<documents::TextStream> text = documents::decode(std::move(bytes));
+  documents::refuse_placeholder(text->peek(documents::head_bytes), name);
   const std::size_t first = found.passages.size();
-  if (!parse_records(text, certain, found.passages)) return found.skipped.push_back(name);
+  if (!parse_records(*text, certain, found.passages)) return found.skipped.push_back(name);
   for (Passage& passage : std::span(found.passages).subspan(first)) {
     passage.level = level_in(passage.id).empty() ? labels.level : level_in(passage.id);
     passage.split = labels.split;

@@ -1,7 +1,11 @@
 // RACE (Lai, Xie, Liu, Yang and Hovy, 2017). A sample is one question.
 #include <m3d/data/corpus/sources.hpp>
+#include <m3d/data/fetch/environment.hpp>
+#include <m3d/data/fetch/fetch.hpp>
 #include <m3d/data/indexed/hash.hpp>
 #include <m3d/data/samples/choices.hpp>
+#include <m3d/data/samples/split_names.hpp>
+#include <m3d/download.hpp>
 #include <m3d/random.hpp>
 #include <m3d/support/text/words.hpp>
 
@@ -10,9 +14,10 @@
 namespace m3d::race {
 namespace {
 
-// Each is indexed by m3d_split.
-constexpr std::array<const char*, 3> path_keys{"path", "valid", "test"};
-constexpr std::array<const char*, 3> split_names{"training", "validation", "test"};
+using samples::path_keys;
+using samples::split_names;
+
+/// By m3d_split.
 constexpr std::array<const char*, 3> folder_names{"train", "dev", "test"};
 
 /// The Philox stream of the epochs' orders.
@@ -20,8 +25,9 @@ constexpr uint64_t order_stream = 0x72616365;
 /// Raise this with any change that alters a sample.
 constexpr int samples_version = 1;
 
-corpus::Sources sources_of(const Option& paths) {
-  return {paths, +[](std::string_view name) { return name == "race"; }};
+std::string fetch_archive(const Context& context, std::string_view /*name*/, std::string_view checksum) {
+  constexpr std::string_view url = "https://www.cs.cmu.edu/~glai1/data/race/RACE.tar.gz";
+  return fetch::file(context, fetch::environment("M3D_RACE_URL", url), checksum);
 }
 
 uint64_t digest_of(const std::vector<Passage>& passages) {
@@ -37,7 +43,7 @@ uint64_t digest_of(const std::vector<Passage>& passages) {
 }
 
 /// "4,934 questions (1,436 middle, 3,498 high)".
-std::string census(const std::vector<Passage>& passages) {
+std::string count_by_level(const std::vector<Passage>& passages) {
   int64_t all = 0;
   std::string levels;
   for (const std::string_view level : {"middle", "high", ""}) {
@@ -90,7 +96,7 @@ class Race {
     }
     seed_ = request.seed;
     splits_ = {};
-    if (context_["path"].given() || !has_held_out_files()) deal_out(load(M3D_SPLIT_TRAIN));
+    if (context_["path"].given() || !has_held_out_files()) assign_splits(load(M3D_SPLIT_TRAIN));
     for (const m3d_split split : {M3D_SPLIT_VALID, M3D_SPLIT_TEST}) {
       if (context_[path_keys.at(split)]) take_own(split, load(split));
     }
@@ -103,7 +109,8 @@ class Race {
       Split& share = splits_.at(split);
       identity += concat(" ", share.digest = digest_of(share.passages));
       if (share.passages.empty()) continue;
-      context_.note(concat(name_of(split), ": ", census(share.passages), " for ", split_names.at(split)));
+      context_.note(
+          concat(name_of(split), ": ", count_by_level(share.passages), " for ", split_names.at(split)));
     }
     return indexed::hash(identity);
   }
@@ -164,7 +171,11 @@ class Race {
     uint64_t digest = 0;
   };
 
-  /// Whoever brings only such files does not expect a download.
+  corpus::Sources sources_of(const Option& paths) const {
+    return {context_, paths, {.download = "race", .finds_splits = false}};
+  }
+
+  /// With only such files, nothing is downloaded.
   bool has_held_out_files() const { return context_["valid"] || context_["test"]; }
 
   std::string name_of(m3d_split split) const {
@@ -176,7 +187,7 @@ class Race {
     const corpus::Sources sources = sources_of(context_[path_keys.at(split)]);
     const Option checksum = context_["checksum"];
     Collection found =
-        read_passages(sources.files(context_, checksum && split == M3D_SPLIT_TRAIN ? checksum.text() : ""));
+        read_passages(sources.files(checksum && split == M3D_SPLIT_TRAIN ? checksum.text() : ""));
     if (found.passages.empty()) throw bad_input(sources.name(), ": no file here holds RACE's questions");
     if (!found.skipped.empty()) {
       context_.note(concat(sources.name(), ": skipped ", m3d::counted(std::ssize(found.skipped), "file"),
@@ -194,7 +205,7 @@ class Race {
 
   /// Passages go where their paths say, and else to training. So do all, if they are of one held-out split
   /// that has files of its own. No question of `path` is ever in two splits.
-  void deal_out(std::vector<Passage> passages) {
+  void assign_splits(std::vector<Passage> passages) {
     const std::optional<m3d_split> first = passages.empty() ? std::nullopt : passages[0].split;
     const bool replaced = first && context_[path_keys.at(*first)] &&
                           std::ranges::count(passages, first, &Passage::split) == std::ssize(passages);
@@ -261,5 +272,6 @@ class Race {
 }  // namespace
 
 M3D_DATASET("race", Race);
+M3D_DOWNLOAD("race", fetch_archive);
 
 }  // namespace m3d::race

@@ -1,3 +1,4 @@
-#include <m3d/data/corpus/text_dataset.hpp>
+// The dataset "text": the documents of files in any format.
+#include <m3d/data/corpus/file_dataset.hpp>
 
-M3D_DATASET("text", m3d::corpus::TextDataset);
+M3D_DATASET("text", m3d::corpus::FileDataset);

@@ -1,11 +1,5 @@
-#include <m3d/data/corpus/text_dataset.hpp>
+// The dataset "wikipedia". Its manifest has it accept the names of dumps, which dump_download.cpp fetches.
+// The formats in this folder turn the files into articles, and m3d::data tokenizes, caches and packs those.
+#include <m3d/data/corpus/file_dataset.hpp>
 
-namespace {
-
-struct Wikipedia : m3d::corpus::TextDataset {
-  explicit Wikipedia(const m3d::Context& context) : TextDataset(context, /*dump_names=*/true) {}
-};
-
-}  // namespace
-
-M3D_DATASET("wikipedia", Wikipedia);
+M3D_DATASET("wikipedia", m3d::corpus::FileDataset);

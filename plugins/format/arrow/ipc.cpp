@@ -42,7 +42,7 @@ class Ipc final : public BatchFormat {
     }
     const int64_t before = checked(file_->Tell());
     if (std::shared_ptr<arrow::RecordBatch> batch = checked(stream_->Next())) return batch;
-    // Arrow takes a cut between two batches for the end, and so it does four zero bytes.
+    // Arrow mistakes a truncation between two batches, or four zero bytes, for the end.
     const int64_t after = checked(file_->Tell());
     if (after == before) throw damaged("the stream has no end mark");
     if (after < checked(file_->GetSize())) throw damaged(concat("the stream ends early, at byte ", after));

@@ -45,7 +45,7 @@ class Parquet final : public BatchFormat {
           rows_left_ -= batch->num_rows();
           return batch;
         }
-        // Arrow ends a row group in silence where its pages end.
+        // Arrow reports no error if a row group has fewer rows than its metadata says.
         if (rows_left_ != 0) throw damaged("a row group does not have as many rows as the footer says");
         if (next_group_ == metadata_->num_row_groups()) return nullptr;
         open_group(next_group_++);

@@ -1,5 +1,5 @@
 // Checks the quotes of CSV. Arrow's parser drops a misplaced quote, and lets an unclosed one swallow the rows
-// after it, both in silence.
+// after it, both without an error.
 #pragma once
 
 #include <string_view>

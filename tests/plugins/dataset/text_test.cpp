@@ -225,6 +225,55 @@ TEST_F(Text, AGptTrainsStraightFromAWikipediaDump) {
   EXPECT_LT(std::stod(metrics.substr(metrics.find(':', last) + 1)), 3.5);
 }
 
+TEST_F(Text, TheCacheServesUntilATableOfTemplatesChanges) {
+  folder.write("a.xml", "<page><title>T</title><revision><text>A {{odd}} cat.</text></revision></page>");
+  for (const char* word : {"big", "red"}) {
+    folder.write("mine.toml", concat("[templates.all]\nodd = '", word, "'"));
+    EXPECT_EQ(tokens("'a.xml'", "templates = 'mine.toml'"), bytes_of(concat(" ", word, " cat.")));
+  }
+  EXPECT_THAT(data(whole("'a.xml'") + "templates = 'mine.toml'").host.notes(),
+              Not(HasSubstr("tokenizing into")));
+}
+
+TEST_F(Text, APluginThatOnlyGivesDocumentsGetsTheSameSamplesAndACache) {
+  std::string records;
+  for (int first = 0; first < 40; ++first) {
+    records += R"({"text": ")";
+    for (int second = 0; second < 40; ++second)
+      records += concat(second > 0 ? " " : "", first, " + ", second, " = ", first + second, ".");
+    records += "\"}\n";
+  }
+  folder.write("a.jsonl", records);
+  folder.write(
+      "vocab.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\n+\n=\n.\n" + [] {
+        std::string numbers;
+        for (int number = 0; number < 80; ++number) numbers += concat(number, "\n");
+        return numbers;
+      }());
+  const auto samples = [&](const std::string& rest, const char* split) {
+    folder.write("train.toml",
+                 concat("plugins.paths = ['", (build_dir() / "tests/plugins/dataset/sums").native(),
+                        "']\ntrain = { steps = 1, batch = 1 }\ndata.seq_len = 32\n", rest));
+    const Outcome outcome =
+        m3d({"data", "samples", "train.toml", "--json", "--count", "20", "--split", split});
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    return outcome;
+  };
+  const std::string sums = "data.type = 'sums'\ndata.limit = 40\n";
+  const std::string gpt = "model = { layers = 1, hidden = 8, heads = 1 }\n";
+  const std::string bert =
+      "model = { type = 'bert', layers = 1, hidden = 8, heads = 1 }\ntokenizer.path = 'vocab.txt'\n";
+  for (const std::string& model : {gpt, bert}) {
+    const Outcome training = samples(model + sums, "train");
+    const Outcome validation = samples(model + sums, "valid");
+    EXPECT_THAT(training.err, HasSubstr("sums: tokenizing into"));
+    EXPECT_THAT(validation.err, Not(HasSubstr("tokenizing into")));
+    EXPECT_EQ(training.out, samples(model + "data.path = 'a.jsonl'", "train").out);
+    EXPECT_EQ(validation.out, samples(model + "data.path = 'a.jsonl'", "valid").out);
+  }
+  EXPECT_THAT(samples(gpt + "data.type = 'sums'", "train").err, HasSubstr("in 100 documents"));
+}
+
 using DataCommands = DataTest;
 
 TEST_F(DataCommands, TokenizeReproducesMegatronsFilesByteForByte) {

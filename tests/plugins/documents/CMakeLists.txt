@@ -1,2 +1,2 @@
-m3d_test(LIBRARIES m3d::data m3d::support nlohmann_json::nlohmann_json)
+m3d_test(LIBRARIES plugin_dataset_wikipedia_cleaner nlohmann_json::nlohmann_json)
 target_compile_options(test_plugins_documents PRIVATE -O0)

@@ -31,7 +31,7 @@ TEST(Json, IsAcceptedAndReadAsAnotherParserDoes) {
     line.replace(1 + random() % (line.size() - 1), random() % 2, random() % 2,
                  alphabet[random() % alphabet.size()]);
     const json parsed = json::parse(line, nullptr, false);
-    const Reading reading = read_bytes(line, {.format = documents::Format::json});
+    const Reading reading = read_bytes(line, {.format = "json"});
     if (parsed.is_object() && parsed.contains("text")) {
       ASSERT_EQ(reading.texts(), Strings{parsed["text"]}) << line;
       ++accepted;

@@ -1,7 +1,9 @@
 // Encodings, folders, globs, compression and archives.
 #include <iconv.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
+#include <m3d/support/io/file.hpp>
 #include <m3d/support/text/decoder.hpp>
 #include <m3d/support/text/utf8.hpp>
 #include <random>
@@ -50,7 +52,7 @@ TEST(Decoder, GivesTheSameTextForEveryEncodingAndEveryCut) {
   for (const char* encoding : {"UTF-8", "UTF-16LE", "UTF-16BE", "UTF-32LE", "UTF-32BE"}) {
     const std::string bytes = convert("\uFEFFé\r\n日本\r😀\n\r\n", encoding);
     for (size_t step = 1; step <= bytes.size(); ++step) {
-      text::Decoder decoder(text::detect_encoding(bytes), "in");
+      text::Decoder decoder(bytes, "in");
       std::string decoded;
       for (size_t at = 0; at < bytes.size(); at += step) decoder.decode(bytes.substr(at, step), decoded);
       decoder.finish();
@@ -61,13 +63,44 @@ TEST(Decoder, GivesTheSameTextForEveryEncodingAndEveryCut) {
 
 TEST(Decoder, ReadsAWholeFileOrSaysWhyNot) {
   const TempDir folder;
-  EXPECT_EQ(text::read_text_file(folder.write("a", convert("a = 'é'\r\n", "UTF-16LE"))), "a = 'é'\n");
+  EXPECT_EQ(text::read_text_file(folder.write("a", convert("\uFEFFa = 'é'\r\n", "UTF-16LE"))), "a = 'é'\n");
   EXPECT_THAT([&] { text::read_text_file(folder / "b"); },
               testing::ThrowsMessage<Error>(HasSubstr("No such file")));
   EXPECT_THAT([&] { text::read_text_file(folder.path()); },
               testing::ThrowsMessage<Error>(HasSubstr("directory")));
   EXPECT_THAT([] { text::require_utf8("a\nb\xFF", "in"); },
               testing::ThrowsMessage<Error>(StartsWith("in:2:2: ")));
+}
+
+TEST(Decoder, ReadsAPipeUpToTheLimit) {
+  const auto from_pipe = [](size_t limit) {
+    std::array<int, 2> ends{};
+    EXPECT_EQ(pipe(ends.data()), 0);
+    const io::Descriptor reading(ends[0]);
+    EXPECT_EQ(write(io::Descriptor(ends[1]).get(), "a\r\nb", 4), 4);
+    return text::read_text_file(concat("/dev/fd/", ends[0]), limit);
+  };
+  EXPECT_EQ(from_pipe(4), "a\nb");
+  EXPECT_THAT([&] { from_pipe(3); },
+              testing::ThrowsMessage<Error>(HasSubstr("larger than the limit of 3 bytes")));
+}
+
+TEST(Decoder, RefusesWideTextWithoutAByteOrderMark) {
+  const auto explains = AllOf(HasSubstr("UTF-16 without a byte-order mark"), HasSubstr("zero"));
+  for (const char* encoding : {"UTF-16LE", "UTF-16BE", "UTF-32LE"}) {
+    for (const char* text : {"a = 'é'\n", "Привет мир\n", "Plain words.\n"}) {
+      const std::string bytes = convert(text, encoding);
+      EXPECT_THAT([&] { text::decode_text(bytes, "in"); },
+                  testing::ThrowsMessage<Error>(AllOf(StartsWith("in:1:"), explains)));
+      for (const char* format : {"auto", "text"})
+        EXPECT_THAT(read_bytes(bytes, {.format = format}).error, AllOf(StartsWith("in:"), explains))
+            << encoding << text;
+    }
+  }
+  const TempDir folder;
+  folder.write("a.txt", "Text.");
+  folder.write("notes.md", convert("Café notes.\n", "UTF-16LE"));
+  EXPECT_THAT(read_paths({folder.path()}).error, AllOf(HasSubstr("notes.md:1:2: "), explains));
 }
 
 TEST(Reader, GivesTheCleanResultHoweverAFileWasSaved) {
@@ -81,7 +114,7 @@ TEST(Reader, GivesTheCleanResultHoweverAFileWasSaved) {
     for (const std::string& saved :
          {clean, windows, "\uFEFF" + windows, clean.substr(0, clean.size() - 1), "\n \n" + clean + "\n\n",
           convert("\uFEFF" + windows, "UTF-16LE"), convert("\uFEFF" + clean, "UTF-16BE"),
-          convert(clean, "UTF-16LE"), compressed("gzip", convert("\uFEFF" + windows, "UTF-16LE"))}) {
+          compressed("gzip", convert("\uFEFF" + windows, "UTF-16LE"))}) {
       EXPECT_EQ(read_bytes(saved, {}, "mes données/日本 [1].txt").texts(), (Strings{"Café", "日本"}))
           << saved;
     }
@@ -110,15 +143,6 @@ TEST(Inputs, ListsAFolderInOrderWithoutHiddenFilesPipesOrCircles) {
   EXPECT_EQ(read_paths({folder / "b", folder / "a/.swap", folder / "b"}).texts(),
             (Strings{"b", "a/.swap", "b"}));
   EXPECT_TRUE(documents::list_inputs({folder / "pipe"}).at(0).pipe);
-}
-
-TEST(Inputs, GivesSizesAndTimes) {
-  const TempDir folder;
-  const fs::path path = folder.write("a", "12345");
-  const documents::InputFile before = documents::list_inputs({path}).at(0);
-  fs::last_write_time(path, fs::last_write_time(path) + std::chrono::seconds(3));
-  EXPECT_EQ(before.size, 5);
-  EXPECT_EQ(documents::list_inputs({path}).at(0).modified_ns - before.modified_ns, 3'000'000'000);
 }
 
 TEST(Inputs, ExpandsGlobsEvenBelowAFolderWhoseNameLooksLikeOne) {
@@ -177,7 +201,7 @@ TEST(Reader, RefusesWhatAFailedDownloadLeaves) {
   const std::string web_page = "\n<!DOCTYPE html>\n<html>Not found</html>\n";
   for (const char* name : {"dump.xml.bz2", "a.jsonl", "a.tar.gz", "a.txt"}) {
     EXPECT_THAT(read_bytes(web_page, {}, name).error, StartsWith(concat(name, ": this is a web page")));
-    EXPECT_EQ(read_bytes(web_page, {.format = documents::Format::text}, name).texts(), Strings{web_page});
+    EXPECT_EQ(read_bytes(web_page, {.format = "text"}, name).texts(), Strings{web_page});
   }
   EXPECT_EQ(read_bytes(web_page, {}, "a.html").texts(), Strings{web_page});
 }
@@ -259,6 +283,20 @@ TEST(Compression, RefusesEveryTruncation) {
           << filter << " cut at " << size;
     }
   }
+}
+
+TEST(Compression, RefusesDamageInTheHeaderOfALaterStream) {
+  for (const char* filter : filters) {
+    const std::string stream = compressed(filter, "Text.");
+    std::string bytes = stream + stream;
+    bytes[stream.size() + 1] ^= 4;
+    EXPECT_THAT(read_bytes(bytes).error, HasSubstr("damaged")) << filter;
+  }
+}
+
+TEST(Compression, ReadsTheWindowOfZstdsLongMode) {
+  // RFC 8878: the magic, a header with a window of 2^31 bytes, and a last raw block of one byte.
+  EXPECT_EQ(read_bytes("\x28\xB5\x2F\xFD\0\xA8\x09\0\0z"s).texts(), Strings{"z"});
 }
 
 TEST(Compression, VerifiesChecksums) {

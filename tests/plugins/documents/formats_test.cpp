@@ -7,7 +7,6 @@
 namespace m3d::test {
 namespace {
 
-using documents::Format;
 using testing::AllOf;
 using testing::HasSubstr;
 using testing::StartsWith;
@@ -39,11 +38,10 @@ TEST(PlainText, IsOneDocumentEvenIfItStartsLikeAnotherFormat) {
 }
 
 TEST(PlainText, CanBeAskedForByName) {
-  EXPECT_EQ(read_bytes("{\"text\": \"a\"}", {.format = Format::text}).texts(), Strings{"{\"text\": \"a\"}"});
-  EXPECT_EQ(read_bytes("\"a\"\n\"b\"\n", {.format = documents::parse_format("json")}).texts(),
-            (Strings{"a", "b"}));
-  EXPECT_THAT(read_bytes("Prose.", {.format = Format::mediawiki}).error, StartsWith("in:1: expected <page>"));
-  EXPECT_EQ(read_bytes("text\na\n", {.format = Format::text}, "a.csv").texts(), Strings{"text\na\n"});
+  EXPECT_EQ(read_bytes("{\"text\": \"a\"}", {.format = "text"}).texts(), Strings{"{\"text\": \"a\"}"});
+  EXPECT_EQ(read_bytes("\"a\"\n\"b\"\n", {.format = "json"}).texts(), (Strings{"a", "b"}));
+  EXPECT_THAT(read_bytes("Prose.", {.format = "mediawiki"}).error, StartsWith("in:1: expected <page>"));
+  EXPECT_EQ(read_bytes("text\na\n", {.format = "text"}, "a.csv").texts(), Strings{"text\na\n"});
 }
 
 TEST(PlainText, IsCutAtALineElseAWordElseACharacter) {
@@ -193,6 +191,24 @@ TEST(MediaWiki, KeepsArticlesAndCountsTheRest) {
             "skipped 2 redirects, 2 pages in other namespaces and 1 article with no prose");
 }
 
+TEST(MediaWiki, CountsDroppedSentencesOverAllPagesAndNamesTheCommonestCauses) {
+  const std::string article = page(1, "A", "It {{y}} is. It {{z}} is. It {{z}} {{y}} is. It {{x}} is. Kept.");
+  EXPECT_EQ(
+      read_bytes(article + page(2, "B", "b", "<ns>4</ns>") + page(3, "C", "#REDIRECT [[A]]") + article)
+          .counts.skipped(),
+      "skipped 1 redirect, 1 page in other namespaces and 8 sentences with words that cannot be rendered "
+      "({{z}} 4, {{x}} 2, {{y}} 2)");
+}
+
+TEST(MediaWiki, IsReadBesideRecordsWithAnotherKeyAndBinaryFiles) {
+  const TempDir folder;
+  folder.write("a.xml", page(1, "A", "One."));
+  folder.write("b.png", std::string_view("\x89PNG\r\n\x1A\n\0\0\0\rIHDR", 16));
+  EXPECT_EQ(read_paths({folder.path()}, {.format = "mediawiki"}).texts(), Strings{"One."});
+  folder.write("c.jsonl", R"({"body": "Two."})");
+  EXPECT_EQ(read_paths({folder.path()}, {.key = "body"}).texts(), (Strings{"One.", "Two."}));
+}
+
 TEST(MediaWiki, NeedsItsEndUnlessAPartIsAskedFor) {
   const std::string whole = "<mediawiki>\n" + page(1, "A", "One.");
   const std::string second = page(2, "B", "Two.");
@@ -235,8 +251,12 @@ TEST(RealFiles, GiveTheDocumentsThatTheirSourcesList) {
 
   const documents::Counts japanese =
       read_paths({data_file("wikipedia/jawiki-2006.xml.bz2")}, {.partial = true}).counts;
-  EXPECT_EQ(japanese.documents + japanese.redirects + japanese.other_namespaces, 66);
-  EXPECT_TRUE(japanese.redirects > 0 && japanese.other_namespaces > 0);
+  ASSERT_GE(japanese.by_formats.size(), 2U);
+  int64_t pages = japanese.documents;
+  for (const documents::SkipTotal& total : japanese.by_formats)
+    pages += total.sum.noun == "redirect" || total.sum.noun == "page" ? total.sum.count : 0;
+  EXPECT_EQ(pages, 66);
+  EXPECT_THAT(japanese.skipped(), AllOf(HasSubstr(" redirects, "), HasSubstr(" in other namespaces")));
   if (exhaustive()) {
     EXPECT_EQ(read_paths({data_file("race/RACE.tar.xz")}, {.key = "article"}).counts.documents, 27933);
   }

@@ -1,10 +1,10 @@
 // Cleaning markup, and splitting sentences.
 #include <m3d/data/sentences/sentences.hpp>
-#include <m3d/data/wikitext/wikitext.hpp>
 #include <m3d/support/text/utf8.hpp>
 #include <random>
 
 #include "reading.hpp"
+#include "wikitext_cleaner/cleaner.hpp"
 
 namespace m3d::test {
 namespace {

@@ -5,9 +5,11 @@
 #include <archive_entry.h>
 #include <gmock/gmock.h>
 
+#include <m3d/data/documents/formats.hpp>
 #include <m3d/data/documents/reader.hpp>
 
 #include "tests/support/files.hpp"
+#include "tests/support/host.hpp"
 
 namespace m3d::test {
 
@@ -26,7 +28,11 @@ struct Reading {
   }
 };
 
-inline Reading read_paths(const Strings& paths, const documents::ReadOptions& options = {}) {
+/// Unless `options` has its own, it reads with the built-in format plugins.
+inline Reading read_paths(const Strings& paths, documents::ReadOptions options = {}) {
+  static const TestHost host;
+  static const auto formats = std::make_shared<const documents::Formats>(host.context());
+  if (!options.formats) options.formats = formats;
   Reading reading;
   try {
     documents::Reader reader(documents::list_inputs(paths), options);

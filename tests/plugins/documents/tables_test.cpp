@@ -60,8 +60,7 @@ TEST_F(Tables, TabSeparatedQuotesAreKeptUnlessTheyEncloseCells) {
   EXPECT_EQ(texts("1\ta, text, b\n"), Strings{"a, text, b"});
   const std::string mixed = "1\t\"a \"\"b\"\"\"\n2\t\"c\" d\n";
   EXPECT_THAT(texts(mixed).back(), AllOf(StartsWith("a.tsv:3: "), HasSubstr("plain_tsv")));
-  options.format = documents::Format::plugin;
-  options.plugin = "plain_tsv";
+  options.format = "plain_tsv";
   EXPECT_EQ(texts(mixed), (Strings{"\"a \"\"b\"\"\"", "\"c\" d"}));
 }
 
@@ -85,7 +84,11 @@ TEST_F(Tables, BrokenOnesNameTheLineAndTheCause) {
   for (const auto& [table, message] : cases) EXPECT_THAT(read(table).error, StartsWith(message));
   EXPECT_THAT(read("n\tbody\n1\ta, b, c\n", "a.tsv").error, HasSubstr("only \"n\", \"body\""));
   EXPECT_THAT(read("", "a.parquet").error, StartsWith("a.parquet: the Parquet file is damaged"));
-  EXPECT_THAT(read_bytes("text\na\n", {}, "a.csv").error, HasSubstr("tools/install-deps"));
+  const TempDir folder;
+  documents::Reader without_plugins(documents::list_inputs({folder.write("a.csv", "text\na\n")}));
+  documents::Document document;
+  EXPECT_THAT([&] { without_plugins.next(document); },
+              testing::ThrowsMessage<Error>(HasSubstr("tools/install-deps")));
 }
 
 TEST_F(Tables, TheirLibraryIsLoadedAtTheFirstOne) {

@@ -1,7 +1,6 @@
 // Templates in sentences: the built-in table, users' tables, and the sentences that are dropped.
-#include <m3d/data/wikitext/wikitext.hpp>
-
 #include "reading.hpp"
+#include "wikitext_cleaner/cleaner.hpp"
 
 namespace m3d::test {
 namespace {
@@ -20,7 +19,7 @@ Causes expect_prose(const wikitext::Site& site, MarkupAndProse cases) {
   wikitext::Dropped dropped;
   for (const auto& [markup, prose] : cases)
     EXPECT_EQ(wikitext::clean(markup, site, dropped), prose) << markup;
-  return dropped.causes;
+  return dropped;
 }
 
 void expect_words(std::string_view language, MarkupAndProse cases) {
@@ -130,15 +129,6 @@ TEST(Templates, ThatLeaveAHoleDropTheirSentenceAlone) {
                             {"{{odd price}}", 1},
                             {"{{odd}}", 11},
                             {"{{{parameter}}}", 1}}));
-}
-
-TEST(Templates, CountsAddUpAndNameTheCommonestCauses) {
-  wikitext::Dropped page;
-  wikitext::clean("It {{y}} is. It {{z}} is. It {{z}} {{y}} is. It {{x}} is.", site_in("en"), page);
-  wikitext::Dropped all = page;
-  all += page;
-  EXPECT_EQ(all.sentences, 8);
-  EXPECT_EQ(all.commonest(2), "{{z}} 4, {{x}} 2");
 }
 
 TEST(Templates, KeepLongQuotationsButBoundNestingAndGrowth) {

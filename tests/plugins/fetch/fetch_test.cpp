@@ -218,6 +218,10 @@ TEST_F(Fetch, KnowsDumpsAndRaceByName) {
   EXPECT_THAT(fetch("jawiki").err, HasSubstr("publishes no checksum"));
   expect_error(fetch("xxwiki"), 2, "no such dump");
   EXPECT_TRUE(holds(fetch("race"), "race"));
+  for (const char* name : {"dewiktionary", "zh_yuewikibooks-latest"})
+    expect_error(fetch(name), 2, "no such dump");
+  for (const char* name : {"simplewiki-2025 ", "race ", " enwiki"})
+    expect_error(fetch(name), 2, "a dump such as simplewiki");
 }
 
 TEST_F(Fetch, KeepsNoSignInPageInPlaceOfAFile) {

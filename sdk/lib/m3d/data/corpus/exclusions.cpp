@@ -42,7 +42,7 @@ bool is_packed(const documents::InputFile& file) {
 
 }  // namespace
 
-documents::Unwanted own_output(const Context& context) {
+documents::PathFilter own_output(const Context& context) {
   const Option setting = context.setting("run.dir");
   std::filesystem::path cache;
   try {
@@ -81,19 +81,19 @@ bool HeldOut::has(const documents::InputFile& file) {
   });
 }
 
-const std::set<uint64_t>& HeldOut::likenesses() {
-  if (likenesses_) return *likenesses_;
-  std::set<uint64_t> likenesses;
+const std::set<uint64_t>& HeldOut::copy_keys() {
+  if (copy_keys_) return *copy_keys_;
+  std::set<uint64_t> copy_keys;
   for (const documents::InputFile& file : files_) {
     if (file.pipe || file.size == 0) continue;
     int64_t bytes_read = 0;
     std::unique_ptr<documents::Stream> stream = documents::open_file(file.path, bytes_read);
     if (documents::is_compressed(stream->peek(documents::head_bytes)))
       stream = documents::decompress(std::move(stream));
-    likenesses.insert(documents::likeness(
+    copy_keys.insert(documents::copy_key(
         file.path.native(), stream->peek(documents::head_bytes).substr(0, documents::head_bytes)));
   }
-  return likenesses_.emplace(std::move(likenesses));
+  return copy_keys_.emplace(std::move(copy_keys));
 }
 
 std::vector<documents::InputFile> remove_held_out(std::vector<documents::InputFile>& files,
@@ -108,8 +108,8 @@ std::vector<documents::InputFile> remove_held_out(std::vector<documents::InputFi
 std::set<uint64_t> packed_copies(const std::vector<documents::InputFile>& files, HeldOut& own,
                                  HeldOut& of_blend) {
   if (std::ranges::none_of(files, is_packed) && !own.has_packed() && !of_blend.has_packed()) return {};
-  std::set<uint64_t> all = of_blend.likenesses();
-  all.insert(own.likenesses().begin(), own.likenesses().end());
+  std::set<uint64_t> all = of_blend.copy_keys();
+  all.insert(own.copy_keys().begin(), own.copy_keys().end());
   return all;
 }
 

@@ -1,4 +1,4 @@
-// What may lie among the training files, and is not to be trained on.
+// Keeps held-out files, m3d's cache and runs' output out of the training files.
 #pragma once
 
 #include <m3d/context.hpp>
@@ -10,9 +10,9 @@
 namespace m3d::corpus {
 
 /// Recognises m3d's cache, and the output of this run and of any other.
-documents::Unwanted own_output(const Context& context);
+documents::PathFilter own_output(const Context& context);
 
-/// Held-out files, by what is quickest to compare.
+/// A set of held-out files. It compares inodes first, then sizes, and contents last.
 class HeldOut {
  public:
   explicit HeldOut(std::vector<documents::InputFile> files);
@@ -21,8 +21,8 @@ class HeldOut {
   bool has(const documents::InputFile& file);
   /// Whether one is compressed or an archive.
   bool has_packed() const { return has_packed_; }
-  /// The documents::likeness() of each.
-  const std::set<uint64_t>& likenesses();
+  /// The documents::copy_key() of each.
+  const std::set<uint64_t>& copy_keys();
 
  private:
   std::vector<documents::InputFile> files_;
@@ -31,7 +31,7 @@ class HeldOut {
   // These two hold places in `files_`.
   std::map<int64_t, std::vector<std::size_t>> unread_;  ///< By size.
   std::multimap<uint64_t, std::size_t> by_start_;
-  std::optional<std::set<uint64_t>> likenesses_;
+  std::optional<std::set<uint64_t>> copy_keys_;
 };
 
 /// Removes the files that `held_out` has. Returns those removed.

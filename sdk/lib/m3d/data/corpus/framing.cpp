@@ -14,7 +14,7 @@ std::string Framing::describe() const {
 }
 
 std::vector<int32_t> start_tokens(const Context& dataset, const Tokenizer& tokenizer) {
-  if (!dataset["start_token"].boolean()) return {};
+  if (const Option wanted = dataset["start_token"]; wanted && !wanted.boolean()) return {};
   const Vocabulary vocabulary = tokenizer.vocabulary();
   return {vocabulary.start_ids().begin(), vocabulary.start_ids().end()};
 }
@@ -23,7 +23,7 @@ Framing packed_framing(const Context& dataset, const Tokenizer& tokenizer) {
   Framing framing{start_tokens(dataset, tokenizer)};
   if (const int32_t end = tokenizer.vocabulary().end_of_document; end >= 0) framing.end = {end};
   const Option separator = dataset["separator"];
-  const std::string text = separator.text();
+  const std::string text = separator ? separator.text() : "\n\n";
   const bool apart_already = !framing.start.empty() || !framing.end.empty();
   if (text.empty() || (apart_already && !separator.given())) return framing;
   if (tokenizer.encode(text, framing.separator) > 0 || framing.separator.empty()) {
@@ -34,15 +34,20 @@ Framing packed_framing(const Context& dataset, const Tokenizer& tokenizer) {
   return framing;
 }
 
+double max_unknown(const Context& context) {
+  const Option limit = context["max_unknown"];
+  return limit ? limit.number() : 0.001;
+}
+
 void Coverage::review(const Context& context, std::string_view name) const {
+  const double limit = max_unknown(context);
   if (unknown_bytes == 0) return;
   const double share = static_cast<double>(unknown_bytes) / static_cast<double>(bytes);
   const std::string count = concat(name, ": the tokenizer cannot spell ", m3d::grouped(unknown_bytes), " of ",
                                    m3d::counted(bytes, "byte"), " (", m3d::fixed(100 * share, 3), "%)");
-  const Option limit = context["max_unknown"];
-  if (std::min(share, 1.0) > limit.number()) {
-    throw bad_input(count, "; use a tokenizer that covers this text, or to lose them, raise ", limit.path(),
-                    " from ", limit.number());
+  if (std::min(share, 1.0) > limit) {
+    throw bad_input(count, "; use a tokenizer that covers this text, or to lose them, raise ",
+                    context["max_unknown"].path(), " from ", limit);
   }
   samples::SourceNotes(context).note("unknown text",
                                      count + ", which are dropped or become its unknown token");

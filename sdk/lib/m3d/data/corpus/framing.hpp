@@ -1,4 +1,4 @@
-// The tokens that stand around each document, and the check that a tokenizer can spell a corpus.
+// The special tokens around each document, and the limit on text that a tokenizer cannot encode.
 #pragma once
 
 #include <m3d/context.hpp>
@@ -21,6 +21,9 @@ std::vector<int32_t> start_tokens(const Context& dataset, const Tokenizer& token
 
 /// For packed samples, by the dataset's options `start_token` and `separator`.
 Framing packed_framing(const Context& dataset, const Tokenizer& tokenizer);
+
+/// The option `max_unknown`: the largest fraction of the bytes that the tokenizer may be unable to encode.
+double max_unknown(const Context& context);
 
 /// How much of some text a tokenizer could not spell.
 struct Coverage {

@@ -1,7 +1,8 @@
-#include <m3d/data/corpus/batcher.hpp>
+#include <m3d/data/corpus/chunker.hpp>
 #include <m3d/data/corpus/tokenize.hpp>
 #include <m3d/data/indexed/writer.hpp>
 #include <m3d/data/sentences/sentences.hpp>
+#include <m3d/support/text/ascii.hpp>
 #include <m3d/support/text/words.hpp>
 
 namespace m3d::corpus {
@@ -9,13 +10,13 @@ namespace {
 
 constexpr int jobs_per_thread = 8;
 constexpr int most_jobs = 256;
-/// Passages grow large where a tokenizer offers few cuts.
+/// Chunks grow large if the tokenizer has few safe boundaries in the text.
 constexpr std::size_t most_batch_bytes = std::size_t{32} << 20U;
 /// Tokenizing ends early once the unknown bytes pass the limit for a corpus of this many times the size that
 /// the input so far suggests.
 constexpr double size_margin = 4;
 
-/// A passage on its way through the tokenizer.
+/// A chunk on its way through the tokenizer.
 struct Job {
   /// The ids of a sentence or of a piece, which end at `end`.
   struct Run {
@@ -23,7 +24,7 @@ struct Job {
     bool ends_document;
   };
 
-  Passage passage;
+  TextChunk chunk;
   std::vector<int32_t> ids;
   std::vector<Run> runs;
   Coverage coverage;
@@ -37,27 +38,19 @@ struct Batch {
 
 std::vector<std::string_view> lines_of(std::string_view text) {
   std::vector<std::string_view> lines;
-  for (std::size_t begin = 0; begin < text.size();) {
-    const std::size_t end = std::min(text.size(), text.find('\n', begin));
-    lines.push_back(text.substr(begin, end - begin));
-    begin = end + 1;
-  }
+  while (!text.empty()) lines.push_back(text::take_line(text));
   return lines;
 }
 
 /// While one batch is encoded, the one before is written and the one after is read.
 class Pipeline {
  public:
-  Pipeline(const Context& context, const Recipe& recipe, const std::string& prefix)
+  Pipeline(const Context& context, const TokenizeRequest& request, const std::string& prefix)
       : context_(context),
-        recipe_(recipe),
-        reader_has_threads_(documents::looks_like_dump(recipe.files, recipe.read)),
-        reader_(recipe.files, recipe.read,
-                reader_has_threads_ ? std::optional(context.threads()) : std::nullopt),
-        batcher_(reader_, recipe.tokenizer, recipe.sentences),
-        writer_(prefix, indexed::TokenType::for_vocabulary(recipe.tokenizer.vocabulary().count)) {
-    for (const documents::InputFile& file : recipe.files) input_bytes_ += file.size;
-  }
+        request_(request),
+        documents_(request.documents),
+        chunker_(documents_, request.tokenizer, request.sentences),
+        writer_(prefix, indexed::TokenType::for_vocabulary(request.tokenizer.vocabulary().count)) {}
 
   Summary run() {
     const Threads threads = context_.threads();
@@ -65,16 +58,18 @@ class Pipeline {
     Batch encoding = reading;
     Batch writing = reading;
     for (read(encoding); encoding.count > 0; std::swap(writing, encoding), std::swap(encoding, reading)) {
+      // A reader that wants all threads runs after the loop. Any other runs inside it, beside the encoding.
+      const bool reads_apart = documents_.uses_threads();
       std::atomic<int64_t> next = 0;  // Reading and writing take longest, so they must start first.
       threads.parallel_for(2 + encoding.count, [&](int64_t /*index*/, int /*worker*/) {
         const int64_t task = next++;
-        if (task == 0 && !reader_has_threads_) read(reading);
+        if (task == 0 && !reads_apart) read(reading);
         if (task == 1) write(writing);
         if (task >= 2) encode(encoding.jobs[task - 2]);
       });
-      if (reader_has_threads_) read(reading);
+      if (reads_apart) read(reading);
       if (reading.count > 0) show_progress();
-      if (is_hopeless()) coverage_.review(context_, concat("the start of ", recipe_.name));
+      if (exceeds_unknown_limit()) coverage_.review(context_, concat("the start of ", documents_.name()));
     }
     write(writing);
     context_.progress("");
@@ -86,9 +81,9 @@ class Pipeline {
     batch.count = 0;
     for (std::size_t bytes = 0; batch.count < std::ssize(batch.jobs) && bytes < most_batch_bytes;
          ++batch.count) {
-      Passage& passage = batch.jobs[batch.count].passage;
-      if (!batcher_.next(passage)) return;
-      bytes += passage.text.size();
+      TextChunk& chunk = batch.jobs[batch.count].chunk;
+      if (!chunker_.next(chunk)) return;
+      bytes += chunk.text.size();
     }
   }
 
@@ -96,18 +91,18 @@ class Pipeline {
     job.ids.clear();
     job.runs.clear();
     job.coverage = {};
-    std::string_view rest = job.passage.text;
-    for (const Passage::Piece& piece : job.passage.pieces) {
+    std::string_view rest = job.chunk.text;
+    for (const TextChunk::Piece& piece : job.chunk.pieces) {
       const std::string_view text = rest.substr(0, piece.bytes);
       rest.remove_prefix(piece.bytes);
-      if (recipe_.sentences) {
+      if (request_.sentences) {
         for (const std::string_view sentence :
              piece.sentence_per_line ? lines_of(text) : sentences::split(text)) {
-          job.coverage.encode(recipe_.tokenizer, sentence, job.ids);
+          job.coverage.encode(request_.tokenizer, sentence, job.ids);
           job.runs.push_back({job.ids.size(), false});
         }
       } else {
-        job.coverage.encode(recipe_.tokenizer, text, job.ids);
+        job.coverage.encode(request_.tokenizer, text, job.ids);
       }
       job.runs.push_back({job.ids.size(), piece.ends_document});
     }
@@ -127,49 +122,47 @@ class Pipeline {
 
   /// A sequence stays open until the next begins, since the tokens after a document join its last.
   void append(std::span<const int32_t> ids) {
-    const Framing& framing = recipe_.framing;
+    const Framing& framing = request_.framing;
     if (!std::exchange(in_document_, true)) {
       if (writer_.open_tokens() > 0) end_document(framing.separator);
       if (std::ranges::mismatch(framing.start, ids).in1 != framing.start.end()) writer_.append(framing.start);
-    } else if (recipe_.sentences) {
+    } else if (request_.sentences) {
       writer_.end_sequence();
     }
     writer_.append(ids);
   }
 
   void end_document(std::span<const int32_t> separator) {
-    writer_.append(recipe_.framing.end);
+    writer_.append(request_.framing.end);
     writer_.append(separator);
     writer_.end_sequence();
     writer_.end_document();
   }
 
-  bool is_hopeless() const {
-    if (coverage_.unknown_bytes == 0 || input_bytes_ == 0) return false;
-    const double done =
-        std::min(1.0, static_cast<double>(reader_.bytes_read()) / static_cast<double>(input_bytes_));
+  bool exceeds_unknown_limit() const {
+    if (coverage_.unknown_bytes == 0) return false;
+    const double done = documents_.progress().value_or(0);
     return static_cast<double>(coverage_.unknown_bytes) * done >
-           context_["max_unknown"].number() * size_margin * static_cast<double>(coverage_.bytes);
+           max_unknown(context_) * size_margin * static_cast<double>(coverage_.bytes);
   }
 
   void show_progress() const {
-    const std::string share =
-        input_bytes_ > 0 ? concat(std::min<int64_t>(100, 100 * reader_.bytes_read() / input_bytes_), "%, ")
-                         : "";
+    const std::optional<double> done = documents_.progress();
+    const std::string share = done ? concat(static_cast<int>(100 * *done), "%, ") : "";
     context_.progress(
-        concat("tokenizing ", recipe_.name, ": ", share, m3d::counted(writer_.tokens(), "token")));
+        concat("tokenizing ", documents_.name(), ": ", share, m3d::counted(writer_.tokens(), "token")));
   }
 
   Summary finish() {
-    std::string skipped = reader_.counts().skipped();
+    std::string skipped = documents_.skipped();
     if (without_tokens_ > 0) {
       skipped += concat(skipped.empty() ? "" : "; ", "skipped ", m3d::counted(without_tokens_, "document"),
                         " that gave no token");
     }
-    coverage_.review(context_, recipe_.name);
+    coverage_.review(context_, documents_.name());
     if (writer_.tokens() == 0) {
-      throw bad_input(recipe_.name, ": there is no text in ", m3d::counted(std::ssize(recipe_.files), "file"),
-                      " of ", m3d::counted(input_bytes_, "byte"), skipped.empty() ? "" : "; ", skipped);
+      throw bad_input(documents_.name(), ": there is no text in ", documents_.extent(),
+                      skipped.empty() ? "" : "; ", skipped);
     }
     end_document({});
     writer_.commit();
@@ -177,12 +170,10 @@ class Pipeline {
   }
 
   Context context_;
-  const Recipe& recipe_;
-  bool reader_has_threads_;  ///< Then it cannot run inside a parallel loop.
-  documents::Reader reader_;
-  Batcher batcher_;
+  const TokenizeRequest& request_;
+  Documents& documents_;
+  Chunker chunker_;
   indexed::Writer writer_;
-  int64_t input_bytes_ = 0;
   int64_t without_tokens_ = 0;
   bool in_document_ = false;  ///< The next ids continue the last document that was written.
   Coverage coverage_;
@@ -190,8 +181,8 @@ class Pipeline {
 
 }  // namespace
 
-Summary tokenize(const Context& context, const Recipe& recipe, const std::string& prefix) {
-  return Pipeline(context, recipe, prefix).run();
+Summary tokenize(const Context& context, const TokenizeRequest& request, const std::string& prefix) {
+  return Pipeline(context, request, prefix).run();
 }
 
 }  // namespace m3d::corpus

@@ -1,9 +1,8 @@
-// From documents to an indexed dataset, in parallel and in flat memory.
+// Tokenizes documents into an indexed dataset, in parallel and in flat memory.
 #pragma once
 
+#include <m3d/data/corpus/documents.hpp>
 #include <m3d/data/corpus/framing.hpp>
-#include <m3d/data/documents/inputs.hpp>
-#include <m3d/data/documents/options.hpp>
 #include <m3d/tokenizer.hpp>
 
 namespace m3d::corpus {
@@ -12,11 +11,9 @@ namespace m3d::corpus {
 inline constexpr int tokenize_version = 2;
 
 /// All that decides the result.
-struct Recipe {
-  std::string name;  ///< Of the files, for messages.
-  std::vector<documents::InputFile> files;
+struct TokenizeRequest {
+  Documents& documents;
   Tokenizer tokenizer;
-  documents::ReadOptions read;
   bool sentences = false;  ///< Each sentence is a sequence, instead of each document.
   Framing framing;
 };
@@ -30,6 +27,6 @@ struct Summary {
 
 /// Writes `prefix`.bin and `prefix`.idx, which do not depend on the number of threads. Input that
 /// gives no token, or that fails Coverage::review, is bad input, and leaves no file.
-Summary tokenize(const Context& context, const Recipe& recipe, const std::string& prefix);
+Summary tokenize(const Context& context, const TokenizeRequest& request, const std::string& prefix);
 
 }  // namespace m3d::corpus

@@ -1,4 +1,4 @@
-// The tokenizer that a command's `--tokenizer` names. There is nothing to link.
+// Creates the tokenizer that a command's `--tokenizer` names. It is inline, so it needs no library.
 #pragma once
 
 #include <filesystem>

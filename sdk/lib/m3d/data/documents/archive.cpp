@@ -164,7 +164,7 @@ Error Archive::unwritten(int64_t start) const {
                    ", where members were never written");
 }
 
-/// libarchive passes over any number of zeros between members, which is how it reads joined tar files.
+/// libarchive skips any number of zeros between members, which is how it reads joined tar files.
 void Archive::check_gap(archive_entry* entry) const {
   const bool long_header = archive_entry_xattr_count(entry) > 0 || archive_entry_sparse_count(entry) > 0;
   const int64_t start = archive_read_header_position(handle_.get());
@@ -182,10 +182,10 @@ void Archive::check_end() {
                     " with no end mark");
   }
   if (!is_zip_ && !is_padding(std::max<int64_t>(0, end - last - tar_end_bytes), end)) throw unwritten(last);
-  // The layers below verify their checksums at their own ends.
+  // A decompressor verifies its checksum only at the end of the stream.
   while (!take().empty()) {
   }
-  // libarchive passes in silence over a zip's member whose header is damaged.
+  // libarchive silently skips a zip's member whose header is damaged.
   if (const uint64_t listed = listed_entries(tail_); entries_ < listed) {
     throw bad_input(source_->name(), ": the archive is damaged: the directory at its end lists ", listed,
                     " members, but only ", entries_, " can be found");

@@ -152,8 +152,8 @@ class Zstd final : public Codec {
 
 class Decompressed final : public Stream {
  public:
-  Decompressed(std::unique_ptr<Stream> source, std::exception_ptr* cut)
-      : Stream(source->name()), source_(std::move(source)), cut_(cut) {}
+  Decompressed(std::unique_ptr<Stream> source, std::exception_ptr* truncation)
+      : Stream(source->name()), source_(std::move(source)), truncation_(truncation) {}
 
  private:
   bool fill(std::string& buffer) override {
@@ -179,8 +179,8 @@ class Decompressed final : public Stream {
   bool truncated(std::string_view how) const {
     const std::exception_ptr error =
         std::make_exception_ptr(bad_input(name(), ": the ", kind_, " data is truncated: ", how));
-    if (cut_ == nullptr) std::rethrow_exception(error);
-    *cut_ = error;
+    if (truncation_ == nullptr) std::rethrow_exception(error);
+    *truncation_ = error;
     return false;
   }
 
@@ -221,7 +221,7 @@ class Decompressed final : public Stream {
   }
 
   std::unique_ptr<Stream> source_;
-  std::exception_ptr* cut_;
+  std::exception_ptr* truncation_;
   std::unique_ptr<Codec> codec_;
   const char* kind_ = "compressed";
 };
@@ -230,8 +230,8 @@ class Decompressed final : public Stream {
 
 bool is_compressed(std::string_view head) { return detect(head) != Compression::none; }
 
-std::unique_ptr<Stream> decompress(std::unique_ptr<Stream> compressed, std::exception_ptr* cut) {
-  return std::make_unique<Decompressed>(std::move(compressed), cut);
+std::unique_ptr<Stream> decompress(std::unique_ptr<Stream> compressed, std::exception_ptr* truncation) {
+  return std::make_unique<Decompressed>(std::move(compressed), truncation);
 }
 
 }  // namespace m3d::documents

@@ -1,5 +1,11 @@
-// gzip, bzip2, xz and zstd. Their own libraries do the work, because libarchive's filters do not verify
-// gzip's checksum and take a damaged header for plain data.
+// Decompresses gzip, bzip2, xz and zstd, each with its own library. libarchive's filters (3.6) do worse on
+// all:
+//
+//   gzip    It verifies no CRC, so a flipped bit gives wrong text.
+//   bzip2   Damage or truncation in the header of a later stream ends a multistream file without an error.
+//   xz      It accepts any run of zeros after a stream, which an unfinished download leaves.
+//   zstd    It refuses the windows over 128 MiB that `zstd --long=31` writes, and padding after the last
+//   frame.
 #pragma once
 
 #include <exception>
@@ -11,7 +17,8 @@ namespace m3d::documents {
 bool is_compressed(std::string_view head);
 
 /// The contents of a compressed stream, and of any that follow it. Damage or truncation is bad input.
-/// With `cut`, a truncation ends the contents instead, and its error is stored there.
-std::unique_ptr<Stream> decompress(std::unique_ptr<Stream> compressed, std::exception_ptr* cut = nullptr);
+/// With `truncation`, a truncation ends the contents instead, and its error is stored there.
+std::unique_ptr<Stream> decompress(std::unique_ptr<Stream> compressed,
+                                   std::exception_ptr* truncation = nullptr);
 
 }  // namespace m3d::documents

@@ -17,23 +17,6 @@ bool consume(std::string_view& text, std::string_view prefix) {
   return true;
 }
 
-bool is_mediawiki(std::string_view head) {
-  while (head.starts_with("<?xml") || head.starts_with("<!--")) {
-    const std::string_view closer = head[1] == '?' ? "?>" : "-->";
-    head.remove_prefix(std::min(head.size(), head.find(closer)));
-    if (!consume(head, closer)) return false;
-  }
-  if (consume(head, "<page>")) return head.starts_with("<title>");
-  if (!consume(head, "<mediawiki")) return false;
-  if (consume(head, ">")) return head.empty() || head.starts_with('<');
-  return head.substr(0, head.find('>')).find('=') != npos;
-}
-
-bool is_doc(std::string_view head) {
-  const std::string_view line = text::trim(text::take_line(head));
-  return line.starts_with("<doc ") && line.find(" id=\"") != npos && line.ends_with('>');
-}
-
 bool has_key(std::string_view text, std::string_view key) {
   const std::string quoted = concat("\"", key, "\"");
   for (size_t at = text.find(quoted); at != npos; at = text.find(quoted, at + 1)) {
@@ -42,22 +25,23 @@ bool has_key(std::string_view text, std::string_view key) {
   return false;
 }
 
-/// True if all of `head` is objects and arrays, of which the last may be cut short.
-bool is_well_formed_json(std::string_view head, bool is_cut) {
-  TextStream stream(open_bytes("", head), text::Encoding::utf8);
-  JsonScanner scanner(stream);
+/// True if all of `head` is objects and arrays, of which the last may be truncated.
+bool is_well_formed_json(std::string_view head, bool is_truncated) {
+  if (text::find_leading_zero(head) != npos) return false;
+  const std::unique_ptr<TextStream> stream = decode(open_bytes("", head));
+  JsonScanner scanner(*stream);
   try {
     while (scanner.peek() == '{' || scanner.peek() == '[') scanner.skip_value(0);
-    return !stream.skip_space();
+    return !stream->skip_space();
   } catch (const Error&) {
-    constexpr size_t longest_cut_token = 32;
-    return stream.view().size() <= (is_cut ? longest_cut_token : 0);
+    constexpr size_t longest_truncated_token = 32;
+    return stream->view().size() <= (is_truncated ? longest_truncated_token : 0);
   }
 }
 
 /// True if every line after the first is a record with the key, so that the first is a broken one.
-bool records_follow(std::string_view head, std::string_view key, bool is_cut) {
-  if (is_cut) head = head.substr(0, head.rfind('\n'));
+bool records_follow(std::string_view head, std::string_view key, bool is_truncated) {
+  if (is_truncated) head = head.substr(0, head.rfind('\n'));
   const bool opens_record = text::take_line(head).starts_with('{');
   int records = 0;
   while (!head.empty()) {
@@ -69,7 +53,7 @@ bool records_follow(std::string_view head, std::string_view key, bool is_cut) {
   return records >= (opens_record ? 1 : 2);
 }
 
-/// True if the first line is a whole record and the second starts another, whatever their keys.
+/// True if the first line is a complete record and the second starts another, whatever their keys.
 bool starts_with_records(std::string_view head) {
   const std::string_view first = text::take_line(head);
   head = text::trim_left(head);
@@ -77,9 +61,17 @@ bool starts_with_records(std::string_view head) {
          is_well_formed_json(first, false);
 }
 
-bool is_json(std::string_view head, std::string_view name, std::string_view key, bool is_cut) {
+}  // namespace
+
+std::string_view trimmed_head(std::string_view head) {
+  return text::trim_left(head.substr(0, text::character_start(head, head_bytes)));
+}
+
+bool is_json(std::string_view head, std::string_view name, std::string_view key) {
+  const bool is_truncated = head.size() >= head_bytes;
+  head = trimmed_head(head);
   const bool named_json = is_named_json_lines(name) || extension(name) == "json";
-  if ((named_json && has_key(head, key)) || records_follow(head, key, is_cut)) return true;
+  if ((named_json && has_key(head, key)) || records_follow(head, key, is_truncated)) return true;
   if (starts_with_records(head)) return true;
   if (!head.starts_with('{') && !head.starts_with('[')) return false;
   std::string_view inside = head;
@@ -95,13 +87,11 @@ bool is_json(std::string_view head, std::string_view name, std::string_view key,
       closer != npos && closer + 2 < line.size() && line[closer + 1] == ' ' && line.find('"', closer) == npos;
   if (in_object && opens_text && has_key(head, key) && !prose_follows) return true;
   const bool is_empty = inside.starts_with(in_object ? '}' : ']');
-  return (opens_text || is_empty) && is_well_formed_json(head, is_cut);
+  return (opens_text || is_empty) && is_well_formed_json(head, is_truncated);
 }
 
-}  // namespace
-
 bool is_binary(std::string_view head) {
-  if (text::detect_encoding(head) != text::Encoding::utf8) return false;
+  if (text::encoding_of(head) != "UTF-8") return false;
   if (head.starts_with("%PDF-")) return true;
   head = head.substr(0, 8192);
   const auto controls = static_cast<size_t>(std::count_if(head.begin(), head.end(), [](char byte) {
@@ -109,12 +99,15 @@ bool is_binary(std::string_view head) {
     return text::is_ascii(byte) && byte < ' ' && (byte < '\a' || byte > '\r') && byte != 0x1A && byte != 0x1B;
   }));
   const bool has_zero = head.find('\0') != npos;
+  // The decoder refuses UTF-16 without a byte-order mark, which must not be skipped as binary instead.
+  if (text::find_leading_zero(head) != npos && head.find(std::string_view("\0\0", 2)) == npos)
+    return 50 * (controls - static_cast<size_t>(std::ranges::count(head, '\0'))) > head.size();
   const bool is_utf8 = text::valid_utf8_prefix(head) + 3 >= head.size();
   if (is_utf8) return has_zero && 50 * controls > head.size();
   return has_zero || 50 * controls > head.size();
 }
 
-void refuse_stand_in(std::string_view head, std::string_view name) {
+void refuse_placeholder(std::string_view head, std::string_view name) {
   head = text::trim_left(head);
   if (head.starts_with("version https://git-lfs") && head.find("\noid ") == head.find('\n')) {
     throw bad_input(name, ": this is a Git LFS pointer, not the file itself; run `git lfs pull`");
@@ -130,24 +123,16 @@ void refuse_stand_in(std::string_view head, std::string_view name) {
 void refuse_misnamed_text(std::string_view head, std::string_view name, bool decompressed) {
   head = text::trim(head);
   // A browser may have unpacked a download and kept its name, but then the contents are what the rest says.
-  const bool unpacked_dump = is_named_compressed(name) && !decompressed && extension(name) == "xml";
+  const bool unpacked_xml = is_named_compressed(name) && !decompressed && extension(name) == "xml";
   const bool opens_json = head.starts_with('{') || head.starts_with('[') || head.starts_with('"');
   const bool no_json = is_named_json_lines(name) || (is_named_records(name) && !opens_json);
-  if (!is_named_container(name) && !unpacked_dump && (head.empty() || !no_json)) return;
+  if (!is_named_container(name) && !unpacked_xml && (head.empty() || !no_json)) return;
   const std::string_view line = text::trim(text::take_line(head));
   throw bad_input(name, ": this is not the data that its name promises, but ",
                   line.empty()
                       ? "empty"
                       : concat("text that starts `", line.substr(0, text::character_start(line, 60)), "`"),
                   "; get it again, or set `format` to \"text\"");
-}
-
-Format detect_format(std::string_view head, std::string_view name, std::string_view key) {
-  const bool is_cut = head.size() >= head_bytes;
-  head = text::trim_left(head.substr(0, text::character_start(head, head_bytes)));
-  if (is_mediawiki(head)) return Format::mediawiki;
-  if (is_doc(head)) return Format::doc;
-  return is_json(head, name, key, is_cut) ? Format::json : Format::text;
 }
 
 }  // namespace m3d::documents

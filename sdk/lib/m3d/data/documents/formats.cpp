@@ -1,26 +1,24 @@
-#include <m3d/catalog.h>
-
 #include <algorithm>
+#include <m3d/data/catalog.hpp>
 #include <m3d/data/documents/formats.hpp>
 #include <m3d/data/documents/names.hpp>
-#include <m3d/data/indexed/hash.hpp>
-#include <m3d/support/io/file.hpp>
 
 namespace m3d::documents {
 namespace {
 
-/// A list of strings, or one. Empty ones would claim every file.
-std::vector<std::string> claims_in(const Option& fact) {
-  std::vector<std::string> claims;
-  for (const Option& each : fact&& fact.raw().form == M3D_TEXT ? std::vector{fact} : fact.list()) {
-    if (each.raw().form == M3D_TEXT && !each.text().empty()) claims.push_back(each.text());
-  }
-  return claims;
+bool starts_with_any(std::string_view head, const std::vector<std::string>& starts) {
+  return std::ranges::any_of(starts, [&](const std::string& start) { return head.starts_with(start); });
 }
 
 FormatPlugin plugin_of(const m3d_offer& offer) {
   const Option facts(offer.provides);
-  FormatPlugin plugin{offer.name, claims_in(facts["extensions"]), claims_in(facts["magic"])};
+  FormatPlugin plugin{.name = offer.name,
+                      .extensions = catalog::strings_of(facts["extensions"]),
+                      .magic = catalog::strings_of(facts["magic"]),
+                      .text_starts = catalog::strings_of(facts["text_starts"]),
+                      .options = catalog::strings_of(facts["options"]),
+                      .text_column = catalog::text_of(facts["text_column"]),
+                      .accepts_partial = facts["accepts_partial"] && facts["accepts_partial"].boolean()};
   const std::string access = facts["access"] ? facts["access"].raw().text : "bytes";
   if (access == "text") {
     plugin.access = FormatPlugin::Access::text;
@@ -29,31 +27,27 @@ FormatPlugin plugin_of(const m3d_offer& offer) {
   } else if (access != "bytes") {
     throw facts["access"].error("must be \"bytes\", \"text\" or \"random\"");
   }
-  plugin.version = concat(facts["version"].integer_or(0));
-  if (offer.folder == nullptr) return plugin;
-  uint64_t build = 0;
-  for (const char* name : {"/plugin.toml", "/plugin.so"}) {
-    const std::filesystem::path file = concat(offer.folder, name);
-    if (std::filesystem::exists(file)) build = indexed::hash(io::MappedFile(file).bytes(), build);
-  }
-  plugin.version += concat(" build ", build);
+  if (!plugin.text_starts.empty() && access != "text")
+    throw facts["text_starts"].error("needs access = \"text\"");
+  plugin.version = concat(facts["version"].integer_or(0), catalog::build_of(offer));
   return plugin;
 }
 
 }  // namespace
 
 Formats::Formats(const Context& context) : context_(context) {
-  std::exception_ptr error;
-  auto add = [&](const m3d_offer& offer) {
-    try {
-      plugins_.push_back(plugin_of(offer));
-    } catch (...) {
-      error = std::current_exception();
-    }
-  };
-  const auto visit = [](void* to, const m3d_offer* offer) { (*static_cast<decltype(add)*>(to))(*offer); };
-  call(context.service<m3d_catalog>(M3D_CATALOG).list, context.raw(), M3D_FORMAT_KIND, +visit, &add);
-  if (error) std::rethrow_exception(error);
+  catalog::for_each_offer(context, M3D_FORMAT_KIND,
+                          [&](const m3d_offer& offer) { plugins_.push_back(plugin_of(offer)); });
+}
+
+void Formats::apply_options() {
+  for (FormatPlugin& plugin : plugins_) {
+    const auto is_set = [&](const std::string& key) { return static_cast<bool>(context_[key]); };
+    if (std::ranges::count_if(plugin.options, is_set) == 0) continue;
+    const m3d_format& format = load(plugin);
+    if (format.fingerprint != nullptr)
+      plugin.version += concat(" options ", format.fingerprint(plugin.instance.self));
+  }
 }
 
 const FormatPlugin* Formats::named(std::string_view name) const {
@@ -63,8 +57,7 @@ const FormatPlugin* Formats::named(std::string_view name) const {
 
 const FormatPlugin* Formats::claiming(std::string_view file, std::string_view head) const {
   for (const FormatPlugin& plugin : plugins_) {
-    if (std::ranges::any_of(plugin.magic, [&](const std::string& magic) { return head.starts_with(magic); }))
-      return &plugin;
+    if (starts_with_any(head, plugin.magic)) return &plugin;
   }
   const std::string ending = extension(file);
   for (const FormatPlugin& plugin : plugins_) {
@@ -73,10 +66,20 @@ const FormatPlugin* Formats::claiming(std::string_view file, std::string_view he
   return nullptr;
 }
 
-const m3d_instance& Formats::load(const FormatPlugin& plugin) const {
+const FormatPlugin* Formats::claiming_text(std::string_view head) const {
+  for (const FormatPlugin& plugin : plugins_) {
+    if (!starts_with_any(head, plugin.text_starts)) continue;
+    const m3d_format& format = load(plugin);
+    if (format.recognize == nullptr || format.recognize(plugin.instance.self, head.data(), head.size()) != 0)
+      return &plugin;
+  }
+  return nullptr;
+}
+
+const m3d_format& Formats::load(const FormatPlugin& plugin) const {
   if (plugin.instance.table == nullptr)
     plugin.instance = context_.create_named(M3D_FORMAT_KIND, plugin.name.c_str());
-  return plugin.instance;
+  return *static_cast<const m3d_format*>(plugin.instance.table);
 }
 
 }  // namespace m3d::documents

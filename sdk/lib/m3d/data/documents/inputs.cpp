@@ -42,7 +42,7 @@ std::vector<std::string> matching_names(const fs::path& folder, const std::strin
 /// The files of one path or glob.
 class Listing {
  public:
-  explicit Listing(const Unwanted& unwanted) : unwanted_(unwanted) {}
+  explicit Listing(const PathFilter& unwanted) : unwanted_(unwanted) {}
 
   void add(const fs::path& path, bool named) {
     struct stat status {};
@@ -53,9 +53,7 @@ class Listing {
       if (!folders_.emplace(status.st_dev, status.st_ino).second) return;
       for (const std::string& name : matching_names(path, "*")) add(path / name, false);
     } else if (S_ISREG(status.st_mode) || named) {
-      const int64_t modified_ns = int64_t{status.st_mtim.tv_sec} * 1'000'000'000 + status.st_mtim.tv_nsec;
-      files_.push_back(
-          {path, status.st_size, modified_ns, named, !S_ISREG(status.st_mode), status.st_dev, status.st_ino});
+      files_.push_back({path, status.st_size, named, !S_ISREG(status.st_mode), status.st_dev, status.st_ino});
     }
   }
 
@@ -86,12 +84,12 @@ class Listing {
   }
 
  private:
-  const Unwanted& unwanted_;
+  const PathFilter& unwanted_;
   std::vector<InputFile> files_;
   std::set<std::pair<dev_t, ino_t>> folders_;
 };
 
-std::vector<InputFile> list_one(const fs::path& path, const Unwanted& unwanted) {
+std::vector<InputFile> list_one(const fs::path& path, const PathFilter& unwanted) {
   if (path.empty()) throw bad_input("a path to data is empty");
   Listing listing(unwanted);
   const bool is_glob = has_wildcard(path) && !is_present(path);
@@ -116,7 +114,7 @@ std::vector<InputFile> list_one(const fs::path& path, const Unwanted& unwanted) 
 
 }  // namespace
 
-std::vector<InputFile> list_inputs(const std::vector<std::string>& paths, const Unwanted& unwanted) {
+std::vector<InputFile> list_inputs(const std::vector<std::string>& paths, const PathFilter& unwanted) {
   std::vector<InputFile> all;
   for (const std::string& path : paths) {
     for (InputFile& file : list_one(path, unwanted)) all.push_back(std::move(file));

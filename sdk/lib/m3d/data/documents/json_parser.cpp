@@ -67,8 +67,9 @@ class JsonParser final : public Parser {
       if (name == "url") return read_label(url);
       scanner_.skip_value(1);
     });
-    const bool from_new_wikiextractor = has_revision && url.find("?curid=") != std::string::npos;
-    if (from_new_wikiextractor) document.text = unescape_wikiextractor(document.text);
+    // Records with a revision and a page's URL come from a wiki, and their text is escaped for HTML.
+    if (has_revision && url.find("?curid=") != std::string::npos)
+      document.text = unescape_html(document.text);
     return found;
   }
 

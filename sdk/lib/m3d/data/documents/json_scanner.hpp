@@ -1,5 +1,6 @@
-// Reads JSON from a stream, token by token. A general parser would hold a whole array in memory, and would
-// refuse the NaN and Infinity that Python writes into fields which nobody here reads.
+// Reads JSON from a stream, token by token. nlohmann's parser does not serve here: it copies each value byte
+// by byte, the skipped ones too, cannot give a record's line, and refuses the NaN and Infinity that Python
+// writes.
 #pragma once
 
 #include <m3d/data/documents/stream.hpp>

@@ -1,5 +1,5 @@
-// The members of an archive that are data. An archive is read once, in order, so its first member that is
-// not metadata shows whether it holds a dataset or loose documents.
+// Picks the members of an archive that are data. An archive is read once, in order, so its first member that
+// is not metadata shows whether it holds a dataset or loose documents.
 #pragma once
 
 #include <deque>

@@ -114,7 +114,7 @@ bool is_named_split(const std::filesystem::path& file) {
   return is_named_data(name) && !split_words(name, ".").empty();
 }
 
-uint64_t likeness(std::string_view name, std::string_view head) {
+uint64_t copy_key(std::string_view name, std::string_view head) {
   name = without_brackets(name.substr(name.find_last_of("/(") + 1));
   while (is_named_compressed(name)) name = name.substr(0, name.rfind('.'));
   return indexed::hash(head, indexed::hash(name));

@@ -1,4 +1,5 @@
-// What a file's name says about it. A member of an archive is called "archive(member)".
+// Classifies files by their names: compression, kind of data, metadata and split.
+// A member of an archive is called "archive(member)".
 #pragma once
 
 #include <m3d/dataset.h>
@@ -24,10 +25,11 @@ bool is_named_json_lines(std::string_view name);
 bool is_named_records(std::string_view name);
 /// True for an archive, or a format that m3d cannot open.
 bool is_named_container(std::string_view name);
-/// True for those, and for text and dumps: a file so named is part of the corpus, or is damaged.
+/// True for those, and for text and XML: a file so named is part of the corpus, or is damaged.
 bool is_named_data(std::string_view name);
 
-/// True for what describes a dataset, if it is in one: the card, the licence and other tools' metadata.
+/// True for what describes a dataset, if it is in one: the dataset card, the licence and other tools'
+/// metadata.
 bool is_metadata(const std::filesystem::path& file);
 
 /// The split that a word of `name` stands for, as in "train", "sst2-dev" or "test_sft". The words and what
@@ -41,8 +43,8 @@ std::optional<m3d_split> split_of_path(const std::filesystem::path& relative);
 /// True if the name is a split's and little else, as "valid.txt" and "wiki.test.raw" are.
 bool is_named_split(const std::filesystem::path& file);
 
-/// What a file has in common with its copies in archives and under compression: its own name, and `head`, the
+/// A hash that a file shares with its compressed and archived copies: of its base name, and of `head`, the
 /// first bytes of its contents.
-uint64_t likeness(std::string_view name, std::string_view head);
+uint64_t copy_key(std::string_view name, std::string_view head);
 
 }  // namespace m3d::documents

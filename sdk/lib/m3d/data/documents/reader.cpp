@@ -7,21 +7,20 @@ namespace {
 /// A batch holds about this much for each thread.
 constexpr size_t batch_bytes_per_thread = size_t{1} << 20;
 
-/// A record, or the error that stands in its place. Errors wait their turn, so that the first in the
-/// input is the one reported, whichever thread met one first.
+/// A record, or the error from reading it. Errors are thrown in order, so that the first in the input is the
+/// one reported, whichever thread met one first.
 struct Slot {
   Record record;
-  PageKind kind = PageKind::article;
   std::exception_ptr error;
 };
 
 }  // namespace
 
-/// Hands out one batch of records while the next waits. As threads clean a batch's pages, one of them
-/// first reads and decompresses the batch after it.
-class Reader::Walk {
+/// Hands out one batch of records while the next waits. While the threads complete a batch's deferred rows,
+/// one of them first reads and decompresses the batch after it.
+class Reader::Batches {
  public:
-  Walk(std::vector<InputFile> files, ReadOptions options, std::optional<Threads> threads)
+  Batches(std::vector<InputFile> files, ReadOptions options, std::optional<Threads> threads)
       : records_(std::move(files), std::move(options)),
         threads_(threads),
         workers_(threads ? threads->count() : 1) {}
@@ -31,11 +30,9 @@ class Reader::Walk {
       Slot& slot = current_[position_];
       if (slot.error) std::rethrow_exception(slot.error);
       ++position_;
-      counts_.dropped += slot.record.dropped;
-      if (slot.kind == PageKind::redirect) ++counts_.redirects;
-      if (slot.kind == PageKind::other_namespace) ++counts_.other_namespaces;
-      if (slot.kind == PageKind::without_prose) ++counts_.without_prose;
-      if (slot.kind != PageKind::article) continue;
+      for (const Skip& skip : slot.record.skips) counts_.add(skip);
+      if (slot.record.outcome == Record::Outcome::empty) ++counts_.empty;
+      if (slot.record.outcome != Record::Outcome::document) continue;
       document = std::move(slot.record.document);
       if (!document.continues) ++counts_.documents;
       return true;
@@ -45,6 +42,7 @@ class Reader::Walk {
 
   const Counts& counts() const { return counts_; }
   int64_t bytes_read() const { return records_.bytes_read(); }
+  bool uses_threads() const { return has_deferred_; }
 
  private:
   /// Makes the next batch the current one. False if there is none.
@@ -53,8 +51,9 @@ class Reader::Walk {
     current_.swap(ahead_);
     ahead_.clear();
     position_ = 0;
-    const auto is_page = [](const Slot& slot) { return slot.record.site != nullptr; };
-    if (std::any_of(current_.begin(), current_.end(), is_page)) clean_pages();
+    has_deferred_ =
+        std::ranges::any_of(current_, [](const Slot& slot) { return slot.record.deferred != nullptr; });
+    if (has_deferred_) complete_deferred();
     return !current_.empty();
   }
 
@@ -69,19 +68,20 @@ class Reader::Walk {
         ended_ = true;
       }
       const Document& document = slot.record.document;
-      bytes += sizeof(Slot) + document.text.size() + document.title.size() + document.id.size();
+      bytes += sizeof(Slot) + slot.record.deferred_bytes + document.text.size() + document.title.size() +
+               document.id.size();
       ahead_.push_back(std::move(slot));
     }
   }
 
-  void clean_pages() {
+  void complete_deferred() {
     std::atomic<size_t> taken = 0;
     const auto work = [&](int64_t task, int /*worker*/) {
       if (task == 0 && workers_ > 1) read_ahead();
       for (size_t index = taken++; index < current_.size(); index = taken++) {
         Slot& slot = current_[index];
         try {
-          if (slot.record.site) slot.kind = extract_article(slot.record);
+          if (slot.record.deferred) std::exchange(slot.record.deferred, {})(slot.record);
         } catch (...) {
           slot.error = std::current_exception();
         }
@@ -102,14 +102,16 @@ class Reader::Walk {
   std::vector<Slot> ahead_;
   size_t position_ = 0;
   bool ended_ = false;
+  bool has_deferred_ = false;  ///< In the current batch.
 };
 
 Reader::Reader(std::vector<InputFile> files, ReadOptions options, std::optional<Threads> threads)
-    : walk_(std::make_unique<Walk>(std::move(files), std::move(options), threads)) {}
+    : batches_(std::make_unique<Batches>(std::move(files), std::move(options), threads)) {}
 Reader::~Reader() = default;
 
-bool Reader::next(Document& document) { return walk_->next(document); }
-const Counts& Reader::counts() const { return walk_->counts(); }
-int64_t Reader::bytes_read() const { return walk_->bytes_read(); }
+bool Reader::next(Document& document) { return batches_->next(document); }
+const Counts& Reader::counts() const { return batches_->counts(); }
+int64_t Reader::bytes_read() const { return batches_->bytes_read(); }
+bool Reader::uses_threads() const { return batches_->uses_threads(); }
 
 }  // namespace m3d::documents

@@ -20,7 +20,7 @@ namespace m3d::documents {
 /// and the cause.
 class Reader {
  public:
-  /// With `threads`, `next` cleans pages with parallel_for, so it must not be called from inside one.
+  /// With `threads`, `next` completes the rows that a format defers in a parallel_for.
   explicit Reader(std::vector<InputFile> files, ReadOptions options = {},
                   std::optional<Threads> threads = std::nullopt);
   ~Reader();
@@ -32,10 +32,12 @@ class Reader {
   const Counts& counts() const;
   /// The bytes taken from the files so far, to compare with the sum of their sizes.
   int64_t bytes_read() const;
+  /// True while rows are deferred. `next` is then fastest outside a parallel_for, where it gets all threads.
+  bool uses_threads() const;
 
  private:
-  class Walk;
-  std::unique_ptr<Walk> walk_;
+  class Batches;
+  std::unique_ptr<Batches> batches_;
 };
 
 }  // namespace m3d::documents

@@ -8,15 +8,20 @@
 namespace m3d::documents {
 namespace {
 
-/// True for the ids of an indexed dataset, which no look at the bytes can tell: small ones read as UTF-16.
+/// True for the ids of an indexed dataset, which can look like text.
 bool holds_token_ids(std::filesystem::path path) {
   std::error_code ignored;
   return path.extension() == ".bin" && std::filesystem::exists(path.replace_extension(".idx"), ignored);
 }
 
-std::unique_ptr<TextStream> decoded(std::unique_ptr<Stream> bytes) {
-  const text::Encoding encoding = text::detect_encoding(bytes->view());
-  return std::make_unique<TextStream>(std::move(bytes), encoding);
+Error binary_file(const std::string& name, std::string_view head, bool named) {
+  const size_t zero = head.find('\0');
+  return bad_input(
+      name, ": this is a binary file",
+      named ? "" : " with a data file's name, so it is damaged or in an unknown format",
+      zero != text::npos ? concat(" (byte ", zero, " is zero), or UTF-16 without a byte-order mark") : "",
+      "; m3d reads text, JSON and the formats that `m3d plugins` lists, which may be in gzip, bzip2, xz, ",
+      "zstd, tar or zip");
 }
 
 }  // namespace
@@ -26,8 +31,8 @@ bool Records::next(Record& record, Counts& counts) {
     record = {};
     parser_.reset();
     stream_.reset();
-    if (const std::exception_ptr cut = std::exchange(cut_, {}); !std::exchange(in_dump_, false) && cut)
-      std::rethrow_exception(cut);
+    const std::exception_ptr truncation = std::exchange(truncation_, {});
+    if (!std::exchange(accepts_partial_, false) && truncation) std::rethrow_exception(truncation);
     if (open_next(counts)) continue;
     if (counts.used_key || !options_.require_key || options_.key == default_key || files_.empty())
       return false;
@@ -70,33 +75,38 @@ void Records::open(std::unique_ptr<Stream> bytes, Origin origin, Counts& counts)
   }
   const std::string_view head = bytes->peek(head_bytes).substr(0, head_bytes);
   if (is_compressed(head)) {
-    return open(decompress(std::move(bytes), options_.partial ? &cut_ : nullptr),
-                {origin.depth + 1, origin.named, true}, counts);
+    return open(decompress(std::move(bytes), allowed_truncation()), {origin.depth + 1, origin.named, true},
+                counts);
   }
   if (is_archive(head) && !is_package(name))
     return archives_.push_back({std::make_unique<Members>(std::move(bytes), options_), origin.depth + 1});
-  if (!options_.held_out.empty() && options_.held_out.contains(likeness(name, head)))
+  if (!options_.held_out.empty() && options_.held_out.contains(copy_key(name, head)))
     return counts.other_splits.add(name);
 
   const bool lacks_compression = is_named_compressed(name) && !origin.decompressed;
   if (head.empty() && lacks_compression)
     throw bad_input(name, ": the compressed data is truncated: it has 0 bytes");
   const FormatPlugin* plugin = plugin_for(name, head);
-  const bool readable = !is_binary(head) || (origin.named && options_.format != Format::automatic);
-  if (plugin != nullptr && (readable || plugin->access != FormatPlugin::Access::text))
-    return start_plugin(std::move(bytes), *plugin, counts);
-  if (readable) return start_parser(std::move(bytes), origin);
-  if (!origin.named && plugin == nullptr && !is_named_data(name) && !lacks_compression)
+  if (plugin != nullptr && plugin->access != FormatPlugin::Access::text) {
+    stream_ = std::move(bytes);
+    return start_plugin(*plugin, counts);
+  }
+  if (is_binary(head) && !(origin.named && options_.format != "auto")) {
+    const bool claimed = options_.formats && options_.formats->claiming(name, head) != nullptr;
+    if (origin.named || (plugin != nullptr && claimed) || is_named_data(name) || lacks_compression)
+      throw binary_file(name, head, origin.named);
     return counts.binary_files.add(name);
-  throw bad_input(
-      name, ": this is a binary file",
-      origin.named ? "" : " with a data file's name, so it is damaged or in an unknown format",
-      "; m3d reads text, JSON, tables and MediaWiki XML, which may be in gzip, bzip2, xz, zstd, tar or zip");
+  }
+  std::unique_ptr<TextStream> decoded = decode(std::move(bytes), allowed_truncation());
+  TextStream& text = *decoded;
+  stream_ = std::move(decoded);
+  if (plugin != nullptr) return start_plugin(*plugin, counts);
+  start_text(text, origin, counts);
 }
 
 const FormatPlugin* Records::plugin_for(const std::string& name, std::string_view head) const {
-  if (options_.format == Format::plugin) return options_.formats->named(options_.plugin);
-  if (options_.format != Format::automatic) return nullptr;
+  if (options_.format == "text" || options_.format == "json") return nullptr;
+  if (options_.format != "auto") return options_.formats->named(options_.format);
   const FormatPlugin* plugin = options_.formats ? options_.formats->claiming(name, head) : nullptr;
   if (plugin != nullptr || !(is_named_table(name) || head.starts_with("PAR1\x15"))) return plugin;
   throw bad_input(
@@ -104,11 +114,11 @@ const FormatPlugin* Records::plugin_for(const std::string& name, std::string_vie
       "TSV; run tools/install-deps in its source, which fetches Apache Arrow, and build it again");
 }
 
-void Records::start_plugin(std::unique_ptr<Stream> bytes, const FormatPlugin& plugin, Counts& counts) {
+void Records::start_plugin(const FormatPlugin& plugin, Counts& counts) {
+  accepts_partial_ = plugin.accepts_partial;
   const bool is_text = plugin.access == FormatPlugin::Access::text;
-  stream_ = is_text ? decoded(std::move(bytes)) : std::move(bytes);
   const std::string_view head = stream_->peek(head_bytes);
-  refuse_stand_in(head, stream_->name());
+  refuse_placeholder(head, stream_->name());
   if (is_text && head.size() < head_bytes && text::is_blank(head)) {
     ++counts.empty;
   } else {
@@ -116,29 +126,19 @@ void Records::start_plugin(std::unique_ptr<Stream> bytes, const FormatPlugin& pl
   }
 }
 
-void Records::start_parser(std::unique_ptr<Stream> bytes, Origin origin) {
-  const bool may_be_cut = options_.partial && bytes->view().find("<mediawiki") != text::npos;
-  std::unique_ptr<TextStream> owned = decoded(std::move(bytes));
-  TextStream& text = *owned;
-  stream_ = std::move(owned);
-  if (may_be_cut) text.allow_cut_character();
-  Format format = options_.format;
-  if (format == Format::automatic) {
+void Records::start_text(TextStream& text, Origin origin, Counts& counts) {
+  bool json = options_.format == "json";
+  if (options_.format == "auto") {
     const std::string_view head = text.peek(head_bytes);
-    refuse_stand_in(head, text.name());
-    format = detect_format(head, text.name(), options_.key);
-    if (format == Format::text) refuse_misnamed_text(head, text.name(), origin.decompressed);
+    refuse_placeholder(head, text.name());
+    if (const FormatPlugin* plugin =
+            options_.formats ? options_.formats->claiming_text(trimmed_head(head)) : nullptr)
+      return start_plugin(*plugin, counts);
+    json = is_json(head, text.name(), options_.key);
+    if (!json) refuse_misnamed_text(head, text.name(), origin.decompressed);
   }
-  in_dump_ = format == Format::mediawiki;
-  if (format == Format::json) {
-    parser_ = json_parser(text, options_.key, origin.named || is_named_json_lines(text.name()));
-  } else if (format == Format::doc) {
-    parser_ = doc_parser(text);
-  } else if (format == Format::mediawiki) {
-    parser_ = mediawiki_parser(text, options_);
-  } else {
-    parser_ = text_parser(text, options_.piece_bytes);
-  }
+  parser_ = json ? json_parser(text, options_.key, origin.named || is_named_json_lines(text.name()))
+                 : text_parser(text, options_.piece_bytes);
 }
 
 }  // namespace m3d::documents

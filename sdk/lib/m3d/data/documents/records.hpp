@@ -15,7 +15,7 @@ class Records {
   Records(const Records&) = delete;
   Records& operator=(const Records&) = delete;
 
-  /// Fills a fresh record. False at the end. What it passes over, it counts.
+  /// Fills a fresh record. False at the end. What it skips without a record, it counts.
   bool next(Record& record, Counts& counts);
   int64_t bytes_read() const { return bytes_read_; }
 
@@ -34,20 +34,22 @@ class Records {
   /// Opens the next member or file, which may give a parser, an archive or nothing. False at the end.
   bool open_next(Counts& counts);
   void open(std::unique_ptr<Stream> bytes, Origin origin, Counts& counts);
-  /// The plugin that is to read a file, or null.
+  /// The plugin that the options name, or that claims a file by its name or first bytes. May be null.
   const FormatPlugin* plugin_for(const std::string& name, std::string_view head) const;
-  void start_plugin(std::unique_ptr<Stream> bytes, const FormatPlugin& plugin, Counts& counts);
-  void start_parser(std::unique_ptr<Stream> bytes, Origin origin);
+  /// These two start on `stream_`.
+  void start_plugin(const FormatPlugin& plugin, Counts& counts);
+  void start_text(TextStream& text, Origin origin, Counts& counts);
+  std::exception_ptr* allowed_truncation() { return options_.partial ? &truncation_ : nullptr; }
 
   std::vector<InputFile> files_;
   ReadOptions options_;
   size_t next_file_ = 0;
   int64_t bytes_read_ = 0;
-  std::exception_ptr cut_;             ///< A truncation that only a partial dump may have.
+  std::exception_ptr truncation_;      ///< It is thrown at the file's end, unless the format accepts it.
   std::vector<OpenArchive> archives_;  ///< Each is a member of the one before.
   std::unique_ptr<Stream> stream_;
   std::unique_ptr<Parser> parser_;
-  bool in_dump_ = false;
+  bool accepts_partial_ = false;
 };
 
 }  // namespace m3d::documents

@@ -55,11 +55,49 @@ class MemoryStream final : public Stream {
   std::string bytes_;
 };
 
+class DecodedStream final : public TextStream {
+ public:
+  DecodedStream(std::unique_ptr<Stream> bytes, std::exception_ptr* truncation)
+      : TextStream(bytes->name()),
+        bytes_(std::move(bytes)),
+        decoder_(bytes_->peek(4), name()),
+        truncation_(truncation) {}
+
+ private:
+  bool fill(std::string& buffer) override {
+    const std::string_view bytes = bytes_->peek();
+    decoder_.decode(bytes, buffer);
+    bytes_->skip(bytes.size());
+    if (!bytes.empty()) return true;
+    try {
+      decoder_.finish();
+    } catch (const Error&) {
+      if (truncation_ == nullptr) throw;
+      if (!*truncation_) *truncation_ = std::current_exception();
+    }
+    return false;
+  }
+
+  std::unique_ptr<Stream> bytes_;
+  text::Decoder decoder_;
+  std::exception_ptr* truncation_;
+};
+
+class InputStream final : public TextStream {
+ public:
+  explicit InputStream(const Input& input) : TextStream(input.name()), input_(input) {}
+
+ private:
+  bool fill(std::string& buffer) override { return input_.read(buffer, block_bytes); }
+
+  Input input_;
+};
+
 }  // namespace
 
 bool Stream::more() {
   if (ended_) return false;
-  // Waiting until half is spent keeps the cost of moving the rest linear.
+  // Waiting until half of the buffer is consumed keeps the cost of moving the rest linear.
   if (2 * start_ >= buffer_.size()) {
     dropping();
     buffer_.erase(0, start_);
@@ -78,19 +116,11 @@ std::unique_ptr<Stream> open_bytes(std::string name, std::string_view bytes) {
   return std::make_unique<MemoryStream>(std::move(name), bytes);
 }
 
-TextStream::TextStream(std::unique_ptr<Stream> bytes, text::Encoding encoding)
-    : Stream(bytes->name()), bytes_(std::move(bytes)), decoder_(encoding, name()) {}
-
-bool TextStream::fill(std::string& buffer) {
-  const std::string_view bytes = bytes_->peek();
-  if (bytes.empty()) {
-    if (!may_be_cut_) decoder_.finish();
-    return false;
-  }
-  decoder_.decode(bytes, buffer);
-  bytes_->skip(bytes.size());
-  return true;
+std::unique_ptr<TextStream> decode(std::unique_ptr<Stream> bytes, std::exception_ptr* truncation) {
+  return std::make_unique<DecodedStream>(std::move(bytes), truncation);
 }
+
+std::unique_ptr<TextStream> open_input(const Input& input) { return std::make_unique<InputStream>(input); }
 
 text::Place TextStream::place() {
   place_.advance(behind(offset() - place_offset_));

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <m3d/format.hpp>
 #include <m3d/support/text/decoder.hpp>
 #include <memory>
 #include <string>
@@ -38,11 +39,11 @@ class Stream {
   uint64_t offset() const { return dropped_ + start_; }
   /// The file itself, for random access. -1 unless this is a regular file.
   virtual int descriptor() const { return -1; }
-  /// Tells the progress of bytes that were read through the descriptor.
+  /// Adds bytes that were read through the descriptor to the progress count.
   virtual void count_read(size_t /*bytes*/) {}
 
  protected:
-  /// Appends the next bytes, if only none. False at the end.
+  /// Appends the next bytes, which may be none. False at the end.
   virtual bool fill(std::string& buffer) = 0;
   /// Called with skipped bytes before they leave memory.
   virtual void dropping() {}
@@ -73,10 +74,10 @@ std::unique_ptr<Stream> open_file(const std::filesystem::path& path, int64_t& by
 /// A copy of `bytes`.
 std::unique_ptr<Stream> open_bytes(std::string name, std::string_view bytes);
 
-/// Another stream as valid UTF-8 with "\n" at the ends of lines.
-class TextStream final : public Stream {
+/// Valid UTF-8 with "\n" at the ends of lines. It counts the lines, for messages.
+class TextStream : public Stream {
  public:
-  TextStream(std::unique_ptr<Stream> bytes, text::Encoding encoding);
+  using Stream::Stream;
 
   /// Where the view starts.
   text::Place place();
@@ -85,8 +86,6 @@ class TextStream final : public Stream {
   size_t find(std::string_view needle, size_t from = 0);
   /// Moves past white space and stray byte-order marks, which joined files have. False at the end.
   bool skip_space();
-  /// Lets the bytes end inside a character, which is then dropped.
-  void allow_cut_character() { may_be_cut_ = true; }
 
   /// A bad-input error that starts with the name and a line.
   template <class... Parts>
@@ -96,14 +95,17 @@ class TextStream final : public Stream {
   Error record_too_large(int64_t line) const;
 
  private:
-  bool fill(std::string& buffer) override;
   void dropping() override { place(); }
 
-  std::unique_ptr<Stream> bytes_;
-  text::Decoder decoder_;
   text::Place place_;
   uint64_t place_offset_ = 0;
-  bool may_be_cut_ = false;
 };
+
+/// The text of a stream. Ending inside a character is bad input. With `truncation`, that character is dropped
+/// instead, and the error is stored there unless one already is.
+std::unique_ptr<TextStream> decode(std::unique_ptr<Stream> bytes, std::exception_ptr* truncation = nullptr);
+
+/// For a format with text access: its input, with lookahead and line numbers.
+std::unique_ptr<TextStream> open_input(const Input& input);
 
 }  // namespace m3d::documents

@@ -1,4 +1,4 @@
-// Plain text: one document, in pieces.
+// Reads a plain-text file as one document, in pieces of bounded size.
 #include <m3d/data/documents/parser.hpp>
 #include <m3d/support/text/ascii.hpp>
 #include <m3d/support/text/utf8.hpp>
@@ -28,7 +28,7 @@ size_t last_lone(std::string_view text, char separator, size_t limit) {
 }
 
 /// Where to end a piece of at most `limit` bytes. `text` is longer than that.
-size_t cut(std::string_view text, size_t limit) {
+size_t piece_end(std::string_view text, size_t limit) {
   if (const size_t newline = last_lone(text, '\n', limit)) return newline + 1;
   if (const size_t space = last_lone(text, ' ', limit)) return space;
   return text::character_start(text, limit);
@@ -63,7 +63,7 @@ class TextParser final : public Parser {
     document.line = stream_.place().line;
     document.plain = true;
     document.continues = ahead.size() > piece_bytes_;
-    document.text = document.continues ? ahead.substr(0, cut(ahead, piece_bytes_)) : ahead;
+    document.text = document.continues ? ahead.substr(0, piece_end(ahead, piece_bytes_)) : ahead;
     if (const size_t zeros = find_zeros(document.text); zeros != std::string_view::npos) {
       stream_.skip(zeros);
       throw stream_.error(

@@ -3,6 +3,7 @@
 
 #include <m3d/data/fetch/download.hpp>
 #include <m3d/data/fetch/environment.hpp>
+#include <m3d/data/fetch/named.hpp>
 #include <m3d/data/fetch/web_page.hpp>
 #include <optional>
 #include <thread>
@@ -115,7 +116,7 @@ class Download {
         if (part_.size() > furthest && can_resume() && retries > 0) failures = 0;
         furthest = std::max(furthest, part_.size());
         const bool offline = error.kind == NetworkError::unreachable && !answered_;
-        if (error.kind == NetworkError::lasting || failures >= retries ||
+        if (error.kind == NetworkError::permanent || failures >= retries ||
             (offline && failures >= retries_while_unreachable)) {
           throw failure(request_.url.shown(), ": cannot download: ", error.what(),
                         part_.size() > 0 && can_resume() ? "; the next try resumes" : "");
@@ -135,11 +136,11 @@ class Download {
     std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
   }
 
-  /// With neither, nothing would show that the file has changed between the two parts.
+  /// Resuming needs a validator or a checksum, to detect that the file has changed meanwhile.
   bool can_resume() const { return !part_.validator().empty() || checksum_; }
 
   std::vector<std::string> headers_for(const Url& url) const {
-    std::vector<std::string> headers{user_agent(is_wikimedia(url))};
+    std::vector<std::string> headers{user_agent(contact_variable(url))};
     if (part_.size() > 0) {
       headers.push_back(concat("Range: bytes=", part_.size(), "-"));
       if (!part_.validator().empty()) headers.push_back("If-Range: " + part_.validator());
@@ -149,8 +150,13 @@ class Download {
   }
 
   bool is_hub(const Url& url) const { return request_.is_hub && url.origin() == request_.url.origin(); }
-  bool is_wikimedia(const Url& url) const {
-    return request_.is_dump || url.is_in("wikimedia.org") || url.is_in("wikipedia.org");
+  /// The variable with the contact that the URL's site asks for, or "".
+  std::string contact_variable(const Url& url) const {
+    for (const NamedDownload& each : named_downloads(context_)) {
+      const auto has_url = [&](const std::string& domain) { return url.is_in(domain); };
+      if (each.plugin == request_.download || std::ranges::any_of(each.domains, has_url)) return each.contact;
+    }
+    return "";
   }
 
   /// False if there is no such file.
@@ -161,7 +167,7 @@ class Download {
     const Receiver receiver{[&](const Response& response) { start(url, response); },
                             [&](std::string_view bytes) { write(bytes); }};
     for (int redirects = 0; redirects <= max_redirects; ++redirects) {
-      const Response response = get(url, headers_for(url), patience_, receiver);
+      const Response response = get(url, headers_for(url), timeout_, receiver);
       if (response.status == 200 || response.status == 206) {
         outcome_.link = response.header("link");
         finish();
@@ -178,14 +184,14 @@ class Download {
       if (response.status / 100 != 3 || location.empty()) refuse(url, response);
       Url next(location, &url);
       if (url.is_secure() && !next.is_secure()) {
-        throw NetworkError(NetworkError::lasting, "it redirects from https to " + next.shown());
+        throw NetworkError(NetworkError::permanent, "it redirects from https to " + next.shown());
       }
       url = std::move(next);
     }
-    throw NetworkError(NetworkError::lasting, concat("it redirects more than ", max_redirects, " times"));
+    throw NetworkError(NetworkError::permanent, concat("it redirects more than ", max_redirects, " times"));
   }
 
-  /// Learns what a hub says about the file.
+  /// Takes the file's commit and checksum from a hub's headers.
   void observe(const Url& url, const Response& response) {
     answered_ = true;
     if (!is_hub(url) || request_.is_listing) return;
@@ -204,14 +210,18 @@ class Download {
       throw bad_input(request_.url.shown(), ": ", answer);
     const uint64_t seconds = response.seconds_to_wait();
     if (seconds > longest_wait)
-      throw NetworkError(NetworkError::lasting, concat(answer, "; it asks for a wait of ", seconds, " s"));
+      throw NetworkError(NetworkError::permanent, concat(answer, "; it asks for a wait of ", seconds, " s"));
     retry_after_ = static_cast<double>(seconds);
     throw NetworkError(NetworkError::interrupted, answer);
   }
 
   /// The likely cause of a status.
   std::string advice(const Url& url, long status) const {
-    if (is_wikimedia(url) && status == 403) return "; " + advice_on_contact();
+    if (const std::string contact = contact_variable(url); !contact.empty() && status == 403) {
+      return concat("; the site's User-Agent policy lets it refuse a client that names no valid contact, so ",
+                    environment(contact.c_str()).empty() ? "set " : "check that you have set ", contact,
+                    " to your email address or your user page's URL");
+    }
     if (is_hub(url) && status == 429 && token_.value.empty())
       return "; the limit is higher after `hf auth login`";
     if (status != 401 && status != 403) return "";
@@ -259,8 +269,8 @@ class Download {
 
   void finish() {
     if (part_.size() < total_) throw NetworkError(NetworkError::interrupted, "the server sent only a part");
-    const bool stand_in = is_stand_in(part_.path(), target_);
-    if (stand_in && (!checksum_ || checksum_.of(part_.path()) != checksum_.digits)) {
+    const bool placeholder = is_placeholder_page(part_.path(), target_);
+    if (placeholder && (!checksum_ || checksum_.of(part_.path()) != checksum_.digits)) {
       part_.restart();
       throw bad_input(request_.url.shown(),
                       ": the server sent a web page in place of the file, as it does to ask for a sign-in; ",
@@ -286,7 +296,7 @@ class Download {
 
   const Context& context_;
   const Request& request_;
-  const std::chrono::seconds patience_{whole_number("M3D_FETCH_TIMEOUT", 30, 1)};
+  const std::chrono::seconds timeout_{whole_number("M3D_FETCH_TIMEOUT", 30, 1)};
   fs::path target_;
   Checksum checksum_;
   PartialFile part_;
@@ -309,16 +319,16 @@ Outcome download(const Context& context, const Request& request, const fs::path&
   return Download(context, request, target).run();
 }
 
-FileFacts inquire(const Url& file) {
+FileMetadata ask_metadata(const Url& file) {
   // huggingface_hub takes any number here, so none is refused.
   const uint64_t seconds = leading_number(environment("HF_HUB_ETAG_TIMEOUT")).value_or(10);
-  const std::chrono::seconds patience(std::clamp<uint64_t>(seconds, 1, longest_wait));
-  std::vector<std::string> headers{user_agent(false)};
+  const std::chrono::seconds timeout(std::clamp<uint64_t>(seconds, 1, longest_wait));
+  std::vector<std::string> headers{user_agent()};
   if (const HubToken token = HubToken::find(); !token.value.empty()) headers.push_back(token.header());
   Url url = file;
   for (int redirects = 0;; ++redirects) {
-    const Response response = head(url, headers, patience);
-    FileFacts facts{response.status, commit_in(response), checksum_in(response, false)};
+    const Response response = head(url, headers, timeout);
+    FileMetadata facts{response.status, commit_in(response), checksum_in(response, false)};
     // A repository that was renamed redirects first. Only the hub is asked, so only it gets the token.
     const std::string location = response.header("location");
     if (!facts.commit.empty() || location.empty() || redirects == max_redirects) return facts;
@@ -332,7 +342,7 @@ io::FileLock lock_folder(const Context& context, const fs::path& folder) {
                       [&] { context.note("waiting for another download into " + folder.string()); });
 }
 
-bool is_stand_in(const fs::path& file, const fs::path& name) {
+bool is_placeholder_page(const fs::path& file, const fs::path& name) {
   const io::MappedFile mapped(file);
   const std::string_view head = mapped.bytes().substr(0, size_t{1} << 20);
   if (!is_web_page(head)) return false;

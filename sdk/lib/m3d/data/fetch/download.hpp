@@ -1,4 +1,4 @@
-// Brings one URL into one file, whatever the network does on the way.
+// Downloads one URL into one file, with retries, resuming and a checksum.
 #pragma once
 
 #include <m3d/context.hpp>
@@ -15,7 +15,7 @@ struct Request {
   /// The origin of `url` is a hub: it gets the user's token, and its ETags are checksums.
   bool is_hub = false;
   bool is_listing = false;  ///< An answer of the hub's API, whose ETag is no checksum.
-  bool is_dump = false;     ///< From Wikimedia or a mirror of it, whatever the host.
+  std::string download;     ///< The download plugin that asks. Its `contact` is sent, whatever the host.
 };
 
 struct Outcome {
@@ -28,21 +28,31 @@ struct Outcome {
 /// beside it, from which a later call resumes. The caller holds the folder's lock.
 Outcome download(const Context& context, const Request& request, const std::filesystem::path& target);
 
+/// The cache's folder for downloads other than the hub's.
+std::filesystem::path downloads_folder();
+/// As `download`, unless `target` is there and has the request's checksum. False if the server has no such
+/// file.
+bool download_once(const Context& context, const Request& request, const std::filesystem::path& target);
+/// True if the file exists and has passed this checksum before, if one is given. It does not read the file.
+bool is_verified(const std::filesystem::path& file, const Checksum& checksum);
+/// Records that the file has this checksum, if one is given.
+void mark_verified(const std::filesystem::path& file, const Checksum& checksum);
+
 /// What a hub says of a file without sending it.
-struct FileFacts {
+struct FileMetadata {
   long status = 0;
   std::string commit;
   Checksum checksum;
 };
 
-/// Asks a hub once, briefly. It throws NetworkError.
-FileFacts inquire(const Url& file);
+/// Sends a HEAD request to a hub, with a short timeout and no retry. It throws NetworkError.
+FileMetadata ask_metadata(const Url& file);
 
 /// Locks a folder of the cache, and says so if it has to wait.
 io::FileLock lock_folder(const Context& context, const std::filesystem::path& folder);
 
 /// True if `file` holds a web page although `name` is not that of one, or holds one that asks for a password.
-bool is_stand_in(const std::filesystem::path& file, const std::filesystem::path& name);
+bool is_placeholder_page(const std::filesystem::path& file, const std::filesystem::path& name);
 
 /// False on any error too.
 bool is_present(const std::filesystem::path& path);

@@ -10,7 +10,6 @@
 namespace m3d::fetch {
 namespace {
 
-constexpr const char* contact_variable = "M3D_WIKIMEDIA_CONTACT";
 constexpr std::string_view true_words = "1 on yes true";
 constexpr std::string_view false_words = "0 off no false";
 
@@ -107,9 +106,9 @@ HubToken HubToken::find() {
   return token;
 }
 
-std::string user_agent(bool is_wikimedia) {
+std::string user_agent(const std::string& contact_variable) {
   std::string contact;
-  for (const char c : is_wikimedia ? environment(contact_variable) : "") {
+  for (const char c : environment(contact_variable.c_str())) {
     if (static_cast<unsigned char>(c) < ' ' || c == '\x7F')
       throw bad_input(contact_variable, " must be one line of text, such as an email address or a URL");
     if (c == '(' || c == ')' || c == '\\') contact += '\\';  // It stands in a comment (RFC 9110, 5.6.5).
@@ -117,12 +116,6 @@ std::string user_agent(bool is_wikimedia) {
   }
   return concat("User-Agent: m3d/1 (", contact.empty() ? "language model trainer" : contact,
                 ") libcurl/" LIBCURL_VERSION);
-}
-
-std::string advice_on_contact() {
-  return concat("Wikimedia's User-Agent policy lets it refuse a client that names no valid contact, so ",
-                environment(contact_variable).empty() ? "set " : "check that you have set ", contact_variable,
-                " to your email address or your user page's URL");
 }
 
 }  // namespace m3d::fetch

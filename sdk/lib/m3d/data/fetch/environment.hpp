@@ -28,9 +28,7 @@ struct HubToken {
   std::string header() const { return "Authorization: Bearer " + value; }
 };
 
-/// The User-Agent header. Wikimedia's policy asks for a contact in it, which no other site gets.
-std::string user_agent(bool is_wikimedia);
-/// What to do about Wikimedia's status 403.
-std::string advice_on_contact();
+/// The User-Agent header. It names the contact in the environment variable `contact_variable`, if any.
+std::string user_agent(const std::string& contact_variable = "");
 
 }  // namespace m3d::fetch

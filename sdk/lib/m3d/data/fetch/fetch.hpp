@@ -1,4 +1,4 @@
-// Downloads into the cache. Link common_fetch.
+// Downloads URLs and Hugging Face repositories into the cache.
 //
 // What is in the cache is returned without touching the network. Any number of threads and
 // processes may ask for the same thing at once: one downloads it and the rest wait.
@@ -11,16 +11,7 @@
 
 namespace m3d::fetch {
 
-/// True for text that starts with a scheme, such as "https://".
-bool is_url(std::string_view source);
-
-/// True for a Wikimedia dump's name: "simplewiki", "enwiki", "dewiki-20250101".
-bool is_dump_name(std::string_view source);
-
-/// True for what `file` accepts: a URL, a dump's name or "race".
-bool is_remote(std::string_view source);
-
-/// The local copy of a URL, of a dump or of "race". It keeps the remote file's name.
+/// The local copy of a URL. It keeps the remote file's name.
 ///
 /// `checksum` is empty, or hexadecimal digits with an optional "md5:", "sha1:" or "sha256:" before
 /// them. A source that does not exist is bad input; a network that does not work is a failure.
@@ -37,10 +28,10 @@ enum class HubFiles {
 std::filesystem::path hub_folder(const Context& context, std::string_view repository, HubFiles files);
 
 struct HubDataset {
-  std::filesystem::path folder;    ///< It holds the card, if there is one.
+  std::filesystem::path folder;    ///< It holds the dataset card, if there is one.
   std::vector<std::string> files;  ///< All that the repository had when it was first listed, in order.
   /// False if the hub could not be asked, and these are just the files in huggingface_hub's cache.
-  bool is_whole = true;
+  bool is_complete = true;
 };
 
 HubDataset list_hub_dataset(const Context& context, std::string_view name);

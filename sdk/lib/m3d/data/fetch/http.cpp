@@ -66,7 +66,7 @@ NetworkError::Kind kind_of(CURLcode code) {
     case CURLE_SSL_CACERT_BADFILE:
     case CURLE_UNSUPPORTED_PROTOCOL:
     case CURLE_URL_MALFORMAT:
-      return NetworkError::lasting;
+      return NetworkError::permanent;
     default:
       return NetworkError::interrupted;
   }
@@ -74,8 +74,7 @@ NetworkError::Kind kind_of(CURLcode code) {
 
 class Exchange {
  public:
-  Exchange(std::chrono::seconds patience, const Receiver& receiver)
-      : patience_(patience), receiver_(receiver) {
+  Exchange(std::chrono::seconds timeout, const Receiver& receiver) : timeout_(timeout), receiver_(receiver) {
     static const CURLcode initialized = curl_global_init(CURL_GLOBAL_DEFAULT);
     if (initialized == CURLE_OK) handle_.reset(curl_easy_init());
     if (!handle_) throw failure("libcurl cannot start");
@@ -90,7 +89,7 @@ class Exchange {
     set(CURLOPT_ERRORBUFFER, reason.data());
     set(CURLOPT_NOBODY, head_only ? 1L : 0L);
     set(CURLOPT_NOSIGNAL, 1L);
-    set(CURLOPT_CONNECTTIMEOUT, static_cast<long>(patience_.count()));
+    set(CURLOPT_CONNECTTIMEOUT, static_cast<long>(timeout_.count()));
     set(CURLOPT_BUFFERSIZE, 256L << 10);
     set(CURLOPT_WRITEFUNCTION, &Exchange::on_data);
     set(CURLOPT_WRITEDATA, this);
@@ -104,7 +103,7 @@ class Exchange {
     if (error_) std::rethrow_exception(error_);
     if (code == CURLE_ABORTED_BY_CALLBACK) {
       throw NetworkError(NetworkError::interrupted,
-                         concat("the server stalled for ", patience_.count(), " s"));
+                         concat("the server stalled for ", timeout_.count(), " s"));
     }
     const bool body_declined = response_.status != 0 && !succeeded();
     if (code != CURLE_OK && !body_declined) {
@@ -167,11 +166,11 @@ class Exchange {
       self.mark_ = Clock::now();
     }
     // The margin lets a connection's own time limit come first, with its better message.
-    return Clock::now() - self.mark_ > self.patience_ + std::chrono::milliseconds(100) ? 1 : 0;
+    return Clock::now() - self.mark_ > self.timeout_ + std::chrono::milliseconds(100) ? 1 : 0;
   }
 
   std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> handle_{nullptr, curl_easy_cleanup};
-  std::chrono::seconds patience_;
+  std::chrono::seconds timeout_;
   const Receiver& receiver_;
   Response response_;
   std::exception_ptr error_;
@@ -250,14 +249,14 @@ uint64_t Response::seconds_to_wait() const {
   return leading_number(after).value_or(std::max<std::time_t>(until_date, 0));
 }
 
-Response get(const Url& url, const std::vector<std::string>& headers, std::chrono::seconds patience,
+Response get(const Url& url, const std::vector<std::string>& headers, std::chrono::seconds timeout,
              const Receiver& receiver) {
-  return Exchange(patience, receiver).run(url, headers, false);
+  return Exchange(timeout, receiver).run(url, headers, false);
 }
 
-Response head(const Url& url, const std::vector<std::string>& headers, std::chrono::seconds patience) {
+Response head(const Url& url, const std::vector<std::string>& headers, std::chrono::seconds timeout) {
   const Receiver nobody{[](const Response&) {}, [](std::string_view) {}};
-  return Exchange(patience, nobody).run(url, headers, true);
+  return Exchange(timeout, nobody).run(url, headers, true);
 }
 
 }  // namespace m3d::fetch

@@ -1,4 +1,4 @@
-// One HTTP request, through libcurl. Redirects and retries are the caller's business.
+// One HTTP request, through libcurl. The caller handles redirects and retries.
 #pragma once
 
 #include <chrono>
@@ -24,7 +24,8 @@ class Url {
   const std::string& origin() const { return origin_; }
   /// For messages: with no password, and no query, which may be a signature.
   const std::string& shown() const { return shown_; }
-  /// What decides the file: all but the password, the fragment and a signature. The rest may be secret too.
+  /// What identifies the file: all but the password, the fragment and a signature. The rest may be secret
+  /// too.
   const std::string& identity() const { return identity_; }
   /// The last part of the path, decoded.
   const std::string& file_name() const { return file_name_; }
@@ -46,7 +47,7 @@ struct Response {
   std::map<std::string, std::string> headers;  ///< By lowercase name.
 
   std::string header(const std::string& name) const;
-  /// How long the server wants to be left alone, by its RateLimit or Retry-After header. 0 if it does not
+  /// How long the server asks the client to wait, by its RateLimit or Retry-After header. 0 if it does not
   /// say.
   uint64_t seconds_to_wait() const;
 };
@@ -56,7 +57,7 @@ struct NetworkError : std::runtime_error {
   enum Kind {
     unreachable,  ///< No connection was made.
     interrupted,
-    lasting,  ///< Trying again cannot help: an untrusted certificate, say.
+    permanent,  ///< Trying again cannot help: an untrusted certificate, say.
   } kind;
 
   NetworkError(Kind cause, const std::string& message) : std::runtime_error(message), kind(cause) {}
@@ -68,10 +69,10 @@ struct Receiver {
   std::function<void(std::string_view)> write;
 };
 
-/// Sends a GET. It gives up when under a kilobyte arrives within `patience`.
-Response get(const Url& url, const std::vector<std::string>& headers, std::chrono::seconds patience,
+/// Sends a GET. It gives up when under a kilobyte arrives within `timeout`.
+Response get(const Url& url, const std::vector<std::string>& headers, std::chrono::seconds timeout,
              const Receiver& receiver);
 /// Sends a HEAD.
-Response head(const Url& url, const std::vector<std::string>& headers, std::chrono::seconds patience);
+Response head(const Url& url, const std::vector<std::string>& headers, std::chrono::seconds timeout);
 
 }  // namespace m3d::fetch

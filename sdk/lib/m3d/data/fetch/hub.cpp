@@ -160,7 +160,7 @@ HubDataset list_hub_dataset(const Context& context, std::string_view name) {
     if (!repository.get("README.md") && repository.is_cache_only() &&
         std::ranges::count(found.files, "README.md") > 0)
       throw bad_input(name, ": ", repository.source(), " lacks its card, README.md");
-    if (!found.is_whole) {
+    if (!found.is_complete) {
       dataset = {repository.folder(), std::move(found.files), false};
       return;
     }
@@ -169,7 +169,7 @@ HubDataset list_hub_dataset(const Context& context, std::string_view name) {
     io::write_file(listing, lines);
   };
   if (!is_present(listing)) repository.update(list);
-  if (!dataset.is_whole) return dataset;
+  if (!dataset.is_complete) return dataset;
   std::istringstream lines(read_if_present(listing));
   for (std::string file; std::getline(lines, file);) dataset.files.push_back(file);
   return dataset;

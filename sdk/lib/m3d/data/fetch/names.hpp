@@ -1,17 +1,16 @@
-// Tells the name of a Hugging Face repository from a local path. There is nothing to link.
+// Tells the name of a Hugging Face repository from a local path.
 #pragma once
 
 #include <algorithm>
 #include <filesystem>
+#include <m3d/support/text/ascii.hpp>
 #include <string_view>
 
 namespace m3d::fetch {
 
 /// True for "name" or "owner/name" in the hub's characters, with an optional "@revision".
 inline bool is_hub_name(std::string_view text) {
-  const auto is_word = [](char c) {
-    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_';
-  };
+  const auto is_word = [](char c) { return text::is_letter(c) || text::is_digit(c) || c == '_'; };
   const auto is_path = [&](std::string_view path) {
     return !path.empty() && path.size() <= 193 && is_word(path.front()) && is_word(path.back()) &&
            path.find("..") == std::string_view::npos && path.find("--") == std::string_view::npos &&

@@ -56,12 +56,12 @@ Repository::Repository(const Context& context, std::string_view name, Kind kind)
 }
 
 void Repository::update(const std::function<void()>& work) {
-  // Before the lock, so that all ranks of a node with no network wait for the time limit at once.
-  const std::string silence = cache_.has_repository() ? ask_hub() : "";
+  // Before the lock, so that all ranks of a node with no network wait for the timeout in parallel.
+  const std::string unavailable = cache_.has_repository() ? ask_hub() : "";
   const io::FileLock lock = lock_folder(context_, folder_);
   const bool is_new = !is_present(folder_ / ".commit");
   std::string shortfall;
-  for (cache_only_ = !silence.empty() && !cache_.commit_of(commit()).empty();; cache_only_ = false) {
+  for (cache_only_ = !unavailable.empty() && !cache_.commit_of(commit()).empty();; cache_only_ = false) {
     try {
       work();
       break;
@@ -72,16 +72,17 @@ void Repository::update(const std::function<void()>& work) {
   }
   if (is_new && took_any_)
     context_.note(concat(name_, ": using the files in ", cache_.folder().native(),
-                         cache_only_ ? ", since " + silence : ""));
+                         cache_only_ ? ", since " + unavailable : ""));
 }
 
 std::string Repository::ask_hub() {
   if (const char* variable = offline_variable(true)) return concat(variable, " is set");
   try {
     // The answer names the commit even if there is no such file.
-    const FileFacts facts = inquire(url_of(revision_, kind_ == Kind::model ? "config.json" : "README.md"));
+    const FileMetadata facts =
+        ask_metadata(url_of(revision_, kind_ == Kind::model ? "config.json" : "README.md"));
     latest_ = facts.commit;
-    if (facts.status == 429) return "";  // A download waits for its turn.
+    if (facts.status == 429) return "";  // Rate limited: the download waits and retries.
     const bool refused = facts.status >= 400 && facts.status != 404;
     if (!refused && !latest_.empty()) return "";
     latest_.clear();
@@ -120,9 +121,9 @@ bool Repository::get(const std::string& file) {
     context_.note(damage + ", so it is downloaded");
   } else if (!latest_.empty()) {
     // Most commits leave the weights as they were.
-    FileFacts facts;
+    FileMetadata facts;
     try {
-      facts = inquire(url_of(asked_revision(), file));
+      facts = ask_metadata(url_of(asked_revision(), file));
     } catch (const NetworkError&) {
       return download_file(file);
     }

@@ -21,25 +21,26 @@ class Repository {
   /// huggingface_hub's cache has the revision, `work` gets that alone, and is called again if it throws.
   void update(const std::function<void()>& work);
 
-  /// True while that cache stands for the hub. Then a file that seems absent may just never have been
-  /// fetched.
+  /// True while that cache is used in place of the hub. Then a file that seems absent may just never have
+  /// been fetched.
   bool is_cache_only() const { return cache_only_; }
   /// For messages: what is being read.
   std::string source() const;
 
-  /// Brings a file, unless it is there. False if the repository has none.
+  /// Fetches a file, unless it is there. False if the repository has none.
   bool get(const std::string& file);
 
   struct Listing {
     std::vector<std::string> files;
-    bool is_whole = true;  ///< False if it has only the files that huggingface_hub happens to have fetched.
+    bool is_complete =
+        true;  ///< False if it has only the files that huggingface_hub happens to have fetched.
   };
   /// The paths of the files below one of its folders, or of all, without the hidden ones. None if there is no
   /// such folder.
   Listing list(const std::string& below = "") const;
 
  private:
-  /// Learns the revision's commit. Returns why the hub is of no use, if it is not.
+  /// Learns the revision's commit. Returns why the hub is unavailable, or "".
   std::string ask_hub();
   /// The commit that files must come from. Empty while any will do.
   std::string commit() const;

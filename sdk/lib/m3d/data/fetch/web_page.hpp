@@ -1,5 +1,4 @@
 // Recognises the page that a server sends in place of a file, to ask for a sign-in or to report an error.
-// There is nothing to link.
 #pragma once
 
 #include <m3d/support/text/ascii.hpp>

@@ -12,7 +12,7 @@ namespace m3d::indexed {
 namespace {
 
 /// Up to this size, reading the files again takes a few milliseconds.
-constexpr int64_t unremembered_bytes = int64_t{16} << 20;
+constexpr int64_t uncached_bytes = int64_t{16} << 20;
 constexpr int64_t blocks_per_task = 64;
 constexpr int64_t blocks_per_report = int64_t{1} << 14;
 
@@ -42,13 +42,13 @@ struct Stamp {
   int64_t changed_ns = 0;
 };
 
-std::string sealed(std::string_view value) { return concat(hash(value), "\n", value); }
+std::string with_checksum(std::string_view value) { return concat(hash(value), "\n", value); }
 
-std::optional<std::string> recall(const std::filesystem::path& entry) {
+std::optional<std::string> read_entry(const std::filesystem::path& entry) {
   if (std::error_code absent; !std::filesystem::exists(entry, absent)) return std::nullopt;
   const io::MappedFile file(entry);
   const std::string_view value = file.bytes().substr(file.bytes().find('\n') + 1);
-  return file.bytes() == sealed(value) ? std::optional<std::string>(value) : std::nullopt;
+  return file.bytes() == with_checksum(value) ? std::optional<std::string>(value) : std::nullopt;
 }
 
 }  // namespace
@@ -76,25 +76,25 @@ std::string block_checksums(const Context& context, const io::ReadOnlyFile& file
   return all;
 }
 
-std::string remembered(const std::vector<std::filesystem::path>& files, std::string_view purpose,
-                       const std::function<std::string()>& compute) {
+std::string cached_result(const std::vector<std::filesystem::path>& files, std::string_view purpose,
+                          const std::function<std::string()>& compute) {
   const Stamp stamp(files);
-  if (stamp.bytes <= unremembered_bytes) return compute();
+  if (stamp.bytes <= uncached_bytes) return compute();
   std::filesystem::path entry;
   std::optional<io::FileLock> lock;
   try {
     entry = io::cache_root() / "checksums" /
             io::entry_name(files[0].filename().native(), hash(purpose, stamp.key));
-    if (std::optional<std::string> known = recall(entry)) return *std::move(known);
+    if (std::optional<std::string> known = read_entry(entry)) return *std::move(known);
     lock.emplace(entry.native() + ".lock");
-    if (std::optional<std::string> known = recall(entry)) return *std::move(known);
+    if (std::optional<std::string> known = read_entry(entry)) return *std::move(known);
   } catch (const Error&) {
     return compute();
   }
   stamp.await_next_tick();
   std::string value = compute();
   try {
-    io::write_file(entry, sealed(value));
+    io::write_file(entry, with_checksum(value));
   } catch (const Error&) {
     return value;
   }

@@ -22,7 +22,7 @@ std::string block_checksums(const Context& context, const io::ReadOnlyFile& file
 /// The result of `compute`, which must follow from the contents of `files` and from `purpose` alone. If the
 /// files are large, it is kept in the cache until one of them is written to or replaced, and of several
 /// processes only one computes it. A cache that cannot be written costs only time.
-std::string remembered(const std::vector<std::filesystem::path>& files, std::string_view purpose,
-                       const std::function<std::string()>& compute);
+std::string cached_result(const std::vector<std::filesystem::path>& files, std::string_view purpose,
+                          const std::function<std::string()>& compute);
 
 }  // namespace m3d::indexed

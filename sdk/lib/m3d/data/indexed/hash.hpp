@@ -1,7 +1,5 @@
-// The hash behind cache keys and fingerprints. Its values are stored, so it never changes.
+// XXH3, the hash behind cache keys and fingerprints. Its values are stored, so it never changes.
 #pragma once
-
-#include <xxhash.h>
 
 #include <cstdint>
 #include <string_view>
@@ -9,8 +7,6 @@
 namespace m3d::indexed {
 
 /// To hash several parts, pass each result as the next `seed`.
-inline uint64_t hash(std::string_view bytes, uint64_t seed = 0) {
-  return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
-}
+uint64_t hash(std::string_view bytes, uint64_t seed = 0);
 
 }  // namespace m3d::indexed

@@ -57,8 +57,8 @@ Index::Index(std::string_view bytes, uint64_t bin_bytes, const std::string& pref
   const std::string sizes = concat(prefix, ".bin: the file has ", bin_bytes, " bytes, but ", file,
                                    " describes ", expected, " (", tokens_, " tokens of ", type_.name, "); ");
   if (bin_bytes > expected) throw bad_input(sizes, "the two do not belong together");
-  const int64_t cut = sequence_from(static_cast<int64_t>(bin_bytes) / type_.width + 1) - 1;
-  throw bad_input(sizes, "it is cut short in sequence ", cut, ", or the two do not belong together");
+  const int64_t last = sequence_from(static_cast<int64_t>(bin_bytes) / type_.width + 1) - 1;
+  throw bad_input(sizes, "it is cut short in sequence ", last, ", or the two do not belong together");
 }
 
 void Index::read_header(std::string_view bytes, const std::string& file) {

@@ -61,7 +61,7 @@ Reader::Reader(std::string prefix, Verification verification) : Reader(std::move
 }
 
 void Reader::require_unchanged() const {
-  const auto status_of = [&](const RationedFile& file) {
+  const auto status_of = [&](const ReopenableFile& file) {
     const io::FileStatus now = file.status();
     if (now.size == file.size()) return now;
     throw verification_.refuse(concat(file.path().native(), ": the file has changed from ", file.size(),

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <atomic>
+#include <m3d/data/indexed/file_limits.hpp>
 #include <m3d/data/indexed/index.hpp>
-#include <m3d/data/indexed/rationed.hpp>
 #include <span>
 
 namespace m3d::indexed {
@@ -60,10 +60,10 @@ class Reader {
   void convert_as(const char* source, int64_t first, std::span<int32_t> ids, int64_t vocab) const;
 
   std::string prefix_;
-  RationedFile idx_file_;
+  ReopenableFile idx_file_;
   mutable std::atomic<int64_t> idx_changed_ns_;  ///< When its contents were last known to be right.
-  RationedMapping idx_;
-  RationedFile bin_;
+  MappedOrCopiedFile idx_;
+  ReopenableFile bin_;
   uint64_t index_hash_ = 0;
   Index index_;
   Verification verification_;

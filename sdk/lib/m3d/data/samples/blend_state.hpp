@@ -1,4 +1,5 @@
-// What the sources of a blend share, so that none of them does work or prints lines for all the others.
+// State that the sources of a blend share, so that work and notes on the whole blend are not repeated for
+// each.
 #pragma once
 
 #include <m3d/context.hpp>
@@ -36,7 +37,7 @@ class SourceNotes {
  public:
   /// The most sources that are described one by one. The Pile has 22 parts, or 30 shards.
   static constexpr std::size_t most_listed = 32;
-  /// How many stand for all, if there are more.
+  /// How many are described as examples, if there are more.
   static constexpr std::size_t examples = 3;
 
   explicit SourceNotes(const Context& context);

@@ -1,4 +1,4 @@
-// The form of sample "choices": one question, as a sequence for each option. docs/race.md has its fields.
+// The form of sample "choices": one question, as a sequence for each option. The manual lists its fields.
 #pragma once
 
 #include <m3d/context.hpp>

@@ -6,10 +6,8 @@
 namespace m3d::samples {
 namespace {
 
-/// By m3d_split.
-constexpr std::array<const char*, 3> split_names{"training", "validation", "test"};
-
-// Philox streams, which keep these draws apart from each other and from the run's other uses of its seed.
+// Philox streams, which keep these random numbers apart from each other and from the run's other uses of its
+// seed.
 constexpr uint64_t order_stream = 0x6F72646572;
 constexpr uint64_t sample_stream = 0x73616D706C65;
 
@@ -52,6 +50,7 @@ void CorpusDataset::check() const {
   if (needed && needed.text() != settings_.form()) {
     throw bad_input("data.samples is \"", settings_.form(), "\", but the task needs \"", needed.text(), "\"");
   }
+  if (!reads_paths()) return;
   if (context_["path"] || !has_held_out_files()) check_files(path());
   for (const char* key : {"valid", "test"}) {
     if (context_[key]) check_files(context_[key]);
@@ -82,7 +81,7 @@ uint64_t CorpusDataset::prepare(const m3d_data_request& request) {
 
   std::string identity = concat(samples_version, " ", settings_.describe(), " ", seed_);
   if (settings_.masked_pairs) identity += concat(" ", tokenizer_.vocabulary().fingerprint);
-  if (!has_held_out_files()) path();  // It throws if that is not set either.
+  if (reads_paths() && !has_held_out_files()) path();  // It throws if that is not set either.
   shares_ = {};
   corpora_ = load(tokenizer_);
   for (m3d_split split = 0; split < corpora_.size(); ++split) {
@@ -160,6 +159,7 @@ int64_t CorpusDataset::open(m3d_split split) {
 }
 
 Error CorpusDataset::why_absent(m3d_split split) const {
+  if (!reads_paths()) return declined("the dataset has no documents for ", split_names.at(split));
   if (split == M3D_SPLIT_TRAIN) {
     return path().error("holds only validation and test files, which are never trained on; add others, or ",
                         "remove `valid` and `test` to validate on a share of the training files");

@@ -1,15 +1,14 @@
-// What all datasets over a corpus of tokens share: the splits, the order and the samples.
+// The base of all datasets over a corpus of tokens: it makes the splits, shuffles, and tracks the data
+// position.
 #pragma once
 
 #include <m3d/data/samples/blend_state.hpp>
 #include <m3d/data/samples/settings.hpp>
+#include <m3d/data/samples/split_names.hpp>
 #include <m3d/dataset.hpp>
 #include <memory>
 
 namespace m3d::samples {
-
-/// The option that gives a split's files, by m3d_split.
-inline constexpr std::array<const char*, 3> path_keys{"path", "valid", "test"};
 
 /// The tokens of one split's files.
 struct Corpus {
@@ -44,8 +43,10 @@ class CorpusDataset {
   const Settings& settings() const { return settings_; }
 
  private:
-  /// Quickly throws bad input if the option's files are plainly unusable.
-  virtual void check_files(const Option& path) const = 0;
+  /// True if the options `path`, `valid` and `test` name its files, so that one of them must be set.
+  virtual bool reads_paths() const { return false; }
+  /// Quickly throws bad input if the files of one of those options are plainly unusable.
+  virtual void check_files(const Option& /*path*/) const {}
   /// By m3d_split. A held-out split with no tokens gets a share of the training split's.
   virtual std::array<Corpus, 3> load(const Tokenizer& tokenizer) const = 0;
 

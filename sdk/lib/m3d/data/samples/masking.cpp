@@ -10,8 +10,8 @@ Masker::Masker(const Tokenizer& tokenizer, const MaskingOptions& options)
     span_odds_ += 1 / static_cast<double>(words);
 }
 
-int64_t Masker::draw_span(Draws& draws) const {
-  double odds = draws.unit() * span_odds_;
+int64_t Masker::draw_span(RandomGenerator& random) const {
+  double odds = random.uniform() * span_odds_;
   int64_t words = 1;
   for (; words < options_.longest_span; ++words) {
     odds -= 1 / static_cast<double>(words);
@@ -31,7 +31,8 @@ int64_t Masker::span_end(std::span<const int32_t> tokens, int64_t begin, int64_t
   return end;
 }
 
-void Masker::mask(std::span<int32_t> tokens, int32_t* targets, int32_t* scratch, Draws& draws) const {
+void Masker::mask(std::span<int32_t> tokens, int32_t* targets, int32_t* scratch,
+                  RandomGenerator& random) const {
   int32_t* word_starts = scratch;
   int64_t words = 0;
   int64_t text_tokens = 0;
@@ -43,9 +44,9 @@ void Masker::mask(std::span<int32_t> tokens, int32_t* targets, int32_t* scratch,
 
   int64_t room = std::max<int64_t>(1, std::llround(options_.probability * static_cast<double>(text_tokens)));
   while (room > 0 && words > 0) {  // Each word is tried once, in random order, as the start of a span.
-    const int64_t begin = std::exchange(word_starts[draws.below(words)], word_starts[words - 1]);
+    const int64_t begin = std::exchange(word_starts[random.below(words)], word_starts[words - 1]);
     --words;
-    const int64_t end = span_end(tokens, begin, draw_span(draws), room);
+    const int64_t end = span_end(tokens, begin, draw_span(random), room);
     if (std::any_of(targets + begin, targets + end, [](int32_t target) { return target >= 0; })) continue;
     std::copy(&tokens[begin], &tokens[end], targets + begin);
     room -= end - begin;
@@ -53,11 +54,11 @@ void Masker::mask(std::span<int32_t> tokens, int32_t* targets, int32_t* scratch,
 
   for (std::size_t i = 0; i < tokens.size(); ++i) {
     if (targets[i] < 0) continue;
-    const double fate = draws.unit();
-    if (fate < 0.8) {
+    const double choice = random.uniform();
+    if (choice < 0.8) {
       tokens[i] = vocabulary_.mask;
-    } else if (fate < 0.9) {
-      tokens[i] = static_cast<int32_t>(draws.below(vocabulary_.count));
+    } else if (choice < 0.9) {
+      tokens[i] = static_cast<int32_t>(random.below(vocabulary_.count));
     }
   }
 }

@@ -1,15 +1,15 @@
 // Choosing and hiding the words that a masked language model predicts.
 #pragma once
 
-#include <m3d/data/samples/draws.hpp>
+#include <m3d/data/samples/random_generator.hpp>
 #include <m3d/tokenizer.hpp>
 #include <span>
 
 namespace m3d::samples {
 
 struct MaskingOptions {
-  double probability = 0;
-  int64_t longest_span = 1;  ///< In words. A span of n has the odds 1 / n.
+  double probability = 0.15;
+  int64_t longest_span = 3;  ///< In words. A span of n has the odds 1 / n.
 };
 
 /// Whole-word span masking.
@@ -21,12 +21,12 @@ class Masker {
 
   /// Chooses among `tokens` all but [CLS] and [SEP], of which one comes last. Each chosen token goes
   /// to its place in `targets`, which arrives full of -1. `scratch` is as long as `tokens`.
-  void mask(std::span<int32_t> tokens, int32_t* targets, int32_t* scratch, Draws& draws) const;
+  void mask(std::span<int32_t> tokens, int32_t* targets, int32_t* scratch, RandomGenerator& random) const;
 
  private:
   bool is_text(int32_t id) const { return id != vocabulary_.classification && id != vocabulary_.separator; }
   bool continues_word(int32_t id) const { return id < vocabulary_.count && continues_word_[id]; }
-  int64_t draw_span(Draws& draws) const;
+  int64_t draw_span(RandomGenerator& random) const;
   /// The end of the longest run of at most `words` words from `begin` that has at most `room` tokens.
   int64_t span_end(std::span<const int32_t> tokens, int64_t begin, int64_t words, int64_t room) const;
 

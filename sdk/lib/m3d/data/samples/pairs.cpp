@@ -5,8 +5,8 @@
 namespace m3d::samples {
 namespace {
 
-constexpr int64_t waypoint_sentences = 2048;
-constexpr int stranger_attempts = 32;
+constexpr int64_t sentences_per_entry = 2048;
+constexpr int random_segment_attempts = 32;
 
 enum FieldIndex { tokens_field, targets_field, positions_field, segments_field, types_field, label_field };
 
@@ -29,8 +29,8 @@ PairSampler::PairSampler(const Share& share, int64_t seq_len, int64_t vocab, con
       masker_(tokenizer, options.masking) {
   for (Chunk chunk = chunk_from(sentences_.begin); chunk.sentences.size() > 0;
        chunk = next(chunk), ++count_) {
-    if (waypoints_.empty() || chunk.sentences.begin - waypoints_.back().sentence >= waypoint_sentences) {
-      waypoints_.push_back({count_, chunk.sentences.begin});
+    if (entries_.empty() || chunk.sentences.begin - entries_.back().sentence >= sentences_per_entry) {
+      entries_.push_back({count_, chunk.sentences.begin});
     }
   }
 }
@@ -69,20 +69,21 @@ PairSampler::Chunk PairSampler::chunk_from(int64_t sentence) const {
 }
 
 PairSampler::Chunk PairSampler::find(int64_t sample) const {
-  const Waypoint& waypoint = *std::prev(std::partition_point(
-      waypoints_.begin(), waypoints_.end(), [&](const Waypoint& each) { return each.sample <= sample; }));
-  Chunk chunk = chunk_from(waypoint.sentence);
-  for (int64_t walked = waypoint.sample; walked < sample; ++walked) chunk = next(chunk);
+  const IndexEntry& entry = *std::prev(std::partition_point(
+      entries_.begin(), entries_.end(), [&](const IndexEntry& each) { return each.sample <= sample; }));
+  Chunk chunk = chunk_from(entry.sentence);
+  for (int64_t walked = entry.sample; walked < sample; ++walked) chunk = next(chunk);
   return chunk;
 }
 
-/// Sentences to stand in for `follower`, about as long so that length does not betray the label.
+/// Sentences to replace `follower`, about as long so that the length does not reveal the label.
 /// They come from another document if one turns up, else from anywhere but the follower's place.
-PairSampler::Range PairSampler::stranger(const Chunk& chunk, const Range& follower, Draws& draws) const {
+PairSampler::Range PairSampler::random_segment(const Chunk& chunk, const Range& follower,
+                                               RandomGenerator& random) const {
   int64_t begin = 0;
   int64_t document = chunk.document;
-  for (int attempt = 0; attempt < stranger_attempts && document == chunk.document; ++attempt) {
-    begin = sentences_.begin + draws.below(sentences_.size() - 1);
+  for (int attempt = 0; attempt < random_segment_attempts && document == chunk.document; ++attempt) {
+    begin = sentences_.begin + random.below(sentences_.size() - 1);
     if (begin >= follower.begin) ++begin;
     document = index_.document_of_sequence(begin);
   }
@@ -91,41 +92,42 @@ PairSampler::Range PairSampler::stranger(const Chunk& chunk, const Range& follow
 
 void PairSampler::read(int64_t sample, uint64_t key, void* const* fields) const {
   corpus_.require_unchanged();
-  Draws draws(key);
+  RandomGenerator random(key);
   const Chunk chunk = find(sample);
   Range sentences = chunk.sentences;
   int64_t room = seq_len_ - special_tokens;
-  if (draws.chance(options_.short_probability)) {
-    room = 2 + draws.below(room - 1);
-    sentences.begin += draws.below(sentences.size() - 1);
+  if (random.chance(options_.short_probability)) {
+    room = 2 + random.below(room - 1);
+    sentences.begin += random.below(sentences.size() - 1);
     // Near the chunk's end, too few tokens would follow.
     while (sentences.begin > chunk.sentences.begin && tokens_of(sentences).size() < room) --sentences.begin;
     sentences = run_of(sentences, room, 2);
   }
 
-  const int64_t pivot = sentences.begin + 1 + draws.below(sentences.size() - 1);
+  const int64_t pivot = sentences.begin + 1 + random.below(sentences.size() - 1);
   Range first = tokens_of({sentences.begin, pivot});
   Range second = tokens_of({pivot, sentences.end});
-  const bool altered = draws.chance(0.5);
+  const bool altered = random.chance(0.5);
   if (altered && options_.next_sentence) {
-    second = tokens_of(stranger(chunk, {pivot, sentences.end}, draws));
+    second = tokens_of(random_segment(chunk, {pivot, sentences.end}, random));
   } else if (altered) {
     std::swap(first, second);
   }
   *static_cast<int32_t*>(fields[label_field]) = altered ? 1 : 0;
 
-  // The longer half gives way, at both its ends.
+  // Truncate the longer segment, at both ends.
   const auto trim = [&](Range& half, int64_t most) {
     if (half.size() <= most) return;
-    half.begin += draws.below(half.size() - most + 1);
+    half.begin += random.below(half.size() - most + 1);
     half.end = half.begin + most;
   };
   trim(first, std::max(room / 2, room - second.size()));
   trim(second, room - first.size());
-  write(first, second, draws, fields);
+  write(first, second, random, fields);
 }
 
-void PairSampler::write(const Range& first, const Range& second, Draws& draws, void* const* fields) const {
+void PairSampler::write(const Range& first, const Range& second, RandomGenerator& random,
+                        void* const* fields) const {
   const auto array = [&](FieldIndex which) { return static_cast<int32_t*>(fields[which]); };
   const auto fill = [&](FieldIndex which, int64_t begin, int64_t end, int32_t value) {
     std::fill(array(which) + begin, array(which) + end, value);
@@ -143,7 +145,7 @@ void PairSampler::write(const Range& first, const Range& second, Draws& draws, v
   fill(tokens_field, length, seq_len_, std::max(vocabulary.padding, 0));
 
   fill(targets_field, 0, seq_len_, -1);
-  masker_.mask({tokens, tokens + length}, array(targets_field), /*scratch=*/array(positions_field), draws);
+  masker_.mask({tokens, tokens + length}, array(targets_field), /*scratch=*/array(positions_field), random);
   std::iota(array(positions_field), array(positions_field) + seq_len_, 0);
   fill(segments_field, 0, length, 0);
   fill(segments_field, length, seq_len_, 1);

@@ -9,12 +9,12 @@
 namespace m3d::samples {
 
 struct PairOptions {
-  bool next_sentence = false;  ///< The other half of the pairs are strangers, instead of swapped.
-  double short_probability = 0;
+  bool next_sentence = false;  ///< Negative pairs have a random second segment, instead of swapped ones.
+  double short_probability = 0.1;
   MaskingOptions masking;
 };
 
-/// Each sequence of the corpus is a sentence. Documents are cut into chunks of at least two
+/// Each sequence of the corpus is a sentence. Documents are split into chunks of at least two
 /// sentences that just fill a sample, and each chunk gives one sample in each epoch.
 class PairSampler final : public Sampler {
  public:
@@ -41,8 +41,9 @@ class PairSampler final : public Sampler {
     Range sentences;
     int64_t document = 0;
   };
-  /// Chunks are found by walking on from the last of these, which lie about 2,048 sentences apart.
-  struct Waypoint {
+  /// An index of the chunks. A search goes on from the nearest entry, and they lie about 2,048 sentences
+  /// apart.
+  struct IndexEntry {
     int64_t sample;
     int64_t sentence;
   };
@@ -55,8 +56,8 @@ class PairSampler final : public Sampler {
   Chunk next(const Chunk& chunk) const;
   Chunk chunk_from(int64_t sentence) const;
   Chunk find(int64_t sample) const;
-  Range stranger(const Chunk& chunk, const Range& follower, Draws& draws) const;
-  void write(const Range& first, const Range& second, Draws& draws, void* const* fields) const;
+  Range random_segment(const Chunk& chunk, const Range& follower, RandomGenerator& random) const;
+  void write(const Range& first, const Range& second, RandomGenerator& random, void* const* fields) const;
 
   const indexed::Reader& corpus_;
   const indexed::Index& index_;
@@ -65,7 +66,7 @@ class PairSampler final : public Sampler {
   int64_t vocab_;
   PairOptions options_;
   Masker masker_;
-  std::vector<Waypoint> waypoints_;
+  std::vector<IndexEntry> entries_;
   int64_t count_ = 0;
 };
 

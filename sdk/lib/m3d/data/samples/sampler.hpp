@@ -1,4 +1,4 @@
-// Cutting a share of a corpus into samples.
+// Divides a corpus into the shares of the three splits, and a share into samples.
 #pragma once
 
 #include <array>
@@ -20,12 +20,12 @@ struct SplitRule {
   enum class Unit : uint8_t { tokens, sequences, documents };
 
   Unit unit = Unit::tokens;
-  /// Megatron Core rounds the place of each cut. Megatron before it, and its forks, round the size of each
+  /// Megatron Core rounds each boundary. Megatron before it, and its forks, round the size of each
   /// held-out share, and leave the rest to training.
   bool rounds_sizes = false;
 };
 
-/// Consecutive shares in proportion to `weights`, which are not all zero. A cut by tokens moves to the
+/// Consecutive shares in proportion to `weights`, which are not all zero. A boundary by tokens moves to the
 /// nearest end of a document if that changes neither of its two shares by more than a tenth.
 std::array<Share, 3> split_corpus(const indexed::Reader& corpus, const std::array<double, 3>& weights,
                                   const SplitRule& rule);

@@ -13,16 +13,17 @@ Option inherited(const Context& context, const char* key) {
 
 std::array<double, 3> read_weights(const Context& context) {
   const Option split = inherited(context, "split");
-  const std::vector<Option> given = split.list();
-  std::array<double, 3> weights{};
-  if (given.empty() || given.size() > weights.size()) {
-    throw split.error("needs up to three weights, for training, validation and test, as in [969, 30, 1]");
+  std::array<double, 3> weights{969, 30, 1};
+  if (split) {
+    const std::vector<Option> given = split.list();
+    if (given.empty() || given.size() > weights.size())
+      throw split.error("needs up to three weights, for training, validation and test, as in [969, 30, 1]");
+    for (std::size_t i = 0; i < weights.size(); ++i) weights.at(i) = i < given.size() ? given[i].number() : 0;
   }
-  for (std::size_t i = 0; i < given.size(); ++i) weights.at(i) = given[i].number();
   if (weights[0] + weights[1] + weights[2] == 0) throw split.error("needs a weight above 0");
 
   if (context["valid"]) weights[M3D_SPLIT_VALID] = 0;
-  // Whoever brings a validation file does not expect to lose the end of the training file.
+  // With a validation file, no test share is taken from the training file unless `split` asks for one.
   if (context["test"] || (context["valid"] && !split.given())) weights[M3D_SPLIT_TEST] = 0;
   if (weights[0] + weights[1] + weights[2] == 0) throw split.error("leaves no use for `path`");
   return weights;
@@ -31,9 +32,8 @@ std::array<double, 3> read_weights(const Context& context) {
 }  // namespace
 
 Settings::Settings(const Context& context)
-    : seq_len(context["seq_len"].integer()),
-      shuffle(inherited(context, "shuffle").boolean()),
-      weights(read_weights(context)) {
+    : seq_len(context["seq_len"].integer()), weights(read_weights(context)) {
+  if (const Option order = inherited(context, "shuffle")) shuffle = order.boolean();
   Option chosen = inherited(context, "samples");
   if (!chosen) chosen = context.setting("task.samples");
   masked_pairs = chosen && chosen.text() == "masked_pairs";
@@ -43,7 +43,7 @@ Settings::Settings(const Context& context)
   }
 
   if (const Option by = inherited(context, "split_by"); by && by.text() != "tokens") {
-    // Megatron's GPT takes each sequence for a document, even in data that is cut into sentences.
+    // Megatron's GPT takes each sequence for a document, even in data that is split into sentences.
     split_rule = {masked_pairs ? SplitRule::Unit::documents : SplitRule::Unit::sequences,
                   by.text() == "documents_legacy"};
   }
@@ -53,8 +53,8 @@ Settings::Settings(const Context& context)
     if (found.given() && !applies) throw found.error("has no effect on \"", form(), "\" samples; remove it");
     return found;
   };
-  packed.reset_attention = option("reset_attention", !masked_pairs).boolean();
-  packed.reset_positions = option("reset_positions", !masked_pairs).boolean();
+  if (const Option reset = option("reset_attention", !masked_pairs)) packed.reset_attention = reset.boolean();
+  if (const Option reset = option("reset_positions", !masked_pairs)) packed.reset_positions = reset.boolean();
   if (const Option stride = context.setting("eval.stride")) {
     if (masked_pairs) throw stride.error("has no effect on \"", form(), "\" samples; remove it");
     if ((packed.stride = stride.integer()) > seq_len)
@@ -62,11 +62,14 @@ Settings::Settings(const Context& context)
                          ")");
   }
   Option sentence_task = option("sentence_task", masked_pairs);
-  if (sentence_task.text() == "auto") sentence_task = context.setting("source.sentence_task");
+  if (!sentence_task || sentence_task.text() == "auto")
+    sentence_task = context.setting("source.sentence_task");
   pairs.next_sentence = sentence_task && sentence_task.text() == "next";
-  pairs.short_probability = option("short_probability", masked_pairs).number();
-  pairs.masking.probability = option("mask_probability", masked_pairs).number();
-  pairs.masking.longest_span = option("mask_span", masked_pairs).integer();
+  if (const Option share = option("short_probability", masked_pairs))
+    pairs.short_probability = share.number();
+  if (const Option share = option("mask_probability", masked_pairs))
+    pairs.masking.probability = share.number();
+  if (const Option span = option("mask_span", masked_pairs)) pairs.masking.longest_span = span.integer();
 
   if (masked_pairs && seq_len < PairSampler::special_tokens + 2) {
     throw context["seq_len"].error("(", seq_len,

@@ -9,7 +9,7 @@ namespace m3d::samples {
 
 struct Settings {
   /// Reads and checks a dataset's options. A source of a blend takes those that it does not set
-  /// from `[data]`.
+  /// from `[data]`. One that its manifest lacks keeps the `text` dataset's default.
   explicit Settings(const Context& context);
 
   const char* form() const { return masked_pairs ? "masked_pairs" : "packed"; }

@@ -1,4 +1,4 @@
-// How a run's checkpoints tell that its documents lack the start tokens that its tokenizer adds.
+// The key under which a checkpoint records that the run's documents lack the tokenizer's start tokens.
 #pragma once
 
 #include <cstdint>

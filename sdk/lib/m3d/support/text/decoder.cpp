@@ -1,3 +1,5 @@
+#include <iconv.h>
+
 #include <algorithm>
 #include <array>
 #include <cerrno>
@@ -14,28 +16,8 @@ using namespace std::string_view_literals;
 
 constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
 
-char32_t read_unit(std::string_view bytes, size_t position, size_t width, bool big_endian) {
-  char32_t unit = 0;
-  for (size_t i = 0; i < width; ++i) {
-    unit = unit << 8 | static_cast<unsigned char>(bytes[position + (big_endian ? i : width - 1 - i)]);
-  }
-  return unit;
-}
-
-/// True if `head`, read as UTF-16, is mostly printable ASCII and has no control characters.
-bool resembles_utf16(std::string_view head, bool big_endian) {
-  const size_t units = std::min<size_t>(head.size() / 2, 2048);
-  size_t ascii = 0;
-  for (size_t i = 0; i < units; ++i) {
-    const char32_t unit = read_unit(head, 2 * i, 2, big_endian);
-    if (unit < 0x20 && (unit < '\t' || unit > '\r')) return false;
-    if (unit < 0x7F) ++ascii;
-  }
-  return 2 * ascii > units;
-}
-
 /// True if more bytes could make a character of `bytes`.
-bool is_cut_character(std::string_view bytes) {
+bool is_truncated_character(std::string_view bytes) {
   const auto lead = static_cast<unsigned char>(bytes[0]);
   const size_t length = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
   return lead >= 0xC2 && lead <= 0xF4 && bytes.size() < length &&
@@ -44,12 +26,21 @@ bool is_cut_character(std::string_view bytes) {
 
 }  // namespace
 
-Encoding detect_encoding(std::string_view head) {
-  if (head.starts_with("\xFF\xFE\0\0"sv)) return Encoding::utf32_le;
-  if (head.starts_with("\0\0\xFE\xFF"sv)) return Encoding::utf32_be;
-  if (head.starts_with("\xFF\xFE") || resembles_utf16(head, false)) return Encoding::utf16_le;
-  if (head.starts_with("\xFE\xFF") || resembles_utf16(head, true)) return Encoding::utf16_be;
-  return Encoding::utf8;
+std::string_view encoding_of(std::string_view head) {
+  if (head.starts_with("\xFF\xFE\0\0"sv)) return "UTF-32LE";
+  if (head.starts_with("\0\0\xFE\xFF"sv)) return "UTF-32BE";
+  if (head.starts_with("\xFF\xFE")) return "UTF-16LE";
+  return head.starts_with("\xFE\xFF") ? "UTF-16BE" : "UTF-8";
+}
+
+size_t find_leading_zero(std::string_view head) {
+  for (const size_t at : {size_t{0}, head.find_first_of(" \n")}) {
+    if (at >= head.size()) continue;
+    if (const size_t zero = head.substr(0, at + 2).find('\0', at > 0 ? at - 1 : 0);
+        zero != std::string_view::npos)
+      return zero;
+  }
+  return std::string_view::npos;
 }
 
 void Place::advance(std::string_view text) {
@@ -62,17 +53,35 @@ void Place::advance(std::string_view text) {
   column += static_cast<int64_t>(text.size() - line_start);
 }
 
-Error invalid_utf8(std::string_view name, const Place& place, char byte) {
+Error bad_byte(std::string_view name, std::string_view text, size_t position, Place before) {
+  before.advance(text.substr(0, position));
+  const std::string place = concat(name, ":", before.line, ":", before.column, ": ");
+  const auto byte = static_cast<unsigned char>(text[position]);
+  if (byte == 0) {
+    return bad_input(place, "the text has a zero byte; if the file is UTF-16 without a byte-order mark, ",
+                     "convert it, as with `iconv -f UTF-16LE -t UTF-8`");
+  }
   constexpr std::string_view digits = "0123456789ABCDEF";
-  const auto value = static_cast<unsigned char>(byte);
-  return bad_input(name, ":", place.line, ":", place.column, ": invalid UTF-8 (byte 0x", digits[value >> 4],
-                   digits[value & 15], "); if the file is in another encoding, convert it, as with ",
-                   "`iconv -f WINDOWS-1252 -t UTF-8`");
+  return bad_input(
+      place, "invalid UTF-8 (byte 0x", digits[byte >> 4], digits[byte & 15],
+      "); if the file is in another encoding, convert it, as with `iconv -f WINDOWS-1252 -t UTF-8`");
+}
+
+Decoder::Decoder(std::string_view head, std::string name, bool keeps_returns)
+    : encoding_(encoding_of(head)), name_(std::move(name)), keeps_returns_(keeps_returns) {
+  if (encoding_ == "UTF-8") {
+    if (const size_t zero = find_leading_zero(head); zero != std::string_view::npos)
+      throw bad_byte(name_, head, zero);
+    return;
+  }
+  iconv_t converter = iconv_open("UTF-8", std::string(encoding_).c_str());
+  if (reinterpret_cast<intptr_t>(converter) == -1) throw failure(name_, ": iconv cannot convert ", encoding_);
+  converter_.reset(converter, iconv_close);
 }
 
 void Decoder::decode(std::string_view bytes, std::string& text) {
-  const auto run = [&](std::string_view piece) {
-    return encoding_ == Encoding::utf8 ? decode_utf8(piece, text) : decode_wide(piece, text);
+  const auto run = [&](std::string_view chunk) {
+    return converter_ ? convert(chunk, text) : validate(chunk, text);
   };
   while (!partial_.empty() && !bytes.empty()) {
     partial_ += bytes.front();
@@ -84,44 +93,29 @@ void Decoder::decode(std::string_view bytes, std::string& text) {
 
 void Decoder::finish() const {
   if (partial_.empty()) return;
-  throw bad_input(name_, ":", place_.line, ":", place_.column, ": the file ends inside a ",
-                  encoding_ == Encoding::utf8 ? "UTF-8" : "UTF-16 or UTF-32",
+  throw bad_input(name_, ":", place_.line, ":", place_.column, ": the file ends inside a ", encoding_,
                   " character; it is truncated, or in another encoding");
 }
 
-size_t Decoder::decode_utf8(std::string_view bytes, std::string& text) {
+/// UTF-8 needs no conversion, and checking it takes a fraction of iconv's time.
+size_t Decoder::validate(std::string_view bytes, std::string& text) {
   const size_t valid = valid_utf8_prefix(bytes);
   emit(bytes.substr(0, valid), text);
-  if (valid < bytes.size() && !is_cut_character(bytes.substr(valid))) {
-    throw invalid_utf8(name_, place_, bytes[valid]);
-  }
+  if (valid < bytes.size() && !is_truncated_character(bytes.substr(valid)))
+    throw bad_byte(name_, bytes.substr(valid), 0, place_);
   return valid;
 }
 
-size_t Decoder::decode_wide(std::string_view bytes, std::string& text) {
-  const size_t width = encoding_ == Encoding::utf16_le || encoding_ == Encoding::utf16_be ? 2 : 4;
-  const bool big_endian = encoding_ == Encoding::utf16_be || encoding_ == Encoding::utf32_be;
-  std::string utf8;
-  size_t position = 0;
-  for (; position + width <= bytes.size(); position += width) {
-    char32_t code = read_unit(bytes, position, width, big_endian);
-    if (width == 2 && code >= 0xD800 && code < 0xDC00) {
-      if (position + 4 > bytes.size()) break;
-      const char32_t low = read_unit(bytes, position + 2, 2, big_endian);
-      if (low >= 0xDC00 && low < 0xE000) {
-        code = join_surrogates(code, low);
-        position += 2;
-      }
-    }
-    if (is_surrogate(code) || code > 0x10FFFF) {
-      emit(utf8, text);
-      throw bad_input(name_, ":", place_.line, ":", place_.column, ": invalid UTF-", 8 * width,
-                      is_surrogate(code) ? " (half of a surrogate pair)" : " (a value past U+10FFFF)");
-    }
-    append_utf8(utf8, code);
-  }
-  emit(utf8, text);
-  return position;
+size_t Decoder::convert(std::string_view bytes, std::string& text) {
+  std::string utf8(2 * bytes.size(), '\0');  // Two bytes become at most three.
+  char* from = const_cast<char*>(bytes.data());
+  char* to = utf8.data();
+  size_t unread = bytes.size();
+  size_t room = utf8.size();
+  const bool invalid = iconv(converter_.get(), &from, &unread, &to, &room) == SIZE_MAX && errno == EILSEQ;
+  emit({utf8.data(), to}, text);
+  if (invalid) throw bad_input(name_, ":", place_.line, ":", place_.column, ": invalid ", encoding_);
+  return bytes.size() - unread;
 }
 
 void Decoder::emit(std::string_view utf8, std::string& text) {
@@ -131,7 +125,7 @@ void Decoder::emit(std::string_view utf8, std::string& text) {
   const size_t start = text.size();
   while (!utf8.empty()) {
     if (after_return_ && utf8.front() == '\n') utf8.remove_prefix(1);
-    const size_t end = utf8.find('\r');
+    const size_t end = keeps_returns_ ? std::string_view::npos : utf8.find('\r');
     after_return_ = end != std::string_view::npos;
     text += utf8.substr(0, end);
     if (!after_return_) break;
@@ -142,14 +136,15 @@ void Decoder::emit(std::string_view utf8, std::string& text) {
 }
 
 std::string decode_text(std::string_view bytes, std::string_view name) {
-  Decoder decoder(detect_encoding(bytes), std::string(name));
+  Decoder decoder(bytes, std::string(name));
   std::string text;
   decoder.decode(bytes, text);
   decoder.finish();
+  if (const size_t zero = text.find('\0'); zero != std::string::npos) throw bad_byte(name, text, zero);
   return text;
 }
 
-std::string read_text_file(const std::filesystem::path& path) {
+std::string read_text_file(const std::filesystem::path& path, size_t max_bytes) {
   const auto unreadable = [&] {
     return bad_input(path.string(), ": cannot be read: ", std::generic_category().message(errno));
   };
@@ -159,6 +154,11 @@ std::string read_text_file(const std::filesystem::path& path) {
   std::array<char, 1 << 16> block{};
   while (const size_t count = std::fread(block.data(), 1, block.size(), file.get())) {
     bytes.append(block.data(), count);
+    if (bytes.size() <= max_bytes) continue;
+    constexpr size_t mebibyte = size_t{1} << 20;
+    throw bad_input(
+        path.string(), ": the file is larger than the limit of ",
+        max_bytes % mebibyte == 0 ? concat(max_bytes / mebibyte, " MiB") : concat(max_bytes, " bytes"));
   }
   if (std::ferror(file.get()) != 0) throw unreadable();
   return decode_text(bytes, path.string());

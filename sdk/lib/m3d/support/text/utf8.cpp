@@ -46,10 +46,7 @@ size_t valid_utf8_prefix(std::string_view text) {
 
 void require_utf8(std::string_view text, std::string_view name) {
   const size_t valid = valid_utf8_prefix(text);
-  if (valid == text.size()) return;
-  Place place;
-  place.advance(text.substr(0, valid));
-  throw invalid_utf8(name, place, text[valid]);
+  if (valid < text.size()) throw bad_byte(name, text, valid);
 }
 
 void append_utf8(std::string& text, char32_t code) {

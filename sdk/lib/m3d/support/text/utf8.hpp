@@ -14,7 +14,7 @@ constexpr char32_t join_surrogates(char32_t high, char32_t low) {
   return 0x10000 + ((high - 0xD800) << 10) + (low - 0xDC00);
 }
 
-/// The length of the longest start of `text` that is whole, well-formed UTF-8.
+/// The length of the longest start of `text` that is complete, well-formed UTF-8.
 size_t valid_utf8_prefix(std::string_view text);
 inline bool is_utf8(std::string_view text) { return valid_utf8_prefix(text) == text.size(); }
 
