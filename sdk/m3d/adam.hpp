@@ -1,8 +1,10 @@
-// Adam's moments (Kingma and Ba, 2015), which several optimizers build on.
+/// @file
+/// Adam's moments (Kingma and Ba, 2015), on which AdamW, LAMB and Muon build.
 #pragma once
 
 #include <m3d/update_rule.hpp>
 
+/// The parts of Adam, for update rules.
 namespace m3d::adam {
 
 /// The state and attributes of a rule that uses Moments.
@@ -14,21 +16,23 @@ constexpr RuleInfo rule_info(RuleStage stage = RuleStage::whole) {
 template <class T>
 class Moments {
  public:
+  /// For one step, with its bias corrections.
   M3D_FORMULA Moments(Attributes given, UpdateStep step, double factor)
-      : forget1_(1 - given.number("beta1")),
-        forget2_(1 - given.number("beta2")),
+      : one_minus_beta1_(1 - given.number("beta1")),
+        one_minus_beta2_(1 - given.number("beta2")),
         eps_(given.number("eps")),
         factor_(factor / (1 - std::pow(given.number("beta1"), step.number))),
-        unbias2_(1 / std::sqrt(1 - std::pow(given.number("beta2"), step.number))) {}
+        bias_correction2_(1 / std::sqrt(1 - std::pow(given.number("beta2"), step.number))) {}
 
+  /// For one element, whose moments it updates in place.
   M3D_FORMULA T operator()(T gradient, T& first, T& second) const {
-    first += forget1_ * (gradient - first);
-    second += forget2_ * (gradient * gradient - second);
-    return factor_ * first / (std::sqrt(second) * unbias2_ + eps_);
+    first += one_minus_beta1_ * (gradient - first);
+    second += one_minus_beta2_ * (gradient * gradient - second);
+    return factor_ * first / (std::sqrt(second) * bias_correction2_ + eps_);
   }
 
  private:
-  T forget1_, forget2_, eps_, factor_, unbias2_;
+  T one_minus_beta1_, one_minus_beta2_, eps_, factor_, bias_correction2_;
 };
 
 /// Applies such a rule, with the options `betas`, `eps` and `weight_decay`.
@@ -40,19 +44,5 @@ inline Value apply(const char* op, const Context& context, const Update& update,
                             {"eps", context["eps"].number()},
                             {"weight_decay", parameter.weight_decay(context)}});
 }
-
-/// An optimizer that applies one such rule to every parameter.
-template <detail::Name Op>
-class Optimizer {
- public:
-  explicit Optimizer(const Context& context) : context_(context) {}
-
-  void build(const Update& update) const {
-    for (const Trainable& parameter : update.parameters) apply(Op.text, context_, update, parameter);
-  }
-
- private:
-  Context context_;
-};
 
 }  // namespace m3d::adam

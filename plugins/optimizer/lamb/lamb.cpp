@@ -1,4 +1,4 @@
-// LAMB (You et al., 2020).
+// LAMB (You et al., 2020): AdamW's direction, scaled by each tensor's trust ratio.
 
 #include <m3d/adam.hpp>
 

@@ -1,27 +1,27 @@
+// Lion (Chen et al., 2023): steps by the sign of an interpolation of momentum and gradient.
 #include <m3d/update_rule.hpp>
 
 namespace {
 
-/// Lion (Chen et al., 2023).
 template <class T>
 class LionRule {
  public:
   static constexpr m3d::RuleInfo info{.states = 1, .attributes = {"beta1", "beta2", "weight_decay"}};
 
   M3D_FORMULA LionRule(m3d::Attributes given, m3d::UpdateStep step)
-      : forget1_(1 - given.number("beta1")),
-        forget2_(1 - given.number("beta2")),
+      : one_minus_beta1_(1 - given.number("beta1")),
+        one_minus_beta2_(1 - given.number("beta2")),
         rate_(step.learning_rate),
         decay_(step.learning_rate * given.number("weight_decay")) {}
 
   M3D_FORMULA void operator()(T& weight, T gradient, T& momentum) const {
-    const T blend = momentum + forget1_ * (gradient - momentum);
+    const T blend = momentum + one_minus_beta1_ * (gradient - momentum);
     weight -= decay_ * weight + rate_ * (blend == 0 ? T(0) : std::copysign(T(1), blend));
-    momentum += forget2_ * (gradient - momentum);
+    momentum += one_minus_beta2_ * (gradient - momentum);
   }
 
  private:
-  T forget1_, forget2_, rate_, decay_;
+  T one_minus_beta1_, one_minus_beta2_, rate_, decay_;
 };
 
 class Lion {

@@ -14,15 +14,16 @@ class Momentum {
       .states = 1, .attributes = {"momentum", "nesterov"}, .stage = m3d::RuleStage::direction};
 
   M3D_FORMULA Momentum(m3d::Attributes given, m3d::UpdateStep /*step*/)
-      : forget_(1 - given.number("momentum")), look_ahead_(given.boolean("nesterov") ? forget_ : 0) {}
+      : one_minus_momentum_(1 - given.number("momentum")),
+        look_ahead_(given.boolean("nesterov") ? one_minus_momentum_ : 0) {}
 
   M3D_FORMULA T operator()(T /*weight*/, T gradient, T& mean) const {
-    mean += forget_ * (gradient - mean);
+    mean += one_minus_momentum_ * (gradient - mean);
     return mean + look_ahead_ * (gradient - mean);
   }
 
  private:
-  T forget_, look_ahead_;
+  T one_minus_momentum_, look_ahead_;
 };
 
 template <class T>
@@ -69,9 +70,9 @@ class Muon {
   /// Matrices of one shape, whose iterations run together.
   using Batch = std::vector<const m3d::Trainable*>;
 
-  /// A pipeline allows no op on two parameters.
+  /// With a pipeline, no op may read two parameters, so each batch has one matrix.
   bool is_full(const m3d::Update& update, const Batch& batch) const {
-    constexpr int64_t enough_elements = 50'000'000;  // They fill a GPU, and take half a GB on the way.
+    constexpr int64_t enough_elements = 50'000'000;  // Enough to fill a GPU, in half a GB of temporaries.
     return !m3d::muon::in_16_bits(update) || context_.setting("parallel.pipeline").integer_or(1) > 1 ||
            std::ssize(batch) * batch[0]->weight.type().elements() >= enough_elements;
   }

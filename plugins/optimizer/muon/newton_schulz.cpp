@@ -1,3 +1,4 @@
+// The ops and kernels of the Newton-Schulz iteration.
 #include "newton_schulz.hpp"
 
 #include <m3d/orthogonalize.h>

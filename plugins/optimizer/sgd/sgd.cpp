@@ -1,3 +1,4 @@
+// SGD with optional momentum, as in torch.optim.SGD.
 #include <m3d/update_rule.hpp>
 
 namespace {

@@ -1,4 +1,4 @@
 cmake_minimum_required(VERSION 3.22)
-project(plugin_optimizer_adamw CXX)
+project(plugin_sharder_zero CXX)
 find_package(m3d REQUIRED)
 m3d_plugin_folder()

@@ -1,5 +1,0 @@
-cmake_minimum_required(VERSION 3.22)
-project(plugin_curriculum_root CXX)
-find_package(m3d REQUIRED)
-m3d_plugin_folder()
-target_include_directories(${PROJECT_NAME} PRIVATE ../..)
