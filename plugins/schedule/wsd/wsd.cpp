@@ -1,10 +1,14 @@
+// Warm-up, stable, decay (Hu et al., 2024): the peak rate is held until a final cooldown.
+#include <cmath>
 #include <m3d/transformer/phases.hpp>
+#include <numbers>
 
 namespace {
 
 m3d::schedule::Shape shape_named(const std::string& name) {
-  if (name == "cosine") return m3d::schedule::cosine;
-  return name == "sqrt" ? m3d::schedule::one_minus_root : m3d::schedule::linear;
+  if (name == "cosine") return [](double done) { return (1 + std::cos(std::numbers::pi * done)) / 2; };
+  if (name == "sqrt") return [](double done) { return 1 - std::sqrt(done); };
+  return [](double done) { return 1 - done; };
 }
 
 struct WarmupStableDecay : m3d::schedule::Decay {

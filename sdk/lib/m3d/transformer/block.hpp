@@ -1,4 +1,5 @@
-// The parts that every kind of block has. The kinds differ in how they arrange them.
+/// @file
+/// The layers of a transformer block.
 #pragma once
 
 #include <m3d/dropout.hpp>
@@ -6,7 +7,9 @@
 
 namespace m3d::transformer {
 
+/// A block derives from this, and arranges the layers in its `build`, as plugins/layer/pre_ln does.
 struct BlockParts {
+  /// Creates the layers that the model's options pick. The MLP gets `mlp_arguments`.
   explicit BlockParts(const Context& context, Attributes mlp_arguments = {})
       : attention_norm(normalizer(context, "attention_norm", context["hidden"].integer())),
         attention(context, "attention", "attention"),
@@ -15,12 +18,12 @@ struct BlockParts {
         mlp(context, "mlp", "mlp", mlp_arguments),
         mlp_dropout(context, "mlp_output_dropout", context["hidden_dropout"].number()) {}
 
-  Layer attention_norm;
-  Layer attention;
-  Dropout attention_dropout;
-  Layer mlp_norm;
-  Layer mlp;
-  Dropout mlp_dropout;
+  Layer attention_norm;       ///< The model's normalizer.
+  Layer attention;            ///< The slot `attention`.
+  Dropout attention_dropout;  ///< For attention's output, at `hidden_dropout`.
+  Layer mlp_norm;             ///< The model's normalizer.
+  Layer mlp;                  ///< The slot `mlp`.
+  Dropout mlp_dropout;        ///< For the MLP's output, at `hidden_dropout`.
 };
 
 }  // namespace m3d::transformer

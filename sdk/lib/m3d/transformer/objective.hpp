@@ -1,4 +1,5 @@
-// The checks that a task suits the model and the data.
+/// @file
+/// The checks that a task suits the model and the data.
 #pragma once
 
 #include <m3d/task.hpp>
@@ -23,12 +24,14 @@ inline void check_objective(const Context& task, bool needs_causal) {
   }
 }
 
-/// Refuses samples with ids that the model lacks. Kernels pass over those, so the loss would leave them out.
+/// Refuses samples with ids that the model lacks. Kernels skip those, so the loss would leave them out.
 class IdCheck {
  public:
+  /// Reads the model's `vocab`.
   explicit IdCheck(const Context& task)
       : vocab_(task["vocab"].integer_or(INT32_MAX)), dataset_(task.setting("data.type")) {}
 
+  /// Throws bad input. Call it from the task's `count`, which sees every sample.
   void operator()(const Sample& sample) const {
     for (const auto& [field, least] : {std::pair{"tokens", 0}, std::pair{"targets", -1}}) {
       for (const int32_t id : sample[field]) {

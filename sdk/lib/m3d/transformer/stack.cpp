@@ -1,16 +1,17 @@
+// Checks a model's sizes, and declares and builds its stack of blocks.
 #include <m3d/transformer/stack.hpp>
 #include <numeric>
 
 namespace m3d::transformer {
 namespace {
 
-/// "2, 4 or 6": the divisors of `whole` that are nearest to `wish`.
-std::string divisors_near(int64_t whole, int64_t wish) {
+/// "2, 4 or 6": the divisors of `number` that are nearest to `wanted`.
+std::string divisors_near(int64_t number, int64_t wanted) {
   std::vector<int64_t> all;
-  for (int64_t divisor = 1; divisor <= whole; ++divisor) {
-    if (whole % divisor == 0) all.push_back(divisor);
+  for (int64_t divisor = 1; divisor <= number; ++divisor) {
+    if (number % divisor == 0) all.push_back(divisor);
   }
-  while (all.size() > 3) all.erase(wish - all.front() > all.back() - wish ? all.begin() : all.end() - 1);
+  while (all.size() > 3) all.erase(wanted - all.front() > all.back() - wanted ? all.begin() : all.end() - 1);
   std::string text;
   for (const int64_t divisor : all)
     text += concat(text.empty() ? "" : divisor == all.back() ? " or " : ", ", divisor);
@@ -57,7 +58,7 @@ Stack::Heads::Heads(const Context& context)
     report(context["kv_heads"].error("(", kv_heads, ") must divide model.heads (", heads, "); try ",
                                      divisors_near(heads, kv_heads)));
   }
-  // Ranks take whole heads. A single kv head serves them all.
+  // Tensor parallelism shards by heads. A single kv head is replicated.
   const int64_t tensor = context.setting("parallel.tensor").integer_or(1);
   if (const int64_t shared = kv_heads == 1 ? heads : std::gcd(heads, kv_heads); shared % tensor != 0) {
     const Option uneven = context[heads % tensor != 0 ? "heads" : "kv_heads"];
