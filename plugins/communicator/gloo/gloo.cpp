@@ -1,18 +1,18 @@
-// Gloo's TCP transport carries the messages, on a thread of its own. Ranks learn each other's
-// addresses through rank 0, and give Gloo only connections whose other end has proved the job's secret.
+// The communicator for torchrun and srun. Ranks find each other as rendezvous.hpp describes. Gloo's TCP
+// transport then carries point-to-point messages, on which m3d/collectives/group.hpp builds.
 #include <gloo/transport/context.h>
 
 #include <csignal>
 #include <m3d/collectives/group.hpp>
 #include <m3d/communicator.hpp>
 
-#include "members.hpp"
+#include "full_mesh.hpp"
 #include "pairs.hpp"
 
 namespace {
 
 using gloo::transport::UnboundBuffer;
-using m3d::exchange::Deadline;
+using m3d::collectives::Deadline;
 
 /// The buffers that threads are blocked on. Gloo cannot poll, since a wait that times out closes the group's
 /// connections. So the waits have no timeout, and are woken at every tick instead.
@@ -50,11 +50,14 @@ class Waiters {
   std::jthread waker_{[this](const std::stop_token& stop) { wake_at_every_tick(stop); }};
 };
 
-class GlooLink : public m3d::exchange::Link {
+class GlooTransport : public m3d::collectives::Transport {
  public:
-  GlooLink(std::shared_ptr<gloo::transport::Context> context, std::span<const int32_t> ranks,
-           m3d::tcp::Line& line, Waiters& waiters)
-      : context_(std::move(context)), ranks_(ranks.begin(), ranks.end()), line_(line), waiters_(waiters) {}
+  GlooTransport(std::shared_ptr<gloo::transport::Context> context, std::span<const int32_t> ranks,
+                m3d::tcp::Connection& connection, Waiters& waiters)
+      : context_(std::move(context)),
+        ranks_(ranks.begin(), ranks.end()),
+        connection_(connection),
+        waiters_(waiters) {}
 
   void send(std::size_t request, int member, std::span<const std::byte> bytes) override {
     UnboundBuffer& buffer = add(request, member, {const_cast<std::byte*>(bytes.data()), bytes.size()}, true);
@@ -74,7 +77,7 @@ class GlooLink : public m3d::exchange::Link {
       return request.sends ? buffer.waitSend(most) : buffer.waitRecv(most);
     };
     try {
-      while (!line_.alarm().raised()) {
+      while (!connection_.abort_flag().raised()) {
         if (waiters_.block(buffer, wait)) return true;
       }
     } catch (const std::exception& error) {
@@ -84,7 +87,7 @@ class GlooLink : public m3d::exchange::Link {
   }
 
   void cancel(const char* reason) noexcept override {
-    line_.abort(M3D_FAILED, reason);
+    connection_.abort(M3D_FAILED, reason);
     for (int member = 0; member < context_->size; ++member) {
       if (member != context_->rank) context_->getPair(member)->close();
     }
@@ -98,7 +101,7 @@ class GlooLink : public m3d::exchange::Link {
   };
 
   UnboundBuffer& add(std::size_t number, int member, std::span<std::byte> bytes, bool sends) {
-    Request& request = m3d::exchange::entry(requests_, number);
+    Request& request = m3d::collectives::entry(requests_, number);
     request = {context_->createUnboundBuffer(bytes.data(), bytes.size()), member, sends};
     return *request.buffer;
   }
@@ -112,57 +115,59 @@ class GlooLink : public m3d::exchange::Link {
     }
   }
 
-  m3d::Error lost(int member, const char* cause) { return line_.lost(ranks_[member], cause); }
+  m3d::Error lost(int member, const char* cause) { return connection_.lost(ranks_[member], cause); }
 
   std::shared_ptr<gloo::transport::Context> context_;
   std::vector<int32_t> ranks_;
-  m3d::tcp::Line& line_;
+  m3d::tcp::Connection& connection_;
   Waiters& waiters_;
   std::vector<Request> requests_;
 };
 
-class Gloo : public m3d::exchange::Communicator {
+class Gloo : public m3d::collectives::Communicator {
  public:
   using Communicator::Communicator;
 
   ~Gloo() override {
-    if (device_ && std::uncaught_exceptions() == 0) line_->leave();
+    if (device_ && std::uncaught_exceptions() == 0) connection_->leave();
     drop_groups();
   }
 
   void connect(const m3d_job& job) {
     if (job.shared != nullptr) throw m3d::declined("it joins processes, and these ranks are threads");
-    const m3d::tcp::Venue venue = m3d::tcp::find_venue(context(), job);
-    std::signal(SIGPIPE,
-                SIG_IGN);  // Gloo's writes to a rank that has died would end this one without a word.
-    line_ = std::make_unique<m3d::tcp::Line>(venue, job);
-    address_ = line_->meet();
+    const m3d::tcp::Rendezvous rendezvous = m3d::tcp::find_rendezvous(context(), job);
+    // Otherwise Gloo's writes to a rank that has died would kill this one, with no message.
+    std::signal(SIGPIPE, SIG_IGN);
+    connection_ = std::make_unique<m3d::tcp::Connection>(rendezvous, job);
+    address_ = connection_->join();
     try {
-      if (!venue.interface.empty()) address_ = m3d::tcp::address_of_interface(venue.interface);
+      if (!rendezvous.interface.empty()) address_ = m3d::tcp::address_of_interface(rendezvous.interface);
       device_ = m3d::tcp::create_unreachable_device();
     } catch (const std::exception& error) {
       const std::string reason =
           m3d::concat("rank ", job.rank, " cannot use the network interface ",
-                      venue.interface.empty() ? "lo" : venue.interface, ": ", error.what());
-      line_->abort(M3D_BAD_INPUT, reason);
+                      rendezvous.interface.empty() ? "lo" : rendezvous.interface, ": ", error.what());
+      connection_->abort(M3D_BAD_INPUT, reason);
       throw m3d::bad_input(reason);
     }
-    join(job, line_->alarm());
+    join(job, connection_->abort_flag());
   }
 
   void abort(m3d_status status, const char* reason) {
-    if (line_) line_->abort(status, reason);
+    if (connection_) connection_->abort(status, reason);
   }
 
  private:
-  std::unique_ptr<m3d::exchange::Link> link(int32_t id, std::span<const int32_t> ranks, int member) override {
-    std::vector<m3d::tcp::Socket> sockets = m3d::tcp::connect_members(*line_, address_, id, ranks, member);
-    return std::make_unique<GlooLink>(m3d::tcp::create_context(*device_, member, std::move(sockets)), ranks,
-                                      *line_, waiters_);
+  std::unique_ptr<m3d::collectives::Transport> create_transport(int32_t id, std::span<const int32_t> ranks,
+                                                                int member) override {
+    std::vector<m3d::tcp::Socket> sockets =
+        m3d::tcp::connect_full_mesh(*connection_, address_, id, ranks, member);
+    return std::make_unique<GlooTransport>(m3d::tcp::create_context(*device_, member, std::move(sockets)),
+                                           ranks, *connection_, waiters_);
   }
 
   Waiters waiters_;
-  std::unique_ptr<m3d::tcp::Line> line_;
+  std::unique_ptr<m3d::tcp::Connection> connection_;
   std::shared_ptr<gloo::transport::Device> device_;
   std::string address_;  ///< Where this rank takes connections for data.
 };

@@ -1,3 +1,4 @@
+// Hands authenticated sockets to Gloo's TCP transport.
 #include "pairs.hpp"
 
 #include <fcntl.h>
@@ -51,7 +52,7 @@ std::string address_of_interface(const std::string& name) {
   transport::tcp::attr wanted;
   wanted.iface = name;
   const transport::tcp::attr found = transport::tcp::CreateDeviceAttr(wanted);
-  return in_numbers(reinterpret_cast<const sockaddr*>(&found.ai_addr), found.ai_addrlen).first;
+  return numeric_address(reinterpret_cast<const sockaddr*>(&found.ai_addr), found.ai_addrlen).first;
 }
 
 }  // namespace m3d::tcp

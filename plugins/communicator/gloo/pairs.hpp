@@ -1,5 +1,4 @@
-// Gloo's pairs, on connections that are made for them. Gloo itself would take whoever calls first for the
-// peer.
+// Gloo's pairs, on sockets that are already authenticated. Gloo itself would trust whoever connects first.
 #pragma once
 
 #include <gloo/transport/device.h>

@@ -1,3 +1,4 @@
+// Writes and reads those files safely in shared folders, NFS included.
 #include "private_files.hpp"
 
 #include <fcntl.h>
@@ -20,7 +21,7 @@ const std::string file_prefix = ".m3d-join-";
 
 File file_of(int descriptor, const char* mode) { return {fdopen(descriptor, mode), std::fclose}; }
 
-/// A second name would let a stranger pass off another of the user's files.
+/// With a hard link, another user could pass off a different file of this user's.
 bool is_private(const File& file, struct stat& facts) {
   return file && fstat(fileno(file.get()), &facts) == 0 && S_ISREG(facts.st_mode) && facts.st_nlink == 1 &&
          (facts.st_mode & (S_IRWXG | S_IRWXO)) == 0;
@@ -90,8 +91,8 @@ SharedFolders::SharedFolders(const std::string& run, const std::vector<std::stri
   std::error_code error;
   if (first_is_run_) {
     // An NFS client may have cached that the folder is absent, or is one that has been renamed since. Opening
-    // the folders above corrects that, and so does making it on every rank. Should that fail, the ranks meet
-    // through the other folders, and then report it together.
+    // the folders above corrects that, and so does making it on every rank. Should that fail, the rendezvous
+    // uses the other folders, and the ranks then report it together.
     fs::path above;
     for (const fs::path& part : fs::absolute(run, error).parent_path())
       const fs::directory_iterator opened(above /= part, error);

@@ -1,5 +1,4 @@
-// Small files that only their owner can read, by which ranks tell each other things before they are
-// connected.
+// Small files that only their owner can read, by which ranks share data before they are connected.
 #pragma once
 
 #include <filesystem>
@@ -9,7 +8,7 @@
 
 namespace m3d::tcp {
 
-/// The copies of one file, which end with this object.
+/// The copies of one file, which this object's destructor deletes.
 class PrivateFile {
  public:
   PrivateFile() = default;
@@ -38,7 +37,7 @@ class SharedFolders {
   /// Writes to the run's folder, or failing that to all others. A name must never be used twice: an NFS
   /// client remembers for up to a minute that a name was absent, or which file it stood for.
   PrivateFile write(const std::string& name, const std::string& contents) const;
-  /// Only this user's private files are believed.
+  /// Only this user's private files are trusted.
   std::optional<std::string> read(const std::string& name) const;
   /// The contents of those whose names start with `prefix`.
   std::vector<std::string> read_all(const std::string& prefix) const;

@@ -1,3 +1,4 @@
+// Creates and finds the secret, and wraps OpenSSL's HMAC and random numbers.
 #include "secret.hpp"
 
 #include <openssl/crypto.h>
@@ -14,30 +15,31 @@ constexpr const char* remedy = "give every rank the same M3D_JOB_SECRET, from `o
 
 }  // namespace
 
-PrivateFile publish_secret(const Venue& venue, Secret& secret) {
-  if (!venue.secret.empty()) {
-    secret = {"", venue.secret};
+PrivateFile publish_secret(const Rendezvous& rendezvous, Secret& secret) {
+  if (!rendezvous.secret.empty()) {
+    secret = {"", rendezvous.secret};
     return {};
   }
   secret = {random_name(), random_name() + random_name()};
-  PrivateFile file = venue.folders.write("secret-" + secret.name, secret.key);
+  PrivateFile file = rendezvous.folders.write("secret-" + secret.name, secret.key);
   if (!file) {
-    throw bad_input("rank 0 cannot write a private file with the job's secret in ", venue.folders.describe(),
-                    "; ", remedy);
+    throw bad_input("rank 0 cannot write a private file with the job's secret in ",
+                    rendezvous.folders.describe(), "; ", remedy);
   }
   return file;
 }
 
-Secret read_secret(const Venue& venue, const std::string& name, int32_t rank) {
-  if (!venue.secret.empty()) return {name, venue.secret};
-  const std::string leader = concat("the rank 0 at ", venue.host, ", port ", venue.port);
-  if (name.empty()) throw bad_input(leader, " has M3D_JOB_SECRET, but rank ", rank, " does not");
+Secret read_secret(const Rendezvous& rendezvous, const std::string& name, int32_t rank) {
+  if (!rendezvous.secret.empty()) return {name, rendezvous.secret};
+  const std::string rank_0 = concat("the rank 0 at ", rendezvous.host, ", port ", rendezvous.port);
+  if (name.empty()) throw bad_input(rank_0, " has M3D_JOB_SECRET, but rank ", rank, " does not");
   if (name.size() == name_length && name.find_first_not_of(hex_digits) == std::string::npos) {
-    if (const std::optional<std::string> key = venue.folders.read("secret-" + name); key && !key->empty())
+    if (const std::optional<std::string> key = rendezvous.folders.read("secret-" + name);
+        key && !key->empty())
       return {name, *key};
   }
   throw bad_input(
-      "rank ", rank, " finds no secret of ", leader, " in ", venue.folders.describe(),
+      "rank ", rank, " finds no secret of ", rank_0, " in ", rendezvous.folders.describe(),
       ". If that is another job, change MASTER_PORT. If not, this is not the folder that rank 0 sees, "
       "or it keeps no file private: use one that all ranks share, or ",
       remedy);

@@ -1,7 +1,7 @@
-// The secret that the ranks of one job know, and no stranger does.
+// The job's secret, with which its ranks authenticate each other.
 #pragma once
 
-#include "venue.hpp"
+#include "rendezvous.hpp"
 
 namespace m3d::tcp {
 
@@ -11,15 +11,15 @@ struct Secret {
 };
 
 /// For rank 0: sets `secret` to the given one, or else to a new one in a private file.
-PrivateFile publish_secret(const Venue& venue, Secret& secret);
-/// For the other ranks. `name` is what rank 0 claims. A secret that is not to be had is bad input.
-Secret read_secret(const Venue& venue, const std::string& name, int32_t rank);
+PrivateFile publish_secret(const Rendezvous& rendezvous, Secret& secret);
+/// For the other ranks. `name` is what rank 0 claims. A secret that cannot be found is bad input.
+Secret read_secret(const Rendezvous& rendezvous, const std::string& name, int32_t rank);
 
 /// Of SHA-256.
 constexpr std::size_t digest_bytes = 32;
 
 std::string hmac(std::string_view key, std::string_view message);
-/// Its time does not tell where they differ.
+/// Compares in constant time.
 bool same_digest(std::string_view a, std::string_view b);
 
 constexpr std::size_t name_length = 32;

@@ -1,3 +1,4 @@
+// Name resolution, sockets and the frames' encoding.
 #include "socket.hpp"
 
 #include <netdb.h>
@@ -37,7 +38,7 @@ std::pair<std::string, int> own_end(int descriptor) {
   socklen_t size = sizeof(storage);
   auto* own = reinterpret_cast<sockaddr*>(&storage);
   getsockname(descriptor, own, &size);
-  return in_numbers(own, size);
+  return numeric_address(own, size);
 }
 
 template <class Value>
@@ -54,7 +55,7 @@ Socket prepared(int descriptor) {
 
 }  // namespace
 
-std::pair<std::string, int> in_numbers(const sockaddr* address, socklen_t size) {
+std::pair<std::string, int> numeric_address(const sockaddr* address, socklen_t size) {
   std::array<char, NI_MAXHOST> host{};
   std::array<char, NI_MAXSERV> port{'0'};
   getnameinfo(address, size, host.data(), host.size(), port.data(), port.size(),
@@ -68,7 +69,7 @@ std::vector<std::string> resolve(const std::string& host, std::string& error) {
   std::vector<std::string> all;
   const Addresses addresses = look_up(host, 0, error);
   for (const addrinfo* address = addresses.get(); address != nullptr; address = address->ai_next) {
-    std::string text = in_numbers(address->ai_addr, address->ai_addrlen).first;
+    std::string text = numeric_address(address->ai_addr, address->ai_addrlen).first;
     if (std::ranges::find(all, text) == all.end()) all.push_back(std::move(text));
   }
   return all;
@@ -164,7 +165,7 @@ Socket::Read Socket::read(Frame& frame) {
       std::memcpy(&header, unread_.data(), sizeof(header));
       const auto& [code, rank, number, length] = header;
       const auto kind = static_cast<Frame::Kind>(code);
-      if (kind < Frame::Kind::challenge || kind > Frame::Kind::goodbye || length < 0 || length > longest_text)
+      if (kind < Frame::Kind::challenge || kind > Frame::Kind::leave || length < 0 || length > longest_text)
         return Read::closed;
       wanted += length + digest_bytes;
       if (unread_.size() == wanted) {
@@ -188,7 +189,7 @@ Socket::Read Socket::await(Frame& frame, const std::function<bool()>& give_up) {
     const Read result = read(frame);
     if (result != Read::incomplete || give_up()) return result;
     pollfd watched{descriptor_, POLLIN, 0};
-    poll(&watched, 1, exchange::Deadline::tick.count());
+    poll(&watched, 1, collectives::Deadline::tick.count());
   }
 }
 

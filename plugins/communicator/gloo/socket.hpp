@@ -1,10 +1,10 @@
-// TCP connections that carry the small messages by which ranks find and warn each other.
+// TCP sockets, and the frames of the rendezvous that they carry.
 #pragma once
 
 #include <sys/socket.h>
 
 #include <functional>
-#include <m3d/collectives/link.hpp>
+#include <m3d/collectives/transport.hpp>
 #include <utility>
 #include <vector>
 
@@ -12,14 +12,14 @@ namespace m3d::tcp {
 
 struct Frame {
   enum class Kind : int32_t {
-    challenge = 0x6D336411,  ///< A nonce. The number tells it from a stranger's bytes.
-    hello,       ///< From `rank`: with Venue::job to the hub, or with a group's `number` to a member.
-    verdict,     ///< The answer to a hello. It is authenticated only if the hello was.
-    welcome,     ///< All have come. The text is the address for the rank's data.
-    impatience,  ///< A rank has waited too long for its welcome.
-    mail,        ///< To `rank` on the way in, and from it on the way out. `number` is the group.
-    alarm,       ///< `number` is the status, and the text the reason.
-    goodbye      ///< On the way out: all have said it.
+    challenge = 0x6D336411,  ///< A nonce. The magic number tells it from another protocol's bytes.
+    hello,    ///< From `rank`: to the store with Rendezvous::job, or to a member with a group's `number`.
+    ack,      ///< The answer to a hello. It is authenticated only if the hello was.
+    ready,    ///< From the store: all ranks have joined. The text is the address for the rank's data.
+    timeout,  ///< To the store: a rank has waited too long for `ready`.
+    message,  ///< For `rank` when sent to the store, and from `rank` when relayed. `number` is the group.
+    abort,    ///< `number` is the status, and the text the reason.
+    leave     ///< To the store: this rank is done. From it: all are.
   };
   Kind kind = Kind::challenge;
   int32_t rank = 0;
@@ -84,7 +84,7 @@ class Socket {
 };
 
 /// The host and the port.
-std::pair<std::string, int> in_numbers(const sockaddr* address, socklen_t size);
+std::pair<std::string, int> numeric_address(const sockaddr* address, socklen_t size);
 bool is_loopback(const std::string& address);
 /// A host's numeric addresses. If there are none, `error` says why. A wildcard gives loopback.
 std::vector<std::string> resolve(const std::string& host, std::string& error);

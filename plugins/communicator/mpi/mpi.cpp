@@ -1,5 +1,5 @@
-// MPI carries only bytes between two ranks. Its own collectives have no bf16, and round differently
-// from one another.
+// The communicator for mpirun. MPI carries only point-to-point messages, from which m3d/collectives/group.hpp
+// builds the collectives. MPI's own have no bf16, and round differently from one another.
 #include <dlfcn.h>
 #include <mpi.h>
 
@@ -12,7 +12,7 @@
 
 namespace {
 
-using m3d::exchange::Deadline;
+using m3d::collectives::Deadline;
 
 void check(int code) {
   if (code == MPI_SUCCESS) return;
@@ -22,46 +22,46 @@ void check(int code) {
   throw m3d::failure("MPI failed: ", text.data());
 }
 
-/// Lets one thread into MPI at a time. After a failure it lets none in, since MPI cannot withdraw a
-/// request, and any call might write to the memory of one that was given up.
-struct Gate {
+/// Serializes the calls of MPI. After a failure it refuses all, since MPI cannot withdraw a
+/// request, and any call might write to the memory of one that was abandoned.
+struct MpiCalls {
   template <class Function, class... Arguments>
   void call(Function function, Arguments... arguments) {
     const std::lock_guard lock(mutex);
-    alarm.check();
+    abort_flag.check();
     check(function(arguments...));
   }
 
   std::mutex mutex;
-  m3d::exchange::Alarm alarm;
+  m3d::collectives::AbortFlag abort_flag;
 };
 
 /// A group is a tag: two ranks share at most one group of each id.
-class MpiLink : public m3d::exchange::Link {
+class MpiTransport : public m3d::collectives::Transport {
  public:
-  MpiLink(Gate& gate, int tag, std::span<const int32_t> ranks, bool synchronous)
-      : gate_(gate), tag_(tag), ranks_(ranks.begin(), ranks.end()), synchronous_(synchronous) {}
+  MpiTransport(MpiCalls& mpi, int tag, std::span<const int32_t> ranks, bool synchronous)
+      : mpi_(mpi), tag_(tag), ranks_(ranks.begin(), ranks.end()), synchronous_(synchronous) {}
 
   void send(std::size_t request, int member, std::span<const std::byte> bytes) override {
-    gate_.call(synchronous_ ? MPI_Issend : MPI_Isend, bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE,
-               ranks_[member], tag_, MPI_COMM_WORLD, &m3d::exchange::entry(requests_, request));
+    mpi_.call(synchronous_ ? MPI_Issend : MPI_Isend, bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE,
+              ranks_[member], tag_, MPI_COMM_WORLD, &m3d::collectives::entry(requests_, request));
   }
   void receive(std::size_t request, int member, std::span<std::byte> bytes) override {
-    gate_.call(MPI_Irecv, bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, ranks_[member], tag_,
-               MPI_COMM_WORLD, &m3d::exchange::entry(requests_, request));
+    mpi_.call(MPI_Irecv, bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, ranks_[member], tag_,
+              MPI_COMM_WORLD, &m3d::collectives::entry(requests_, request));
   }
   bool test(std::size_t request, const Deadline& /*deadline*/) override {
     int done = 0;
-    gate_.call(MPI_Test, &requests_[request], &done, MPI_STATUS_IGNORE);
+    mpi_.call(MPI_Test, &requests_[request], &done, MPI_STATUS_IGNORE);
     return done != 0;
   }
   void cancel(const char* reason) noexcept override {
-    const std::lock_guard lock(gate_.mutex);
-    gate_.alarm.raise(M3D_FAILED, reason);
+    const std::lock_guard lock(mpi_.mutex);
+    mpi_.abort_flag.raise(M3D_FAILED, reason);
   }
 
  private:
-  Gate& gate_;
+  MpiCalls& mpi_;
   int tag_;
   std::vector<int32_t> ranks_;
   bool synchronous_;
@@ -93,14 +93,14 @@ std::string library_name() {
   return name.substr(0, name.find_first_of(",\n"));
 }
 
-class Mpi : public m3d::exchange::Communicator {
+class Mpi : public m3d::collectives::Communicator {
  public:
   explicit Mpi(const m3d::Context& context)
       : Communicator(context), synchronous_(context["synchronous"].boolean()) {}
 
-  /// After a failure the others may never get here. To exit without finalizing ends them.
+  /// After a failure the others may never finalize, so this one exits without, and mpirun kills them.
   ~Mpi() override {
-    if (started_ && !gate_.alarm.raised() && std::uncaught_exceptions() == 0) {
+    if (started_ && !mpi_.abort_flag.raised() && std::uncaught_exceptions() == 0) {
       within_timeout("finish", [] { return MPI_Finalize(); });
     }
   }
@@ -126,12 +126,12 @@ class Mpi : public m3d::exchange::Communicator {
                            ", but MPI counts it as rank ", rank, " of ", ranks, "; use the mpirun of ",
                            library_name(), ", which m3d was built with");
     }
-    join(job, gate_.alarm);
+    join(job, mpi_.abort_flag);
   }
 
   void abort(m3d_status status, const char* reason) {
-    const std::lock_guard lock(gate_.mutex);
-    gate_.alarm.raise(status, reason);
+    const std::lock_guard lock(mpi_.mutex);
+    mpi_.abort_flag.raise(status, reason);
     std::fflush(nullptr);
     MPI_Abort(MPI_COMM_WORLD, status == M3D_BAD_INPUT ? 2 : 1);
   }
@@ -154,7 +154,7 @@ class Mpi : public m3d::exchange::Communicator {
     check(MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN));
   }
 
-  /// Gives a deadline to a call that waits for all ranks and cannot be interrupted.
+  /// Puts a timeout on a call that waits for all ranks and cannot be interrupted.
   template <class Body>
   int within_timeout(const char* what, const Body& body) const {
     std::promise<void> returned;
@@ -172,16 +172,16 @@ class Mpi : public m3d::exchange::Communicator {
     return code;
   }
 
-  std::unique_ptr<m3d::exchange::Link> link(int32_t id, std::span<const int32_t> ranks,
-                                            int /*member*/) override {
-    return std::make_unique<MpiLink>(gate_, id, ranks, synchronous_);
+  std::unique_ptr<m3d::collectives::Transport> create_transport(int32_t id, std::span<const int32_t> ranks,
+                                                                int /*member*/) override {
+    return std::make_unique<MpiTransport>(mpi_, id, ranks, synchronous_);
   }
 
   bool synchronous_;
   bool started_ = false;
   int rank_ = 0;
   double timeout_ = 0;
-  Gate gate_;
+  MpiCalls mpi_;
 };
 
 }  // namespace

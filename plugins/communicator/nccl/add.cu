@@ -1,3 +1,4 @@
+// The kernel that adds a reduce-scatter's result to an accumulated gradient.
 #include <m3d/cuda_kernel.hpp>
 
 #include "add.hpp"

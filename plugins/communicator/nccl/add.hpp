@@ -1,3 +1,4 @@
+// Addition on the GPU, for M3D_REDUCE_SCATTER_ADD.
 #pragma once
 
 #include <m3d/kernels.hpp>

@@ -1,3 +1,4 @@
+// Loads NCCL with dlopen, and checks its version.
 #include "library.hpp"
 
 #include <dlfcn.h>

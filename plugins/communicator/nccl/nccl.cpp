@@ -1,5 +1,5 @@
-// Each group is an NCCL communicator for GPU memory, and a group of another communicator for main memory.
-// That one also carries NCCL's ids, so every launcher that it suits will do.
+// The communicator for GPUs. Each process group is an NCCL communicator for GPU memory, and a group of a host
+// communicator (local, mpi or gloo) for main memory. That one also does the rendezvous for NCCL.
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -8,32 +8,32 @@
 #include <map>
 #include <optional>
 
-#include "channels.hpp"
+#include "comms.hpp"
 
 namespace m3d::nccl {
 namespace {
 
 constexpr m3d_dtype byte_dtype = 0x10008;
 
-/// What ranks that are threads have in common. The last to leave deletes it.
+/// What ranks that are threads have in common. The last to exit deletes it.
 struct Shared {
-  explicit Shared(int ranks) : staying(ranks) {}
+  explicit Shared(int ranks) : references(ranks) {}
 
-  std::atomic<int> staying;
-  exchange::Alarm alarm;
+  std::atomic<int> references;
+  collectives::AbortFlag abort_flag;
   void* of_host = nullptr;  ///< The other communicator's m3d_job::shared.
 };
 
-/// What the members of a new group tell each other.
-struct Introduction {
+/// What the members of a new group all-gather, to find ranks that share a GPU.
+struct GpuInfo {
   cudaUUID_t gpu;
   uint64_t shares;  ///< 1 if an earlier group has shown that some ranks share a GPU.
 };
 
 struct Group {
   m3d_group* on_host = nullptr;
-  Channels::Channel* channel = nullptr;  ///< None if ranks share a GPU.
-  std::vector<m3d_transfer> greetings;   ///< Kept for its memory.
+  Comms::Comm* comm = nullptr;                  ///< None if ranks share a GPU.
+  std::vector<m3d_transfer> barrier_transfers;  ///< Reused, so that a step allocates nothing.
 };
 
 class Nccl {
@@ -42,8 +42,8 @@ class Nccl {
   Nccl(const Nccl&) = delete;
   Nccl& operator=(const Nccl&) = delete;
   ~Nccl() {
-    channels_.reset();
-    if (shared_ != nullptr && --shared_->staying == 0) delete shared_;
+    comms_.reset();
+    if (shared_ != nullptr && --shared_->references == 0) delete shared_;
   }
 
   void connect(const m3d_job& job) {
@@ -57,7 +57,7 @@ class Nccl {
     }
     share();
     connect_host();
-    channels_.emplace(job, shared_->alarm, [this](const Error& error) {
+    comms_.emplace(job, shared_->abort_flag, [this](const Error& error) {
       // This abort may end the process, before the rank's own thread can say why. Only rank 0's notes are
       // shown.
       if (job_.shared == nullptr) std::fprintf(stderr, "rank %d stops: %s\n", job_.rank, error.what());
@@ -78,29 +78,29 @@ class Nccl {
       std::vector<int64_t> bounds(ranks.size() + 1, sizeof unique);
       bounds[0] = 0;
       gather(group, &unique, &unique, bounds);
-      group.channel = &channels_->open(unique, ranks, member);
+      group.comm = &comms_->open(unique, ranks, member);
     }
     return reinterpret_cast<m3d_group*>(&group);
   }
 
   void exchange(m3d_group* handle, m3d_stream* stream, std::span<const m3d_transfer> transfers) {
     Group& group = *reinterpret_cast<Group*>(handle);
-    shared_->alarm.check();
-    if (stream == nullptr || group.channel == nullptr)
+    shared_->abort_flag.check();
+    if (stream == nullptr || group.comm == nullptr)
       return call(host().exchange, host_.self, group.on_host, stream, transfers.data(), transfers.size());
     const m3d_launch where{sizeof(m3d_launch), stream};
     const Launch launch(&where, threads_);
-    meet(group, transfers);
-    channels_->start(*group.channel, transfers, launch);
-    meet(group, transfers);
-    channels_->finish(*group.channel, transfers, launch);
+    barrier(group, transfers);
+    comms_->start(*group.comm, transfers, launch);
+    barrier(group, transfers);
+    comms_->finish(*group.comm, transfers, launch);
   }
 
   void abort(m3d_status status, const char* reason) {
-    if (!channels_) return;
-    shared_->alarm.raise(status, reason);
+    if (!comms_) return;
+    shared_->abort_flag.raise(status, reason);
     host().abort(host_.self, status, reason);
-    channels_->abort();
+    comms_->abort();
   }
 
  private:
@@ -108,8 +108,8 @@ class Nccl {
 
   /// The device itself says whether it would run, and makes this rank's GPU the current one.
   void take_gpu() {
-    if (exchange::device_name(context_) != cuda::device_name) throw declined("the device is not cuda");
-    exchange::create_device(context_, job_);
+    if (collectives::device_name(context_) != cuda::device_name) throw declined("the device is not cuda");
+    collectives::create_device(context_, job_);
     int gpu = 0;
     int gpus = 0;
     cuda::check(cudaGetDevice(&gpu), "cudaGetDevice");
@@ -118,7 +118,7 @@ class Nccl {
       throw declined("it needs a GPU for each of the ", job_.ranks, " ranks, and there are only ", gpus);
     cudaDeviceProp properties{};
     cuda::check(cudaGetDeviceProperties(&properties, gpu), "cudaGetDeviceProperties");
-    introduction_.gpu = properties.uuid;
+    gpu_info_.gpu = properties.uuid;
   }
 
   void share() {
@@ -157,24 +157,24 @@ class Nccl {
     throw bad_input("NCCL needs another communicator to start it", reasons);
   }
 
-  /// If ranks are threads, waits for the others of this exchange, though not for any GPU. Within a process, a
-  /// CUDA call that waits for one rank's NCCL kernel can hold up the launch that this kernel waits for. So no
-  /// rank makes other calls until all have launched.
-  void meet(Group& group, std::span<const m3d_transfer> transfers) const {
+  /// If ranks are threads, a host barrier among those of this exchange, which waits for no GPU. Within a
+  /// process, a CUDA call that waits for one rank's NCCL kernel can hold up the launch that this kernel waits
+  /// for. So no rank makes other calls until all have launched.
+  void barrier(Group& group, std::span<const m3d_transfer> transfers) const {
     if (job_.shared == nullptr) return;
     int32_t sent = 0;
     int32_t received = 0;
-    group.greetings.clear();
+    group.barrier_transfers.clear();
     for (const m3d_transfer& transfer : transfers) {
       if (transfer.count == 0) continue;
       const bool paired = transfer.kind == M3D_SEND || transfer.kind == M3D_RECEIVE;
-      group.greetings.push_back({paired ? transfer.kind : m3d_transfer_kind{M3D_ALL_REDUCE}, M3D_INT32, &sent,
-                                 &received, 1, nullptr, transfer.peer});
+      group.barrier_transfers.push_back({paired ? transfer.kind : m3d_transfer_kind{M3D_ALL_REDUCE},
+                                         M3D_INT32, &sent, &received, 1, nullptr, transfer.peer});
       if (!paired) break;
     }
-    if (!group.greetings.empty())
-      call(host().exchange, host_.self, group.on_host, nullptr, group.greetings.data(),
-           group.greetings.size());
+    if (!group.barrier_transfers.empty())
+      call(host().exchange, host_.self, group.on_host, nullptr, group.barrier_transfers.data(),
+           group.barrier_transfers.size());
   }
 
   void gather(const Group& group, void* own, void* all, const std::vector<int64_t>& bounds) const {
@@ -184,14 +184,14 @@ class Nccl {
 
   /// NCCL refuses two ranks on one GPU. Processes can tell only now, as each may see other GPUs.
   bool finds_shared_gpu(const Group& group, std::span<const int32_t> ranks, int member) {
-    std::vector<Introduction> all(ranks.size());
+    std::vector<GpuInfo> all(ranks.size());
     std::vector<int64_t> bounds;
     for (std::size_t i = 0; i <= ranks.size(); ++i)
-      bounds.push_back(static_cast<int64_t>(i * sizeof(Introduction)));
-    all[member] = introduction_;
+      bounds.push_back(static_cast<int64_t>(i * sizeof(GpuInfo)));
+    all[member] = gpu_info_;
     gather(group, &all[member], all.data(), bounds);
-    if (std::ranges::any_of(all, &Introduction::shares)) {
-      introduction_.shares = 1;
+    if (std::ranges::any_of(all, &GpuInfo::shares)) {
+      gpu_info_.shares = 1;
       return true;
     }
     std::map<std::string, int32_t> users;
@@ -203,7 +203,7 @@ class Nccl {
       if (job_.demanded != 0)
         throw bad_input(finding, "; start fewer ranks, or leave parallel.communicator out");
       context_.note(concat("note: ", finding));
-      introduction_.shares = 1;
+      gpu_info_.shares = 1;
       return true;
     }
     return false;
@@ -212,10 +212,10 @@ class Nccl {
   Context context_;
   Threads threads_;
   m3d_job job_{};
-  Introduction introduction_{};
+  GpuInfo gpu_info_{};
   Shared* shared_ = nullptr;
   m3d_instance host_{};
-  std::optional<Channels> channels_;
+  std::optional<Comms> comms_;
   std::deque<Group> groups_;
 };
 

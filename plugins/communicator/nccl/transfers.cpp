@@ -1,3 +1,4 @@
+// All-reduce, reduce-scatter, all-gather, send and receive through NCCL, with uneven shards too.
 #include "transfers.hpp"
 
 #include "add.hpp"
@@ -9,10 +10,10 @@ int64_t bytes_of(const m3d_transfer& transfer, int64_t elements) {
   return elements * (M3D_DTYPE_BITS(transfer.dtype) / 8);
 }
 
-/// A member's part of `whole`.
-struct Part {
-  Part(const m3d_transfer& transfer, void* whole, int member)
-      : data(static_cast<char*>(whole) + bytes_of(transfer, transfer.bounds[member])),
+/// A member's shard of `tensor`.
+struct Shard {
+  Shard(const m3d_transfer& transfer, void* tensor, int member)
+      : data(static_cast<char*>(tensor) + bytes_of(transfer, transfer.bounds[member])),
         count(transfer.bounds[member + 1] - transfer.bounds[member]) {}
 
   void* data;
@@ -45,21 +46,21 @@ ncclDataType_t summed_type(m3d_dtype dtype) {
   }
 }
 
-/// NCCL's own needs equal parts. Others are reduced one by one, each to its owner.
+/// ncclReduceScatter needs equal shards. Others are reduced one by one, each to its owner.
 void reduce_scatter(const Library& nccl, const Endpoint& at, const m3d_transfer& transfer,
                     cudaStream_t stream) {
   const ncclDataType_t type = summed_type(transfer.dtype);
-  const Part own(transfer, transfer.from, at.member);
+  const Shard own(transfer, transfer.from, at.member);
   void* to = transfer.kind == M3D_REDUCE_SCATTER_ADD ? own.data : transfer.to;
   if (is_even(transfer, at.members)) {
     return nccl.check(nccl.ReduceScatter(transfer.from, to, own.count, type, ncclSum, at.comm, stream),
                       "ncclReduceScatter");
   }
   for (int owner = 0; owner < at.members; ++owner) {
-    const Part part(transfer, transfer.from, owner);
-    if (part.count == 0) continue;
-    nccl.check(nccl.Reduce(part.data, owner == at.member ? to : part.data, part.count, type, ncclSum, owner,
-                           at.comm, stream),
+    const Shard shard(transfer, transfer.from, owner);
+    if (shard.count == 0) continue;
+    nccl.check(nccl.Reduce(shard.data, owner == at.member ? to : shard.data, shard.count, type, ncclSum,
+                           owner, at.comm, stream),
                "ncclReduce");
   }
 }
@@ -71,10 +72,10 @@ void all_gather(const Library& nccl, const Endpoint& at, const m3d_transfer& tra
                       "ncclAllGather");
   }
   for (int owner = 0; owner < at.members; ++owner) {
-    const Part part(transfer, transfer.to, owner);
-    if (part.count == 0) continue;
-    nccl.check(nccl.Broadcast(owner == at.member ? transfer.from : part.data, part.data,
-                              bytes_of(transfer, part.count), ncclUint8, owner, at.comm, stream),
+    const Shard shard(transfer, transfer.to, owner);
+    if (shard.count == 0) continue;
+    nccl.check(nccl.Broadcast(owner == at.member ? transfer.from : shard.data, shard.data,
+                              bytes_of(transfer, shard.count), ncclUint8, owner, at.comm, stream),
                "ncclBroadcast");
   }
 }
@@ -120,7 +121,7 @@ void issue(const Endpoint& at, std::span<const m3d_transfer> transfers, cudaStre
 void complete(const Endpoint& at, std::span<const m3d_transfer> transfers, const Launch& launch) {
   for (const m3d_transfer& transfer : transfers) {
     if (transfer.kind != M3D_REDUCE_SCATTER_ADD || transfer.count == 0) continue;
-    const Part own(transfer, transfer.from, at.member);
+    const Shard own(transfer, transfer.from, at.member);
     add(transfer.dtype, own.data, transfer.to, own.count, launch);
   }
 }

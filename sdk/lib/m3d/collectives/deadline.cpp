@@ -1,10 +1,11 @@
+// The clock of timeouts: a thread that counts the time for which the process has run.
 #include <algorithm>
 #include <atomic>
 #include <m3d/collectives/deadline.hpp>
 #include <mutex>
 #include <thread>
 
-namespace m3d::exchange {
+namespace m3d::collectives {
 namespace {
 
 using Seconds = std::chrono::duration<double>;
@@ -32,4 +33,4 @@ Deadline::Deadline(double seconds) : end_(seconds_running + Seconds(tick).count(
 
 bool Deadline::passed() const { return seconds_running >= end_; }
 
-}  // namespace m3d::exchange
+}  // namespace m3d::collectives

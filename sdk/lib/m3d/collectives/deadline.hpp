@@ -1,12 +1,12 @@
-// The end of a wait, on a clock that stands still while the process is suspended.
+// A timeout, on a clock that stands still while the process is suspended.
 #pragma once
 
 #include <chrono>
 
-namespace m3d::exchange {
+namespace m3d::collectives {
 
-/// No system clock leaves out the time after SIGSTOP or in a frozen cgroup, so no wait may be given its whole
-/// timeout. It blocks for a `tick` at a time instead, and asks whether the deadline has passed.
+/// No system clock leaves out the time after SIGSTOP or in a frozen cgroup, so no wait may block for its
+/// entire timeout. It blocks for a `tick` at a time instead, and asks whether the deadline has passed.
 class Deadline {
  public:
   /// The clock's resolution. A deadline passes up to two ticks late, and never early.
@@ -21,4 +21,4 @@ class Deadline {
   double end_;
 };
 
-}  // namespace m3d::exchange
+}  // namespace m3d::collectives

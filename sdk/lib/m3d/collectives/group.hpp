@@ -1,23 +1,28 @@
-// The collectives, on host memory, for any Link.
+// All-reduce, reduce-scatter, all-gather, send and receive on host memory, over any Transport. The local, MPI
+// and Gloo communicators all use these.
+//
+// In a reduce-scatter, every member sends each shard straight to its owner, who adds the terms in member
+// order. In an all-gather, every owner sends its shard to all. A large all-reduce is a reduce-scatter and
+// then an all-gather; in a small one, every member receives all terms and adds them itself. So a sum's bits
+// depend on neither the transport, the kind of collective nor the size of a bucket.
+//
+// An exchange, which is a list of transfers, runs in rounds that fit in the cache. A round is one chunk of a
+// large transfer, sent without a copy, or many small transfers packed into one message for each member.
 #pragma once
 
 #include <array>
 #include <deque>
+#include <m3d/collectives/chunk.hpp>
 #include <m3d/collectives/messages.hpp>
-#include <m3d/collectives/piece.hpp>
 #include <m3d/collectives/staging.hpp>
 
-namespace m3d::exchange {
+namespace m3d::collectives {
 
-/// Every member sends straight to every other, and whoever owns a part adds its terms in member
-/// order. So a sum's bits depend on neither the link, the kind of collective nor the size of a bucket.
-///
-/// An exchange is cut into rounds that fit in the cache. A round is one piece of a large transfer,
-/// sent from where it lies, or many small transfers packed into one message for each member.
+/// One member's side of a process group. A member is a rank, numbered within the group.
 class Group {
  public:
-  Group(std::unique_ptr<Link> link, std::span<const int32_t> ranks, int member, double timeout,
-        const Alarm& alarm);
+  Group(std::unique_ptr<Transport> transport, std::span<const int32_t> ranks, int member, double timeout,
+        const AbortFlag& abort_flag);
 
   /// As m3d_communicator::exchange without a stream. After a failure, every call fails.
   void exchange(std::span<const m3d_transfer> transfers);
@@ -25,43 +30,47 @@ class Group {
  private:
   struct Round {
     std::span<const m3d_transfer> transfers;
-    int64_t offset = 0;  ///< Bytes into each part.
+    int64_t offset = 0;  ///< Bytes into each shard.
     bool packed = false;
-    std::byte* scratch = nullptr;  ///< [inbox or outbox, member, piece_bytes_]
+    std::byte* scratch = nullptr;  ///< [receive or send, member, chunk_bytes_]
     Messages::Batch batch;
   };
 
-  void check(const m3d_transfer& transfer, bool direct) const;
+  void check(const m3d_transfer& transfer, bool point_to_point) const;
   void send_and_receive(std::span<const m3d_transfer> transfers);
   void run_collectives(std::span<const m3d_transfer> transfers);
   /// Makes `round` the next one, and moves `transfers` and `offset` past it.
-  void cut(Round& round, std::span<const m3d_transfer>& transfers, int64_t& offset) const;
-  void start_piece(Round& round);
+  void next_round(Round& round, std::span<const m3d_transfer>& transfers, int64_t& offset) const;
+  void start_chunk(Round& round);
   void start_packed(Round& round);
-  void finish_piece(Round& round);
+  void finish_chunk(Round& round);
   void finish_packed(Round& round);
   /// Makes this member's result from the others' bytes, which `terms_` points to.
-  void combine(const Piece& piece);
+  void combine(const Chunk& chunk);
 
-  Piece piece_of(const m3d_transfer& transfer, int64_t offset = 0) const {
-    return {transfer, members_, member_, offset, piece_bytes_};
+  Chunk chunk_of(const m3d_transfer& transfer, int64_t offset = 0) const {
+    return {transfer, members_, member_, offset, chunk_bytes_};
   }
-  std::byte* inbox(const Round& round, int member) const { return round.scratch + member * piece_bytes_; }
-  std::byte* outbox(const Round& round, int member) const { return inbox(round, members_ + member); }
+  std::byte* receive_buffer(const Round& round, int member) const {
+    return round.scratch + member * chunk_bytes_;
+  }
+  std::byte* send_buffer(const Round& round, int member) const {
+    return receive_buffer(round, members_ + member);
+  }
 
   int members_;
   int member_;
   std::vector<int> others_;  ///< From the next member on, so that not all start with the same one.
-  int64_t piece_bytes_;
+  int64_t chunk_bytes_;
   std::unique_ptr<std::byte[]> scratch_;
-  std::array<Round, 3> rounds_;  ///< One that travels, one that is summed, and one that is gathered.
+  std::array<Round, 3> rounds_;  ///< In flight, being summed, and being all-gathered.
   std::vector<const std::byte*> terms_;
-  const Alarm& alarm_;
-  Alarm broken_;
+  const AbortFlag& abort_flag_;
+  AbortFlag failed_;
   Messages messages_;
 };
 
-/// What communicators on host memory share. Each adds `connect`, `abort` and its links. A device's
+/// The base of a communicator on host memory. Each adds `connect`, `abort` and its transports. A device's
 /// memory is staged through the host's.
 class Communicator {
  public:
@@ -74,10 +83,11 @@ class Communicator {
  protected:
   const Context& context() const { return context_; }
   /// Call it from `connect`.
-  void join(const m3d_job& job, const Alarm& alarm);
-  /// Destroys the links, for a destructor that must outlast them.
+  void join(const m3d_job& job, const AbortFlag& abort_flag);
+  /// Destroys the transports, for a subclass whose members they use.
   void drop_groups() { groups_.clear(); }
-  virtual std::unique_ptr<Link> link(int32_t id, std::span<const int32_t> ranks, int member) = 0;
+  virtual std::unique_ptr<Transport> create_transport(int32_t id, std::span<const int32_t> ranks,
+                                                      int member) = 0;
 
  private:
   struct Joined {
@@ -88,10 +98,10 @@ class Communicator {
 
   Context context_;
   m3d_job job_{};
-  const Alarm* alarm_ = nullptr;
+  const AbortFlag* abort_flag_ = nullptr;
   std::once_flag device_made_;
   m3d_instance device_{};
   std::deque<Joined> groups_;
 };
 
-}  // namespace m3d::exchange
+}  // namespace m3d::collectives

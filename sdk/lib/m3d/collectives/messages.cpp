@@ -1,16 +1,17 @@
+// Starts a batch of messages, and polls it until it is done or times out.
 #include <algorithm>
 #include <m3d/collectives/messages.hpp>
 #include <set>
 
-namespace m3d::exchange {
+namespace m3d::collectives {
 
-Messages::Messages(std::unique_ptr<Link> link, std::span<const int32_t> ranks, int member, double timeout,
-                   const Alarm& alarm)
-    : link_(std::move(link)),
+Messages::Messages(std::unique_ptr<Transport> transport, std::span<const int32_t> ranks, int member,
+                   double timeout, const AbortFlag& abort_flag)
+    : transport_(std::move(transport)),
       ranks_(ranks.begin(), ranks.end()),
       member_(member),
       timeout_(timeout),
-      alarm_(alarm) {}
+      abort_flag_(abort_flag) {}
 
 std::size_t Messages::add(Batch& batch, int member) {
   if (free_numbers_.empty()) free_numbers_.push_back(numbers_++);
@@ -20,14 +21,16 @@ std::size_t Messages::add(Batch& batch, int member) {
 }
 
 void Messages::send(Batch& batch, int member, std::span<const std::byte> bytes) {
-  for (std::size_t at = 0; at < bytes.size(); at += Link::longest) {
-    link_->send(add(batch, member), member, bytes.subspan(at, std::min(Link::longest, bytes.size() - at)));
+  for (std::size_t at = 0; at < bytes.size(); at += Transport::most_bytes) {
+    transport_->send(add(batch, member), member,
+                     bytes.subspan(at, std::min(Transport::most_bytes, bytes.size() - at)));
   }
 }
 
 void Messages::receive(Batch& batch, int member, std::span<std::byte> bytes) {
-  for (std::size_t at = 0; at < bytes.size(); at += Link::longest) {
-    link_->receive(add(batch, member), member, bytes.subspan(at, std::min(Link::longest, bytes.size() - at)));
+  for (std::size_t at = 0; at < bytes.size(); at += Transport::most_bytes) {
+    transport_->receive(add(batch, member), member,
+                        bytes.subspan(at, std::min(Transport::most_bytes, bytes.size() - at)));
   }
 }
 
@@ -37,19 +40,19 @@ void Messages::wait(Batch& batch) {
   Clock::time_point progressed = Clock::now();
   while (true) {
     const std::size_t finished = std::erase_if(batch, [&](const Request& request) {
-      const bool done = link_->test(request.number, deadline);
+      const bool done = transport_->test(request.number, deadline);
       if (done) free_numbers_.push_back(request.number);
       return done;
     });
     if (batch.empty()) return;
-    alarm_.check();
+    abort_flag_.check();
     const Clock::time_point now = Clock::now();
     if (finished > 0) {
       progressed = now;
     } else if (deadline.passed()) {
       throw expired(batch);
     } else {
-      link_->idle(now - progressed);
+      transport_->idle(now - progressed);
     }
   }
 }
@@ -60,4 +63,4 @@ Error Messages::expired(const Batch& batch) const {
   return timed_out(ranks_[member_], timeout_, std::vector(awaited.begin(), awaited.end()));
 }
 
-}  // namespace m3d::exchange
+}  // namespace m3d::collectives

@@ -1,7 +1,8 @@
+// Copies a collective's operands from a device to host memory, and its results back.
 #include <m3d/collectives/staging.hpp>
 #include <utility>
 
-namespace m3d::exchange {
+namespace m3d::collectives {
 namespace {
 
 uint64_t aligned(uint64_t bytes) { return (bytes + 63) / 64 * 64; }
@@ -30,21 +31,21 @@ Staging::~Staging() {
 
 Staging::Sizes Staging::sizes_of(const m3d_transfer& transfer) const {
   const uint64_t element = M3D_DTYPE_BITS(transfer.dtype) / 8;
-  const uint64_t whole = transfer.count * element;
-  const uint64_t part =
+  const uint64_t total_bytes = transfer.count * element;
+  const uint64_t shard =
       transfer.bounds != nullptr ? (transfer.bounds[member_ + 1] - transfer.bounds[member_]) * element : 0;
   switch (transfer.kind) {
     case M3D_REDUCE_SCATTER:
     case M3D_REDUCE_SCATTER_ADD:
-      return {whole, part};
+      return {total_bytes, shard};
     case M3D_ALL_GATHER:
-      return {part, whole};
+      return {shard, total_bytes};
     case M3D_SEND:
-      return {whole, 0};
+      return {total_bytes, 0};
     case M3D_RECEIVE:
-      return {0, whole};
+      return {0, total_bytes};
     default:
-      return {whole, whole};
+      return {total_bytes, total_bytes};
   }
 }
 
@@ -96,4 +97,4 @@ void Staging::finish(m3d_stream* stream) const {
   call(table_.wait, device_, nullptr, event_);
 }
 
-}  // namespace m3d::exchange
+}  // namespace m3d::collectives

@@ -6,7 +6,7 @@
 #include <m3d/context.hpp>
 #include <span>
 
-namespace m3d::exchange {
+namespace m3d::collectives {
 
 /// The name of the run's device, supposing that it has memory of its own. A communicator is made before
 /// `auto` is settled, and of the devices that this can mean, only cuda has.
@@ -15,7 +15,7 @@ std::string device_name(const Context& context);
 /// That device, for this rank, as a child of the communicator. It declines as the run's own would.
 m3d_instance create_device(const Context& context, const m3d_job& job);
 
-/// A group's copy of the transfers in host memory. It uses only the device's ABI, and holds the caller until
+/// A group's copy of the transfers in host memory. It uses only the device's ABI, and blocks the caller until
 /// each copy is done, so nothing overlaps.
 class Staging {
  public:
@@ -30,7 +30,7 @@ class Staging {
   void deliver(m3d_stream* stream, std::span<const m3d_transfer> transfers);
 
  private:
-  /// The bytes at a transfer's two ends.
+  /// The bytes that a transfer reads and writes.
   struct Sizes {
     uint64_t from, to;
   };
@@ -48,4 +48,4 @@ class Staging {
   std::vector<m3d_transfer> staged_;
 };
 
-}  // namespace m3d::exchange
+}  // namespace m3d::collectives

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <span>
 
-namespace m3d::exchange {
+namespace m3d::collectives {
 
 bool can_sum(m3d_dtype dtype);
 
@@ -14,4 +14,4 @@ bool can_sum(m3d_dtype dtype);
 /// fp32 and rounded once, and integers wrap.
 void sum(m3d_dtype dtype, std::span<const std::byte* const> terms, std::byte* to, int64_t count);
 
-}  // namespace m3d::exchange
+}  // namespace m3d::collectives

@@ -1,4 +1,4 @@
-// The geometry of a collective: which bytes go to whom.
+// The offsets of an all-reduce, a reduce-scatter or an all-gather: which bytes go to which member.
 #pragma once
 
 #include <m3d/communicator.h>
@@ -7,17 +7,17 @@
 #include <cstddef>
 #include <span>
 
-namespace m3d::exchange {
+namespace m3d::collectives {
 
-/// One member's view of the same stretch of every part of a collective. A small all-reduce has no
-/// parts: each member sums all of it. A large one has even parts, which are summed and then gathered.
-class Piece {
+/// One member's view of the same byte range of every shard of a collective. A small all-reduce has no
+/// shards: each member sums all of it. A large one has even shards, for a reduce-scatter and an all-gather.
+class Chunk {
  public:
-  /// A part of up to this many bytes is cheaper to copy than to send alone.
+  /// A shard of up to this many bytes is cheaper to copy than to send alone.
   static constexpr int64_t small_bytes = 16 << 10;
 
-  /// Covers up to `bytes` of each part, from `offset` bytes into it.
-  Piece(const m3d_transfer& transfer, int members, int member, int64_t offset, int64_t bytes)
+  /// Covers up to `bytes` of each shard, from `offset` bytes into it.
+  Chunk(const m3d_transfer& transfer, int members, int member, int64_t offset, int64_t bytes)
       : transfer_(transfer),
         members_(members),
         member_(member),
@@ -31,7 +31,7 @@ class Piece {
   bool gathers_sums() const {
     return transfer_.kind == M3D_ALL_REDUCE && transfer_.count * width_ * (members_ - 1) > small_bytes;
   }
-  /// The bytes of the transfer's longest part.
+  /// The bytes of the transfer's most_bytes shard.
   int64_t widest() const {
     int64_t most = 0;
     for (int i = 0; i < members_; ++i) most = std::max(most, end(i) - begin(i));
@@ -46,25 +46,25 @@ class Piece {
   }
   /// The bytes that come from a member.
   std::size_t incoming(int from) const { return size(gathers() ? from : member_); }
-  /// Where a member's part of the result belongs.
-  std::span<std::byte> result(int part) const {
-    const bool whole = gathers() || transfer_.kind == M3D_ALL_REDUCE;
-    return view(transfer_.to, whole ? begin(part) : 0, part);
+  /// Where a member's shard of the result belongs.
+  std::span<std::byte> result(int shard) const {
+    const bool gathered = gathers() || transfer_.kind == M3D_ALL_REDUCE;
+    return view(transfer_.to, gathered ? begin(shard) : 0, shard);
   }
 
  private:
   int64_t bound(int i) const {
     return width_ * (transfer_.kind == M3D_ALL_REDUCE ? transfer_.count * i / members_ : transfer_.bounds[i]);
   }
-  bool has_parts() const { return transfer_.kind != M3D_ALL_REDUCE || gathers_sums(); }
-  int64_t begin(int part) const { return has_parts() ? bound(part) : 0; }
-  int64_t end(int part) const { return bound(has_parts() ? part + 1 : members_); }
-  std::size_t size(int part) const {
-    return std::clamp<int64_t>(end(part) - begin(part) - offset_, 0, bytes_);
+  bool is_sharded() const { return transfer_.kind != M3D_ALL_REDUCE || gathers_sums(); }
+  int64_t begin(int shard) const { return is_sharded() ? bound(shard) : 0; }
+  int64_t end(int shard) const { return bound(is_sharded() ? shard + 1 : members_); }
+  std::size_t size(int shard) const {
+    return std::clamp<int64_t>(end(shard) - begin(shard) - offset_, 0, bytes_);
   }
-  std::span<std::byte> view(void* base, int64_t start, int part) const {
-    if (size(part) == 0) return {};
-    return {static_cast<std::byte*>(base) + start + offset_, size(part)};
+  std::span<std::byte> view(void* base, int64_t start, int shard) const {
+    if (size(shard) == 0) return {};
+    return {static_cast<std::byte*>(base) + start + offset_, size(shard)};
   }
 
   const m3d_transfer& transfer_;
@@ -75,4 +75,4 @@ class Piece {
   int64_t bytes_;
 };
 
-}  // namespace m3d::exchange
+}  // namespace m3d::collectives

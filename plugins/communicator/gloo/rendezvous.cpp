@@ -1,4 +1,5 @@
-#include "venue.hpp"
+// Finds the rendezvous from the variables of torchrun, Slurm or MPI.
+#include "rendezvous.hpp"
 
 #include <algorithm>
 #include <cstdlib>
@@ -49,7 +50,7 @@ bool on_one_node(const m3d_job& job) {
 }
 
 std::string given_secret() {
-  constexpr std::size_t shortest = 16;  // Whoever sees a handshake can try guesses at leisure.
+  constexpr std::size_t shortest = 16;  // A recorded handshake allows offline guessing.
   std::string secret = variable({"M3D_JOB_SECRET"});
   if (!secret.empty() && secret.size() < shortest) {
     throw bad_input("M3D_JOB_SECRET has ", secret.size(), " characters, but needs at least ", shortest,
@@ -69,35 +70,36 @@ SharedFolders shared_folders(const Context& context, const m3d_job& job) {
 
 }  // namespace
 
-Venue find_venue(const Context& context, const m3d_job& job) {
+Rendezvous find_rendezvous(const Context& context, const m3d_job& job) {
   const bool slurm = std::string_view(job.launcher) == "slurm";
-  Venue venue{context["host"].text(), static_cast<int>(context["port"].integer()),
-              concat(job.ranks, " ranks"), context["interface"].text()};
-  if (venue.interface.empty()) {
+  Rendezvous rendezvous{context["host"].text(), static_cast<int>(context["port"].integer()),
+                        concat(job.ranks, " ranks"), context["interface"].text()};
+  if (rendezvous.interface.empty()) {
     const std::string names = variable({"GLOO_SOCKET_IFNAME"});
-    venue.interface = names.substr(0, names.find(','));
+    rendezvous.interface = names.substr(0, names.find(','));
   }
 
-  if (venue.host.empty()) venue.host = on_one_node(job) ? "127.0.0.1" : variable({"MASTER_ADDR"});
-  if (venue.host.empty() && slurm) {
-    venue.host = first_host(variable({"SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST"}));
+  if (rendezvous.host.empty()) rendezvous.host = on_one_node(job) ? "127.0.0.1" : variable({"MASTER_ADDR"});
+  if (rendezvous.host.empty() && slurm) {
+    rendezvous.host = first_host(variable({"SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST"}));
   }
-  if (venue.host.empty()) throw declined("nothing says where rank 0 is; set MASTER_ADDR");
+  if (rendezvous.host.empty()) throw declined("nothing says where rank 0 is; set MASTER_ADDR");
 
   uint64_t seed = number({"MASTER_PORT"});
-  if (seed != 0) venue.job += concat(" with MASTER_PORT ", seed);
+  if (seed != 0) rendezvous.job += concat(" with MASTER_PORT ", seed);
   if (const uint64_t id = slurm ? number({"SLURM_JOB_ID", "SLURM_JOBID"}) : 0; id != 0) {
     const uint64_t step = number({"SLURM_STEP_ID", "SLURM_STEPID"});
-    venue.job += concat(" in the Slurm step ", id, ".", step);
+    rendezvous.job += concat(" in the Slurm step ", id, ".", step);
     if (seed == 0) seed = id * 101 + step;
   }
-  if (venue.port == 0 && seed == 0) throw declined("nothing says which port to meet on; set MASTER_PORT");
+  if (rendezvous.port == 0 && seed == 0)
+    throw declined("nothing says which port the rendezvous uses; set MASTER_PORT");
   // torchrun itself listens on MASTER_PORT, and another job's often on the next. This is neither,
   // and is below the ports that the kernel gives to outgoing connections.
-  if (venue.port == 0) venue.port = static_cast<int>(20000 + seed % 9000);
-  venue.secret = given_secret();
-  venue.folders = shared_folders(context, job);
-  return venue;
+  if (rendezvous.port == 0) rendezvous.port = static_cast<int>(20000 + seed % 9000);
+  rendezvous.secret = given_secret();
+  rendezvous.folders = shared_folders(context, job);
+  return rendezvous;
 }
 
 }  // namespace m3d::tcp

@@ -1,4 +1,4 @@
-// All that a communicator supplies to get the collectives: messages between the members of a group.
+// Point-to-point messages between a group's members: all that a communicator supplies to get group.hpp.
 #pragma once
 
 #include <atomic>
@@ -9,7 +9,7 @@
 #include <mutex>
 #include <span>
 
-namespace m3d::exchange {
+namespace m3d::collectives {
 
 using Clock = std::chrono::steady_clock;
 
@@ -18,32 +18,32 @@ using Clock = std::chrono::steady_clock;
 /// None needs to be buffered.
 ///
 /// The caller numbers its requests with small integers, and reuses a number once it is done.
-class Link {
+class Transport {
  public:
   /// The most bytes in a message. None is empty.
-  static constexpr std::size_t longest = std::size_t{1} << 30U;
+  static constexpr std::size_t most_bytes = std::size_t{1} << 30U;
 
-  virtual ~Link() = default;
+  virtual ~Transport() = default;
 
   virtual void send(std::size_t request, int member, std::span<const std::byte> bytes) = 0;
   virtual void receive(std::size_t request, int member, std::span<std::byte> bytes) = 0;
-  /// Whether the request is done. A link whose messages move unattended may block until `deadline`.
+  /// Whether the request is done. A transport with a progress thread may block until `deadline`.
   virtual bool test(std::size_t request, const Deadline& deadline) = 0;
-  /// Passes some time, after `waited` without any request finishing. It spins, yields, then sleeps.
+  /// Backs off, after `waited` without any request finishing. It spins, yields, then sleeps.
   virtual void idle(Clock::duration waited);
-  /// Gives up all requests, so that their memory can be freed. The link is not used again.
+  /// Abandons all requests, so that their memory can be freed. The transport is not used again.
   virtual void cancel(const char* reason) noexcept = 0;
 };
 
-/// An element of a link's table of requests, which grows to fit.
+/// An element of a transport's table of requests, which grows to fit.
 template <class Table>
 auto& entry(Table& table, std::size_t request) {
   if (request >= table.size()) table.resize(2 * request + 1);
   return table[request];
 }
 
-/// The first reason to stop, which ends every wait. Any thread may use it.
-class Alarm {
+/// Holds the first reason to abort the job. Once it is raised, every wait throws that. Any thread may use it.
+class AbortFlag {
  public:
   void raise(m3d_status status, const std::string& reason) {
     std::call_once(once_, [&] {
@@ -62,10 +62,10 @@ class Alarm {
   std::atomic<m3d_status> status_ = M3D_OK;
 };
 
-/// "rank 3", or "ranks 1, 2 and 5". A long list is cut short.
+/// "rank 3", or "ranks 1, 2 and 5". A long list is truncated.
 std::string name_ranks(std::span<const int32_t> ranks);
 
 /// The failure of a wait that reached the job's timeout.
 Error timed_out(int32_t rank, double timeout, std::span<const int32_t> awaited);
 
-}  // namespace m3d::exchange
+}  // namespace m3d::collectives

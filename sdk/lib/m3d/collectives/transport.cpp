@@ -1,12 +1,13 @@
+// A transport's default back-off, and the messages of timeouts.
 #include <algorithm>
-#include <m3d/collectives/link.hpp>
+#include <m3d/collectives/transport.hpp>
 #include <thread>
 
-namespace m3d::exchange {
+namespace m3d::collectives {
 
 using namespace std::chrono_literals;
 
-void Link::idle(Clock::duration waited) {
+void Transport::idle(Clock::duration waited) {
   if (waited < 5us) return;
   if (waited < 200us) return std::this_thread::yield();
   // Oversleeping then adds a few percent to a wait, however long that is.
@@ -27,4 +28,4 @@ Error timed_out(int32_t rank, double timeout, std::span<const int32_t> awaited) 
   return failure("rank ", rank, " waited ", timeout, " s (run.timeout) for ", name_ranks(awaited));
 }
 
-}  // namespace m3d::exchange
+}  // namespace m3d::collectives
