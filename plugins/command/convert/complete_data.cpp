@@ -52,7 +52,7 @@ std::vector<Corpus> weighed(const Draft& draft, const std::string& key, const st
 bool weighs_alike(const std::vector<Corpus>& held, const std::vector<Corpus>& train) {
   const double first = train[0].weight.value_or(1);
   for (std::size_t i = 1; i < held.size(); ++i) {
-    if (!held[i].weight) return false;  // The source draws by size.
+    if (!held[i].weight) return false;  // The source samples each corpus by its size.
     const double expected = train[i].weight.value_or(1) * held[0].weight.value_or(1);
     if (std::abs(held[i].weight.value_or(1) * first - expected) > 1e-9 * expected) return false;
   }

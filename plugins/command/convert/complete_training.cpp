@@ -50,7 +50,7 @@ double data_ranks(Draft& draft) {
   return ranks / group;
 }
 
-/// batch = micro-batch * accumulation * data-parallel ranks.
+/// batch = micro-batch * gradient accumulation steps * data-parallel ranks.
 void complete_batch(Draft& draft) {
   const double ranks = data_ranks(draft);
   const double accumulation = draft.number("source.accumulation", 1);

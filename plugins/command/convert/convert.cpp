@@ -1,3 +1,4 @@
+// `m3d convert`: reads other trainers' configs (source.hpp), carries their keys into a draft, and prints it.
 #include <filesystem>
 #include <m3d/command.hpp>
 #include <m3d/support/io/output.hpp>
@@ -45,7 +46,7 @@ class Convert {
   std::vector<Source> read_sources() const {
     std::vector<Source> sources;
     for (const Option& file : context_["file"].list()) sources.push_back(read_config(file.written()));
-    // A GPT-NeoX file that holds only DeepSpeed's keys is told by its company.
+    // A GPT-NeoX file that holds only DeepSpeed's keys is recognised by the files given with it.
     const Tool* neox = &Tool::named("neox");
     if (std::ranges::count(sources, neox, &Source::tool) > 0) {
       for (Source& source : sources) {

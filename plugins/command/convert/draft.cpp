@@ -1,3 +1,4 @@
+// Type checks and precedence for the draft's values.
 #include "draft.hpp"
 
 #include <algorithm>

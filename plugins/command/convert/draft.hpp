@@ -1,4 +1,4 @@
-// The train.toml in the making: its values, where each came from, and what the user should know.
+// The train.toml that is being built: its values, where each came from, and what the user should know.
 #pragma once
 
 #include <deque>

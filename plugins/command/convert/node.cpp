@@ -1,27 +1,14 @@
+// Parses, compares and prints values, and suggests a known key for a misspelt one.
 #include "node.hpp"
 
 #include <cmath>
 #include <m3d/error.hpp>
 #include <m3d/support/text/ascii.hpp>
 #include <m3d/support/text/utf8.hpp>
-#include <numeric>
+#include <m3d/support/text/words.hpp>
 
 namespace m3d::convert {
 namespace {
-
-std::size_t edit_distance(const std::string& a, const std::string& b) {
-  std::vector<std::size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    std::size_t diagonal = row[0]++;
-    for (std::size_t j = 1; j < row.size(); ++j) {
-      const std::size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
-      diagonal = row[j];
-      row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
-    }
-  }
-  return row.back();
-}
 
 std::string_view last_part(std::string_view key) { return key.substr(key.rfind('.') + 1); }
 
@@ -99,13 +86,12 @@ std::vector<std::string> split(std::string_view text, std::string_view separator
 
 std::string suggestion(std::string_view word, const std::vector<std::string>& candidates) {
   if (word.empty()) return "";
-  const std::string lowered = text::to_lower(word);
   const std::string* best = nullptr;
   // A long section in front of a short key must not make every key of that section close.
   std::size_t limit = std::clamp<std::size_t>(last_part(word).size() / 3, 1, 4) + 1;
   for (const std::string& candidate : candidates) {
     if (candidate.size() >= word.size() + limit || word.size() >= candidate.size() + limit) continue;
-    if (const std::size_t distance = edit_distance(lowered, text::to_lower(candidate)); distance < limit) {
+    if (const std::size_t distance = edit_distance(word, candidate); distance < limit) {
       best = &candidate;
       limit = distance;
     }

@@ -35,7 +35,7 @@ struct Node {
   std::optional<bool> flag() const;
   /// True for 1e9 and 1000000000, and for True and true.
   bool same(const Node& other) const;
-  /// For a message: on one line, and cut short if it is long.
+  /// For a message: on one line, and truncated if it is long.
   std::string brief() const;
 };
 

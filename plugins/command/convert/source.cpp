@@ -1,5 +1,7 @@
+// Reads config files and Megatron-LM's flags, and tells which tool a file is for.
 #include "source.hpp"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <m3d/support/text/ascii.hpp>
@@ -15,6 +17,7 @@ namespace {
 constexpr std::size_t largest_file = 1 << 20;
 constexpr std::size_t longest_name = 1024;
 
+/// Not text::read_text_file, which would read a huge file or an endless pipe to its end.
 std::string read_text(const std::string& path) {
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rb"), std::fclose);
   std::string bytes(largest_file + 1, '\0');
@@ -27,9 +30,8 @@ std::string read_text(const std::string& path) {
   if (bytes.size() > largest_file) throw bad_input(path, ": is over 1 MiB, which is too large for a config");
   std::string decoded = text::decode_text(bytes, path);
   if (const std::size_t zero = decoded.find('\0'); zero != std::string::npos) {
-    text::Place place;
-    place.advance(std::string_view(decoded).substr(0, zero));
-    throw bad_input(path, ":", place.line, ": has a zero byte, so it is not a config");
+    const std::ptrdiff_t line = 1 + std::ranges::count(std::string_view(decoded).substr(0, zero), '\n');
+    throw bad_input(path, ":", line, ": has a zero byte, so it is not a config");
   }
   return decoded;
 }

@@ -1,3 +1,4 @@
+// Loads the built-in tables, and finds a key's rule.
 #include "tool.hpp"
 
 #include <fnmatch.h>

@@ -1,15 +1,16 @@
 // What is known about a source tool's keys. Each tool is one file in tables/, with these parts:
 //
-//   name, marks     What messages call it, and the keys that give its files away.
-//   extends         The tool whose keys it takes too.
-//   dashes          "-" and "_" are the same in its keys.
-//   outer, inner    A section that may be around its keys; one that may be left out, with a key that shows
-//   it. interpolates    Its values may hold ${...}. defaults        Its own defaults, by target
-//   (tables/targets.yaml), where they are not m3d's. yields          Any other tool's defaults come first.
-//   carry           For each key: a target; a list of targets, one for each element; or a table of cases.
-//   changes         For each reason: the keys that change the result, unless they are off or hold the value
-//   after "=". no_effect       For each reason: the keys that do not matter here. In these two, * matches any
-//   text.
+// - name, marks: what messages call it, and the keys that identify its files.
+// - extends: the tool whose keys it takes too.
+// - dashes: "-" and "_" are the same in its keys.
+// - outer: a section that may be around its keys.
+// - inner: a section that a file may leave out, with a key that shows that.
+// - interpolates: its values may hold ${...}.
+// - defaults: its own defaults, by target (tables/targets.yaml), where they are not m3d's.
+// - yields: any other tool's defaults come first.
+// - carry: for each key, a target; a list of targets, one for each element; or a table of cases.
+// - changes: for each reason, the keys that change the result, unless off or at the value after "=".
+// - no_effect: for each reason, the keys that do not matter here. In these last two, * matches any text.
 //
 // A case is named by a value, or by `fraction`, `list` or "*" for any other. A value with no case changes
 // the result. `each` holds the cases for every word in a nested list. A case is either a value for the target

@@ -92,7 +92,7 @@ void check_unclaimed(const Option& name, const std::string& manifest, const fs::
   }
 }
 
-/// Writes a new folder, whole or not at all.
+/// Writes a new folder, and removes it again on a failure.
 void create(const fs::path& folder, const Files& files) {
   if (mkdir(folder.c_str(), 0777) != 0) {
     if (errno != EEXIST) throw io::file_error(folder, "create the folder", errno);

@@ -1,3 +1,4 @@
+// Downsamples a curve as its values arrive, and writes it as JSON.
 #include "curve.hpp"
 
 #include <algorithm>
@@ -21,7 +22,7 @@ std::string text_of(double value) {
 
 }  // namespace
 
-void Curve::Stretch::absorb(const Stretch& next) {
+void Curve::Bucket::merge(const Bucket& next) {
   count += next.count;
   not_finite += next.not_finite;
   last_step = next.last_step;
@@ -35,11 +36,11 @@ void Curve::Stretch::absorb(const Stretch& next) {
 
 void Curve::add(const Position& position, double value, double weight) {
   last_ = {value, position.step};
-  Stretch one{.index = count_++,
-              .first_step = position.step,
-              .last_step = position.step,
-              .tokens = position.tokens,
-              .seconds = position.seconds};
+  Bucket one{.index = count_++,
+             .first_step = position.step,
+             .last_step = position.step,
+             .tokens = position.tokens,
+             .seconds = position.seconds};
   if (std::isfinite(value)) {
     one.sum = value * weight;
     one.weight = weight;
@@ -48,42 +49,41 @@ void Curve::add(const Position& position, double value, double weight) {
     one.not_finite = 1;
   }
   append(one);
-  while (std::ssize(stretches_) > most_points_ && longest_ < count_) {
+  while (std::ssize(buckets_) > most_points_ && longest_ < count_) {
     longest_ *= 2;
-    for (const Stretch& stretch : std::exchange(stretches_, {})) append(stretch);
+    for (const Bucket& bucket : std::exchange(buckets_, {})) append(bucket);
   }
 }
 
-void Curve::append(const Stretch& stretch) {
-  if (!stretches_.empty()) {
-    Stretch& last = stretches_.back();
-    // Short early stretches add most_points / 100 points for each factor of e in the run's length.
+void Curve::append(const Bucket& bucket) {
+  if (!buckets_.empty()) {
+    Bucket& last = buckets_.back();
+    // Short early buckets add most_points / 100 points for each factor of e in the run's length.
     const int64_t room = std::min(longest_, 1 + last.index * 100 / most_points_);
-    if (last.count + stretch.count <= room) return last.absorb(stretch);
+    if (last.count + bucket.count <= room) return last.merge(bucket);
   }
-  stretches_.push_back(stretch);
+  buckets_.push_back(bucket);
 }
 
 std::string Curve::json() const {
   std::string json = concat(R"({"last":)", text_of(last_.value));
   const auto list = [&](const char* name, const auto& of) {
     json += concat(",\"", name, "\":[");
-    for (const Stretch& each : stretches_)
-      json.append(&each == stretches_.data() ? "" : ",") += text_of(of(each));
+    for (const Bucket& each : buckets_) json.append(&each == buckets_.data() ? "" : ",") += text_of(of(each));
     json += ']';
   };
-  list("first_step", [](const Stretch& each) { return each.first_step; });
+  list("first_step", [](const Bucket& each) { return each.first_step; });
   list("tokens",
-       [](const Stretch& each) { return std::round(each.tokens / static_cast<double>(each.count)); });
-  list("seconds", [](const Stretch& each) { return each.seconds / static_cast<double>(each.count); });
-  list("mean", [](const Stretch& each) { return each.weight > 0 ? each.sum / each.weight : std::nan(""); });
+       [](const Bucket& each) { return std::round(each.tokens / static_cast<double>(each.count)); });
+  list("seconds", [](const Bucket& each) { return each.seconds / static_cast<double>(each.count); });
+  list("mean", [](const Bucket& each) { return each.weight > 0 ? each.sum / each.weight : std::nan(""); });
   if (longest_ > 1) {
-    list("last_step", [](const Stretch& each) { return each.last_step; });
-    list("not_finite", [](const Stretch& each) { return each.not_finite; });
-    list("low", [](const Stretch& each) { return each.low.value; });
-    list("low_step", [](const Stretch& each) { return each.low.step; });
-    list("high", [](const Stretch& each) { return each.high.value; });
-    list("high_step", [](const Stretch& each) { return each.high.step; });
+    list("last_step", [](const Bucket& each) { return each.last_step; });
+    list("not_finite", [](const Bucket& each) { return each.not_finite; });
+    list("low", [](const Bucket& each) { return each.low.value; });
+    list("low_step", [](const Bucket& each) { return each.low.step; });
+    list("high", [](const Bucket& each) { return each.high.value; });
+    list("high_step", [](const Bucket& each) { return each.high.step; });
   }
   return json + '}';
 }

@@ -15,14 +15,14 @@ struct Position {
   double seconds = 0;
 };
 
-/// Keeps every value while they are few, and otherwise stretches of consecutive values. A stretch keeps its
-/// extremes, so no spike is lost. Early stretches are shorter, since a run changes fastest at its start.
+/// Keeps every value while they are few, and otherwise buckets of consecutive values. A bucket keeps its
+/// extremes, so no spike is lost. Early buckets are shorter, since a run changes fastest at its start.
 class Curve {
  public:
   /// `most_points` is at least 200.
   explicit Curve(int64_t most_points) : most_points_(most_points) {}
 
-  /// Steps must rise. `weight` is the value's share in a mean: a rate is weighted by its time.
+  /// Steps must rise. `weight` is the value's weight in a mean: a rate is weighted by its time.
   void add(const Position& position, double value, double weight = 1);
 
   /// An object of equally long lists, which page/series.js describes.
@@ -33,7 +33,7 @@ class Curve {
     double value;
     int64_t step = 0;
   };
-  struct Stretch {
+  struct Bucket {
     int64_t index = 0;  ///< Of its first value among all.
     int64_t count = 1;
     int64_t not_finite = 0;
@@ -46,15 +46,15 @@ class Curve {
     Extreme low{std::numeric_limits<double>::infinity()};
     Extreme high{-std::numeric_limits<double>::infinity()};
 
-    void absorb(const Stretch& next);
+    void merge(const Bucket& next);
   };
 
-  void append(const Stretch& stretch);
+  void append(const Bucket& bucket);
 
   int64_t most_points_;
-  int64_t longest_ = 1;  ///< The most values in a stretch.
+  int64_t longest_ = 1;  ///< The most values in a bucket.
   int64_t count_ = 0;
-  std::vector<Stretch> stretches_;
+  std::vector<Bucket> buckets_;
   Extreme last_{std::numeric_limits<double>::quiet_NaN()};
 };
 

@@ -1,3 +1,4 @@
+// Parses metrics.jsonl a line at a time into curves.
 #include "metrics.hpp"
 
 #include <cerrno>
@@ -138,7 +139,7 @@ class Reader {
 }  // namespace
 
 Metrics read_metrics(const std::filesystem::path& path, int64_t most_points) {
-  // Not mapped: a run that resumes cuts the file short, which would be a bus error here.
+  // Not mapped: a run that resumes truncates the file, which would be a bus error here.
   std::ifstream file(path, std::ios::binary);
   if (!file) throw io::file_error(path, "open the file", errno);
   Reader reader(most_points);

@@ -17,7 +17,7 @@ struct Metrics {
   std::vector<std::string> notes;  ///< What was left out, and why.
 };
 
-/// Passes over an unfinished last line in silence, and over other unusable lines with a note.
+/// Skips an unfinished last line silently, and other unusable lines with a note.
 /// A file that has only unusable lines is bad input.
 Metrics read_metrics(const std::filesystem::path& path, int64_t most_points);
 

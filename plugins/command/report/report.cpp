@@ -1,10 +1,10 @@
 // Gathers the runs' files into one JSON value, and puts that into the page, whose script draws everything.
-#include <cerrno>
-#include <cstdio>
 #include <ctime>
 #include <m3d/command.hpp>
 #include <m3d/support/io/file.hpp>
+#include <m3d/support/io/output.hpp>
 #include <m3d/support/text/decoder.hpp>
+#include <m3d/support/text/json.hpp>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -22,8 +22,6 @@ constexpr std::string_view page =
 constexpr std::string_view data_mark = "{{data}}";
 constexpr int deepest_nesting = 64;
 constexpr std::uintmax_t largest_file = std::uintmax_t{64} << 20U;
-
-std::string dump(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 /// JSON has "<" only in strings, and without one nothing can end the script element that holds it.
 std::string for_script_element(std::string_view json) {
@@ -113,8 +111,7 @@ class Report {
     file.write("]}");
     file.write(page.substr(mark + data_mark.size()));
     file.commit();
-    if (std::puts(output.c_str()) < 0 || std::fflush(stdout) != 0)
-      throw io::file_error("standard output", "write", errno);
+    io::write_output(output.native() + "\n");
   }
 
  private:
@@ -136,8 +133,8 @@ class Report {
     // The curves are most of the page, so they go there as text and never into a tree.
     std::string curves;
     for (const auto& [metric, curve] : metrics.curves)
-      curves += concat(curves.empty() ? "[" : ",[", dump(metric), ",", curve.json(), "]");
-    return concat(R"({"curves":[)", curves, "],", dump(run).substr(1));
+      curves += concat(curves.empty() ? "[" : ",[", dump_json(Json(metric)), ",", curve.json(), "]");
+    return concat(R"({"curves":[)", curves, "],", dump_json(run).substr(1));
   }
 
   Context context_;

@@ -1,3 +1,4 @@
+// The progress line on the terminal.
 #include <chrono>
 #include <cinttypes>
 #include <cmath>

@@ -1,3 +1,4 @@
+// Writes metrics.jsonl and run_config.json. A resume truncates the first, and a new run renames old results.
 #include <cmath>
 #include <cstdio>
 #include <filesystem>
@@ -47,8 +48,8 @@ void append_value(std::string& line, const m3d_attribute& metric) {
   }
 }
 
-/// The length of the file up to the first line of `first_step` or later, or up to a last line that
-/// was cut off. Another program may have rewritten the file, so all else stays.
+/// The length of the file up to the first line of `first_step` or later, or up to an incomplete last line.
+/// Another program may have rewritten the file, so all else stays.
 std::uintmax_t bytes_before(const fs::path& path, int64_t first_step) {
   constexpr std::string_view key = "\"step\"";
   std::ifstream file(path, std::ios::binary);
@@ -69,7 +70,7 @@ class Jsonl {
     path_ = fs::path(run.folder) / "metrics.jsonl";
     // A resumed run takes the later steps again. A run that starts over must not erase another.
     if (run.first_step == 1) set_aside(run.folder);
-    if (has_content(path_)) cut_before(run.first_step);
+    if (has_content(path_)) truncate_before(run.first_step);
     file_.emplace(context_, path_);
     // This syncs the folder too, and with it the name of the metrics' file.
     m3d::io::write_file(path_.parent_path() / config_name, m3d::logs::config_json(context_));
@@ -90,7 +91,7 @@ class Jsonl {
   void end() { file_->sync(); }
 
  private:
-  void cut_before(int64_t first_step) const {
+  void truncate_before(int64_t first_step) const {
     const std::uintmax_t kept = bytes_before(path_, first_step);
     if (kept <= fs::file_size(path_)) return fs::resize_file(path_, kept);
     std::ofstream(path_, std::ios::binary | std::ios::app) << '\n';  // The last line had no end.

@@ -1,3 +1,4 @@
+// Logs metrics to TensorBoard's event files, and removes the steps that a resumed run takes again.
 #include <algorithm>
 #include <ctime>
 #include <m3d/logger.hpp>
@@ -19,7 +20,7 @@ constexpr std::string_view suffix = ".m3d";
 
 /// Takes `first_step` and all later steps out of this logger's files, and returns a name that sorts after
 /// theirs whatever the clock says, since TensorBoard reads files in the order of their names.
-fs::path cut_and_name_next(const fs::path& folder, int64_t first_step) {
+fs::path truncate_and_name_next(const fs::path& folder, int64_t first_step) {
   int64_t stamp = std::time(nullptr);
   for (const fs::path& file : fs::directory_iterator(folder)) {
     const std::string name = file.filename();
@@ -51,7 +52,7 @@ class Logger {
     const fs::path folder = fs::path(run.folder) / "tensorboard";
     if (run.first_step == 1 && fs::is_directory(folder) && !fs::is_empty(folder)) set_aside(folder);
     io::make_folders(folder);
-    file_.emplace(context_, cut_and_name_next(folder, run.first_step));
+    file_.emplace(context_, truncate_and_name_next(folder, run.first_step));
 
     event_.start(0);
     event_.set_file_version();

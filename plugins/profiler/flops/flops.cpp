@@ -1,3 +1,4 @@
+// The FLOPs profiler: it times one step, prints summary.hpp's tables, and writes profile.json.
 #include <m3d/support/profile/json.hpp>
 #include <m3d/support/profile/window.hpp>
 
@@ -90,7 +91,7 @@ class Flops {
   void report(const Profile& profile) const {
     const Totals totals(profile);
     context_.note(summary_of(profile, totals, style_));
-    context_.note("saved " + save(profile, "profile.json", dumped(json_of(profile, totals), 1) + "\n"));
+    context_.note("saved " + save(profile, "profile.json", dump_json(json_of(profile, totals), 1) + "\n"));
   }
 
  private:

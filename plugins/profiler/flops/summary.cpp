@@ -1,3 +1,4 @@
+// The printed tables of a profile: phases, stages, layers, ops and communication.
 #include "summary.hpp"
 
 #include <cmath>

@@ -6,13 +6,13 @@
 namespace m3d::profile {
 
 /// For each name, provider and stream, slowest first. Counts, FLOPs and bytes are those of all ranks, and
-/// seconds their mean, so a quotient is the whole job's rate.
+/// seconds their mean, so a quotient is the job's rate.
 struct Totals {
   explicit Totals(const Profile& profile);
 
   std::vector<m3d_span> ops;
   std::vector<m3d_span> exchanges;  ///< With the waits for them.
-  double flops = 0;                 ///< That were done: with recomputation, padding and what ranks repeat.
+  double flops = 0;                 ///< Executed: with recomputation, padding and what ranks repeat.
 };
 
 struct Style {

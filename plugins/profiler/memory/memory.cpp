@@ -1,6 +1,8 @@
+// The memory profiler: prints each rank's allocations by kind, and writes memory.json.
 #include <m3d/support/profile/json.hpp>
 #include <m3d/support/profile/table.hpp>
 #include <m3d/support/profile/window.hpp>
+#include <m3d/support/text/words.hpp>
 #include <map>
 
 namespace m3d::profile {
@@ -48,7 +50,7 @@ std::string text_of(const Profile& profile) {
     Table::Row row{concat(rank->rank), ranks.back().stage > 0 ? concat(rank->stage) : ""};
     for (const uint64_t bytes : {use.weights, use.gradients, use.optimizer, use.activations, use.buffers,
                                  total_of(use), use.offloaded, use.peak_resident})
-      row.push_back(byte_size(static_cast<double>(bytes)));
+      row.push_back(bytes > 0 ? byte_size(bytes) : "");
     table.add(std::move(row));
   }
   const bool threads = ranks.size() > 1 && std::ranges::count(ranks, ranks[0].process,
@@ -69,7 +71,7 @@ class Memory {
 
   void report(const Profile& profile) const {
     context_.note(text_of(profile));
-    context_.note("saved " + save(profile, "memory.json", dumped(json_of(profile), 1) + "\n"));
+    context_.note("saved " + save(profile, "memory.json", dump_json(json_of(profile), 1) + "\n"));
   }
 
  private:

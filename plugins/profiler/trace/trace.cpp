@@ -11,7 +11,7 @@
 namespace m3d::profile {
 namespace {
 
-/// With more ranks than this, only some have their kernels shown unasked.
+/// With more ranks than this, only some have their kernels shown by default.
 constexpr int32_t most_ranks = 16;
 
 /// Its id, and its first thread's. Perfetto takes 0 for the kernel's idle task.
@@ -52,7 +52,7 @@ class Trace {
     return file_ ? M3D_WANT_SPANS | M3D_WANT_RANGES : M3D_WANT_RANGES;
   }
 
-  /// The file is whole after each step, since the run may stop after any.
+  /// The file is complete after each step, since the run may stop after any.
   void report(const Profile& profile) {
     if (!file_) return;
     const bool first = !origin_;
@@ -75,7 +75,7 @@ class Trace {
   }
 
  private:
-  void add(const Json& event) { events_.append(events_.empty() ? "" : ",\n").append(dumped(event)); }
+  void add(const Json& event) { events_.append(events_.empty() ? "" : ",\n").append(dump_json(event)); }
 
   void add_label(const char* what, int64_t id, const Json& arguments) {
     add({{"ph", "M"}, {"name", what}, {"pid", process}, {"tid", id}, {"args", arguments}});

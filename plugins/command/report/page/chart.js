@@ -254,12 +254,12 @@ export class Chart {
       ? [badge(run), html("span", { class: "name" }, run.name)]
       : [swatch(color), html("span", { class: "name" }, validation ? "Validation" : this.kind.title)];
     const extreme = (end) => `${end} ${format(series[end][index])} at ${whole(series[`${end}_step`][index])}`;
-    const stretch = [
+    const bucket = [
       series.low[index] !== series.high[index] && `${extreme("low")} · ${extreme("high")}`,
       mean !== null && series.not_finite[index] > 0 && `${series.not_finite[index]} not finite`,
     ].filter(Boolean).join(" · ");
     const smooth = values[index] !== mean && html("small", {}, `smoothed ${format(values[index])}`);
-    return [html("p", {}, label, smooth, html("b", {}, format(mean))), stretch && html("small", {}, stretch)];
+    return [html("p", {}, label, smooth, html("b", {}, format(mean))), bucket && html("small", {}, bucket)];
   }
 
   moveCursor(place, clientY) {

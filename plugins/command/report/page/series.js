@@ -1,6 +1,6 @@
 // One metric of one run, as lists with an entry for each point.
 //
-// A point is a step, or in a thinned curve a stretch of steps from `first_step` to `last_step`. It has the
+// A point is a step, or in a thinned curve a bucket of steps from `first_step` to `last_step`. It has the
 // `mean` of its finite values (or null), their `low` and `high` with the `low_step` and `high_step` where they
 // were, the number that are `not_finite`, and a place on each axis: `step`, `tokens` and `seconds`.
 

@@ -1,3 +1,4 @@
+// Finds the cache's folder, names its entries, and locks them with flock.
 #include <fcntl.h>
 #include <sys/file.h>
 

@@ -1,4 +1,6 @@
+// Converts the config's options to JSON.
 #include <m3d/support/logs/config.hpp>
+#include <m3d/support/text/json.hpp>
 #include <m3d/support/text/redaction.hpp>
 #include <nlohmann/json.hpp>
 
@@ -24,7 +26,7 @@ std::string config_json(const Context& context) {
   Json config = json_of(context.setting("").raw());
   // These say where one rank runs, and are not the run's.
   for (const char* key : {"local_rank", "local_sharers"}) config.at("parallel").erase(key);
-  return config.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return dump_json(config, 2) + "\n";
 }
 
 }  // namespace m3d::logs

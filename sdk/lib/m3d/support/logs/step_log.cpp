@@ -1,3 +1,4 @@
+// Unbuffered appends to a log, and numbered names for an earlier run's files.
 #include <fcntl.h>
 #include <unistd.h>
 

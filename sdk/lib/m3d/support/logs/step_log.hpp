@@ -16,7 +16,7 @@ class StepLog {
   StepLog(const Context& context, std::filesystem::path path);
 
   void append(std::string_view bytes);
-  /// Appends all that `step` has to say. It allocates nothing.
+  /// Appends a step's entire record. It allocates nothing.
   void append_step(int64_t step, std::string_view bytes);
   void sync();
 

@@ -1,7 +1,7 @@
+// Lays out a table, and formats its figures.
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <m3d/support/profile/table.hpp>
 
@@ -9,15 +9,6 @@ namespace m3d::profile {
 namespace {
 
 bool is_shown(double value) { return value != 0 && std::isfinite(value); }
-
-/// Three digits and a unit.
-std::string scaled(double value, double base, const std::array<const char*, 7>& units) {
-  if (!is_shown(value)) return "";
-  std::size_t unit = 0;
-  for (; value >= 999.5 && unit + 1 < units.size(); ++unit) value /= base;
-  const int decimals = unit == 0 || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2;
-  return fmt::format("{:.{}f} {}", value, decimals, units.at(unit));
-}
 
 }  // namespace
 
@@ -43,10 +34,13 @@ std::string Table::text() const {
   return text;
 }
 
-std::string metric(double value) { return scaled(value, 1000, {" ", "k", "M", "G", "T", "P", "E"}); }
-
-std::string byte_size(double bytes) {
-  return scaled(bytes, 1024, {"B  ", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"});
+std::string metric(double value) {
+  constexpr std::string_view prefixes = " kMGTPE";
+  if (!is_shown(value)) return "";
+  std::size_t prefix = 0;
+  for (; value >= 999.5 && prefix + 1 < prefixes.size(); ++prefix) value /= 1000;
+  const int decimals = prefix == 0 || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2;
+  return fmt::format("{:.{}f} {}", value, decimals, prefixes[prefix]);
 }
 
 std::string milliseconds(double seconds) {

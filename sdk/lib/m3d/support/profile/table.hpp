@@ -25,10 +25,8 @@ class Table {
 
 // Each of these is empty for 0, and for what is not finite.
 
-/// "12.3 G", in powers of 1000.
+/// "12.3 G", three digits and an SI prefix.
 std::string metric(double value);
-/// "1.50 GiB".
-std::string byte_size(double bytes);
 /// "12.34".
 std::string milliseconds(double seconds);
 /// "12.3%".

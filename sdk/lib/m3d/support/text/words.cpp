@@ -1,3 +1,4 @@
+// Edit distance, lists and number formats for messages.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -9,7 +10,13 @@
 namespace m3d {
 namespace {
 
-/// Insertions, deletions, substitutions and swaps of neighbours, ignoring case.
+/// True if `part` is one or more whole words of the snake_case name `whole`.
+bool has_words(const std::string& whole, const std::string& part) {
+  return ("_" + whole + "_").find("_" + part + "_") != std::string::npos;
+}
+
+}  // namespace
+
 std::size_t edit_distance(std::string_view a, std::string_view b) {
   const auto same = [&](std::size_t i, std::size_t j) {
     return std::tolower(static_cast<unsigned char>(a[i])) == std::tolower(static_cast<unsigned char>(b[j]));
@@ -29,13 +36,6 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
   }
   return cost.back().back();
 }
-
-/// True if `part` is one or more whole words of the snake_case name `whole`.
-bool has_words(const std::string& whole, const std::string& part) {
-  return ("_" + whole + "_").find("_" + part + "_") != std::string::npos;
-}
-
-}  // namespace
 
 std::string nearest(std::string_view word, const std::vector<std::string>& candidates) {
   constexpr std::size_t longest_name = 100;
