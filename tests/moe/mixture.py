@@ -124,7 +124,7 @@ CASES = {
 
 
 def train(name, config):
-    """Each step's metrics, and each first gradient's product with the usual starting values of its path."""
+    """Each step's metrics, and each first gradient's product with the usual initial values of its path."""
     model = Mixture(config)
     model.tied_router = name == "tied"
     without_dropout = Mixture(merged([config, {"model": {"hidden_dropout": 0}}]))

@@ -134,7 +134,7 @@ TEST_F(Promises, StateFollowsTheZeroFormulas_Plain) {
   struct Formula {
     const char* precision;
     const char* sharder;
-    double whole, cut;  ///< Bytes for each parameter: whole + cut / ranks.
+    double replicated, sharded;  ///< Bytes for each parameter: replicated + sharded / ranks.
   };
   for (const Formula& formula : std::vector<Formula>{{"fp32", "ddp", 16, 0},
                                                      {"fp32", "zero1", 8, 8},
@@ -155,8 +155,8 @@ TEST_F(Promises, StateFollowsTheZeroFormulas_Plain) {
         // What the device was asked for, less the arena.
         const auto measured = static_cast<double>(rank.trainer.engine().machine().allocated_bytes() -
                                                   rank.setup.plan->memory().activations);
-        const double expected =
-            static_cast<double>(rank.setup.host.parameters().count()) * (formula.whole + formula.cut / ranks);
+        const double expected = static_cast<double>(rank.setup.host.parameters().count()) *
+                                (formula.replicated + formula.sharded / ranks);
         EXPECT_NEAR(measured / expected, 1, 0.05)
             << formula.sharder << " in " << formula.precision << " on " << ranks;
         if (rank.setup.mesh.rank == 0 && ranks == 4)
@@ -204,7 +204,7 @@ TEST_F(Promises, ABlockCommunicatesNoMoreThanMegatronsDoes) {
     start(2, model, [](const core::Rank& rank) {
       EXPECT_EQ(collectives_in_blocks(rank), (Counts{{"all_reduce", 4}}));
     });
-    // Two of the gathers are of inputs that were not kept whole for the weights' gradients.
+    // Two of the gathers are of inputs that were not kept replicated for the weights' gradients.
     start(2, model + tensor_and_sequence(), [](const core::Rank& rank) {
       EXPECT_EQ(collectives_in_blocks(rank), (Counts{{"all_gather", 6}, {"reduce_scatter", 4}}));
     });

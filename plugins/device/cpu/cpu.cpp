@@ -1,3 +1,4 @@
+// The CPU as a device: its memory, streams and peak speed.
 #include <sys/mman.h>
 
 #include <cerrno>
@@ -12,7 +13,7 @@
 namespace {
 
 m3d::cpu::Stream& own(m3d_stream* stream) { return *reinterpret_cast<m3d::cpu::Stream*>(stream); }
-m3d::cpu::Mark& own(m3d_event* event) { return *reinterpret_cast<m3d::cpu::Mark*>(event); }
+m3d::cpu::Event& own(m3d_event* event) { return *reinterpret_cast<m3d::cpu::Event*>(event); }
 
 class Cpu {
  public:
@@ -58,10 +59,10 @@ class Cpu {
     return reinterpret_cast<m3d_stream*>(&streams_.open((flags & M3D_STREAM_BACKGROUND) != 0));
   }
   void destroy_stream(m3d_stream* stream) { streams_.close(own(stream)); }
-  static m3d_event* create_event() { return reinterpret_cast<m3d_event*>(new m3d::cpu::Mark); }
+  static m3d_event* create_event() { return reinterpret_cast<m3d_event*>(new m3d::cpu::Event); }
   static void destroy_event(m3d_event* event) { delete &own(event); }
   static void record(m3d_stream* stream, m3d_event* event) {
-    own(event) = m3d::cpu::Streams::mark(own(stream));
+    own(event) = m3d::cpu::Streams::record(own(stream));
   }
   void run(m3d_stream* stream, m3d_work* work, void* argument) {
     streams_.submit(own(stream), {.work = work, .target = argument});

@@ -1,3 +1,4 @@
+// Measures a core's peak FLOP/s, and counts the physical cores.
 #include "peak.hpp"
 
 #include <sched.h>
@@ -25,7 +26,8 @@ double core_peak_flops(Instructions instructions) {
 
 int physical_cores() {
   cpu_set_t allowed{};
-  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return CPU_SETSIZE;  // There are more than that.
+  // It fails if the machine has more hardware threads than the mask holds.
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return CPU_SETSIZE;
   std::set<int> cores;  // Each by its first hardware thread.
   for (int thread = 0; thread < CPU_SETSIZE; ++thread) {
     if (CPU_ISSET(thread, &allowed) == 0) continue;

@@ -1,3 +1,4 @@
+// The streams' queues, worker threads and events.
 #include "streams.hpp"
 
 #include <cstring>
@@ -31,8 +32,8 @@ void Streams::submit(Stream& stream, const Item& item) {
   check();
 }
 
-void Streams::wait(Mark mark) {
-  if (mark.stream != nullptr) hold(nullptr, mark);
+void Streams::wait(Event event) {
+  if (event.stream != nullptr) block_until(nullptr, event);
   check();
 }
 
@@ -67,7 +68,7 @@ void Streams::serve(Stream& stream) {
 }
 
 void Streams::perform(const Stream& stream, const Item& item) {
-  if (item.awaited.stream != nullptr) hold(&stream, item.awaited);
+  if (item.awaited.stream != nullptr) block_until(&stream, item.awaited);
   if (item.bytes > 0) std::memcpy(item.target, item.from, item.bytes);
   if (item.work == nullptr) return;
   try {
@@ -78,10 +79,10 @@ void Streams::perform(const Stream& stream, const Item& item) {
   }
 }
 
-void Streams::hold(const Stream* waiter, Mark mark) {
+void Streams::block_until(const Stream* waiter, Event event) {
   std::unique_lock lock(mutex_);
-  while (mark.stream->done < mark.count && status_ == M3D_OK && (waiter == nullptr || !waiter->closed)) {
-    if (mark.stream->closed)
+  while (event.stream->done < event.count && status_ == M3D_OK && (waiter == nullptr || !waiter->closed)) {
+    if (event.stream->closed)
       return fail(M3D_FAILED, "a stream was destroyed before the work that was waited for");
     advanced_.wait(lock);
   }

@@ -16,7 +16,7 @@ namespace m3d::cpu {
 struct Stream;
 
 /// The point at which a stream has done `count` items. With no stream, it has been reached.
-struct Mark {
+struct Event {
   Stream* stream = nullptr;
   uint64_t count = 0;
 };
@@ -27,7 +27,7 @@ struct Item {
   void* target = nullptr;  ///< The work's argument, or where the copy goes.
   const void* from = nullptr;
   uint64_t bytes = 0;
-  Mark awaited;
+  Event awaited;
 };
 
 struct Stream {
@@ -53,16 +53,16 @@ class Streams {
   void close(Stream& stream);
 
   void submit(Stream& stream, const Item& item);
-  static Mark mark(Stream& stream) { return stream.background ? Mark{&stream, stream.queued} : Mark{}; }
-  /// Holds the caller until the mark is reached.
-  void wait(Mark mark);
+  static Event record(Stream& stream) { return stream.background ? Event{&stream, stream.queued} : Event{}; }
+  /// Blocks the caller until the event is reached.
+  void wait(Event event);
 
  private:
   void enqueue(Stream& stream, const Item& item);
   void serve(Stream& stream);
   /// Does an item for `stream`, and keeps its failure.
   void perform(const Stream& stream, const Item& item);
-  void hold(const Stream* waiter, Mark mark);
+  void block_until(const Stream* waiter, Event event);
   void fail(m3d_status status, const char* reason);
   void check() const;
 

@@ -1,9 +1,10 @@
+// An NVIDIA GPU as a device: its memory, streams, events and CUDA graphs.
 #include <cstring>
 #include <m3d/cuda.hpp>
 #include <m3d/device.hpp>
 #include <m3d/instruments.hpp>
 
-#include "card.hpp"
+#include "gpu.hpp"
 
 // It is header-only, and does nothing unless a tool such as Nsight Systems is attached.
 #if __has_include(<nvtx3/nvToolsExt.h>)
@@ -14,17 +15,17 @@
 namespace m3d::cuda {
 namespace {
 
-Card card_for(const Context& context) {
+Gpu gpu_for(const Context& context) {
   if (const Option precision = context.setting("run.precision"); precision && precision.text() == "fp64")
     throw declined("run.precision = \"fp64\" is for checking, and runs only on the CPU");
   // A communicator is made before that setting, and passes the rank as an argument.
-  return find_card(context["local_rank"].integer_or(context.setting("parallel.local_rank").integer_or(0)));
+  return find_gpu(context["local_rank"].integer_or(context.setting("parallel.local_rank").integer_or(0)));
 }
 
 /// If the user asked for a GPU, the reason why there is none names that setting.
-Card card_or_reason(const Context& context) {
+Gpu gpu_or_reason(const Context& context) {
   try {
-    return card_for(context);
+    return gpu_for(context);
   } catch (const Error& error) {
     const Option chosen = context.setting("run.device");
     if (error.status() != M3D_DECLINED || !chosen["type"] || chosen["type"].text() != device_name) throw;
@@ -36,12 +37,12 @@ Card card_or_reason(const Context& context) {
 class Device {
  public:
   explicit Device(const Context& context)
-      : card_(card_or_reason(context)),
+      : gpu_(gpu_or_reason(context)),
         reserve_(static_cast<uint64_t>(context["reserve_mb"].integer()) * 1000000),
         graphs_(context["graphs"].boolean()) {
-    if (const cudaError_t status = cudaSetDevice(card_.index); status != cudaSuccess) {
+    if (const cudaError_t status = cudaSetDevice(gpu_.index); status != cudaSuccess) {
       cudaGetLastError();
-      throw declined("GPU ", card_.index, " cannot be used: ", cudaGetErrorString(status));
+      throw declined("GPU ", gpu_.index, " cannot be used: ", cudaGetErrorString(status));
     }
     zeroing_ = create_stream(0);
   }
@@ -50,13 +51,13 @@ class Device {
   ~Device() { destroy_stream(zeroing_); }
 
   void describe(m3d_device_facts& facts) const {
-    facts.description = card_.description.c_str();
-    facts.memory_bytes = less_reserve(card_.memory_bytes);
+    facts.description = gpu_.description.c_str();
+    facts.memory_bytes = less_reserve(gpu_.memory_bytes);
     facts.free_bytes = less_reserve(free_bytes());
     facts.micro_batch_tokens = 65536;
     facts.preferred_dtype = M3D_BF16;
-    facts.peak_flops = card_.peak_flops;
-    facts.peak_bytes_per_second = card_.peak_bytes_per_second;
+    facts.peak_flops = gpu_.peak_flops;
+    facts.peak_bytes_per_second = gpu_.peak_bytes_per_second;
   }
 
   void* allocate(m3d_space space, uint64_t bytes) const {
@@ -68,7 +69,7 @@ class Device {
     if (status == cudaErrorMemoryAllocation) {
       cudaGetLastError();
       if (on_host) throw bad_input("the system refused to pin ", bytes, " bytes of main memory for the GPU");
-      throw bad_input("the model is too large for memory: GPU ", card_.index, " refused ", bytes,
+      throw bad_input("the model is too large for memory: GPU ", gpu_.index, " refused ", bytes,
                       " bytes, and has ", free_bytes(),
                       " free; lower train.micro_batch, or see what else uses it with nvidia-smi");
     }
@@ -82,7 +83,7 @@ class Device {
 
   // What is destroyed after a failure fails too, and there is nothing to do about that.
   void deallocate(m3d_space space, void* memory, uint64_t /*bytes*/) const {
-    cudaSetDevice(card_.index);
+    cudaSetDevice(gpu_.index);
     space == M3D_SPACE_HOST ? cudaFreeHost(memory) : cudaFree(memory);
   }
 
@@ -104,7 +105,7 @@ class Device {
     return reinterpret_cast<m3d_stream*>(stream);
   }
   void destroy_stream(m3d_stream* stream) const {
-    cudaSetDevice(card_.index);
+    cudaSetDevice(gpu_.index);
     cudaStreamSynchronize(native(stream));
     cudaStreamDestroy(native(stream));
     cudaGetLastError();
@@ -170,7 +171,7 @@ class Device {
     check(cudaEventCreateWithFlags(&event, flags), "cudaEventCreateWithFlags");
     return reinterpret_cast<m3d_event*>(event);
   }
-  void select() const { check(cudaSetDevice(card_.index), "cudaSetDevice"); }
+  void select() const { check(cudaSetDevice(gpu_.index), "cudaSetDevice"); }
   uint64_t less_reserve(uint64_t bytes) const { return bytes > reserve_ ? bytes - reserve_ : 0; }
   uint64_t free_bytes() const {
     select();
@@ -180,7 +181,7 @@ class Device {
     return free;
   }
 
-  Card card_;
+  Gpu gpu_;
   uint64_t reserve_;
   bool graphs_;
   m3d_stream* zeroing_ = nullptr;

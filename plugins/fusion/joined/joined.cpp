@@ -32,7 +32,7 @@ bool can_join(const Pair& pair, std::string_view plain, std::string_view joined)
          parts_of(pair.first) < M3D_MOST_PARTS && pair.graph().raw()->mode != M3D_MODE_UPDATE;
 }
 
-/// Where the second node's layer goes. The backward pass meets the layers last to first.
+/// Where the second node's layer goes. The backward pass visits the layers last to first.
 enum class Order : uint8_t { forward, backward };
 
 /// Applies `op` to the inputs of both. The plain op's input `shared` is the first's alone.
@@ -47,7 +47,7 @@ std::vector<Value> join(const Pair& pair, const char* op, uint32_t ports, uint32
   return pair.graph().apply_all(op, inputs, {{"parts", int64_t{parts} + 1}, {"fp8", in_fp8(pair.first)}});
 }
 
-/// Each element of the matrices from the input `first` on meets each row of the first input.
+/// The FLOPs of the first input times the matrices from the input `first` on.
 double products(const Node& node, uint32_t first) {
   double weights = 0;
   for (uint32_t i = 0; i < parts_of(node); ++i)

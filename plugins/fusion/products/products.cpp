@@ -1,4 +1,4 @@
-// Work that a matrix product can do as it stores its result. See m3d/fused_ops.h.
+// Epilogues: work that a matrix product can do as it stores its result. See m3d/fused_ops.h.
 
 #include <m3d/fused_ops.h>
 #include <m3d/joined_ops.h>

@@ -1,6 +1,7 @@
 // Work that an update rule can do while it has an element in registers. See m3d/update_rule.hpp.
 //
-// Each asks for the same op with one more attribute. An op that is no rule has no kernel that lists it.
+// Each asks for the same op with one more attribute. Only an update rule's kernel lists that, so other ops
+// stay unfused.
 
 #include <m3d/fusion.hpp>
 #include <m3d/rule.hpp>

@@ -14,8 +14,8 @@ Target panel_of(Target panels, const Scores& at, Range block, Range queries) {
 }
 
 template <class Body>
-void for_pieces(Range range, int64_t size, const Body& body) {
-  for (int64_t start = range.first; start < range.end(); start += size) body(range.piece(start, size));
+void for_chunks(Range range, int64_t size, const Body& body) {
+  for (int64_t start = range.first; start < range.end(); start += size) body(range.chunk(start, size));
 }
 
 /// Computes y and lse for a block of one head's queries.
@@ -35,7 +35,7 @@ class Forward {
 
   void run(const Call& call, int64_t sample, int64_t head, Range block) const {
     const Source q = at_.head_of(call.input(0), sample, head);
-    for_pieces(block, score_tile, [&](Range queries) {
+    for_chunks(block, score_tile, [&](Range queries) {
       at_.to_panel(q, queries, at_.scale, panel_of(q_panels_, at_, block, queries));
       std::fill_n(panel_of(y_panels_, at_, block, queries).data, at_.size * score_tile, 0.0F);
     });
@@ -48,7 +48,7 @@ class Forward {
     const Source v = at_.head_of(call.input(2), sample, head / at_.group);
     const Target y = at_.head_of(call.output(0), sample, head);
     std::array ahead{Lookahead(), Lookahead(), at_.look_at(y, block)};
-    for_pieces(all, score_tile, [&](Range keys) {
+    for_chunks(all, score_tile, [&](Range keys) {
       if (!at_.may_see(sample, block, keys)) return;
       at_.copy(k, keys, 1, k_);
       at_.copy(v, keys, 1, v_);
@@ -58,7 +58,7 @@ class Forward {
       at_.for_tiles(sample, block, keys,
                     [&](Range queries, Range seen) { add_tile(sample, head, block, queries, seen, ahead); });
     });
-    for_pieces(block, score_tile,
+    for_chunks(block, score_tile,
                [&](Range queries) { finish(block, queries, y, at_.row_of(call.output(1), sample, head)); });
   }
 
@@ -98,14 +98,14 @@ class Forward {
 };
 
 /// A part of the backward pass for one sample and one kv head.
-struct Share {
+struct BackwardTask {
   int64_t sample;
   Range heads, queries, keys;
   bool dq;   ///< It writes dq for its queries, and so has all keys.
   bool dkv;  ///< It writes dk and dv for its keys, and so has all queries of the whole group.
 };
 
-/// Computes a Share. Every sum runs in order of heads, queries and keys, whatever the shares are.
+/// Computes a BackwardTask. Every sum runs in order of heads, queries and keys, whatever the tasks are.
 class Backward {
  public:
   Backward(const Machine& machine, const Scores& at, Carver& scratch)
@@ -126,29 +126,29 @@ class Backward {
         lse_(scratch.take(1, query_block).data),
         delta_(scratch.take(1, query_block).data) {}
 
-  void run(const Call& call, const Share& share) const {
-    for (int64_t head = share.heads.first; head < share.heads.end(); ++head) {
-      for_pieces(share.queries, query_block, [&](Range block) { run_block(call, share, head, block); });
+  void run(const Call& call, const BackwardTask& task) const {
+    for (int64_t head = task.heads.first; head < task.heads.end(); ++head) {
+      for_chunks(task.queries, query_block, [&](Range block) { run_block(call, task, head, block); });
     }
   }
 
  private:
-  void run_block(const Call& call, const Share& share, int64_t head, Range block) const {
-    const auto kv = [&](const Tensor& tensor) { return at_.head_of(tensor, share.sample, head / at_.group); };
+  void run_block(const Call& call, const BackwardTask& task, int64_t head, Range block) const {
+    const auto kv = [&](const Tensor& tensor) { return at_.head_of(tensor, task.sample, head / at_.group); };
     // The first block writes dk and dv, if only with zeros, and the others add to them.
-    const bool first = share.dkv && head == share.heads.first && block.first == 0;
-    if (at_.may_see(share.sample, block, share.keys)) load_queries(call, share.sample, head, block);
-    const Target dq = at_.head_of(call.output(0), share.sample, head);
+    const bool first = task.dkv && head == task.heads.first && block.first == 0;
+    if (at_.may_see(task.sample, block, task.keys)) load_queries(call, task.sample, head, block);
+    const Target dq = at_.head_of(call.output(0), task.sample, head);
     // The first four change with the keys. The others are for the block's end, and the next one's start.
     std::array<Lookahead, 8> ahead;
-    if (share.dq) ahead[4] = at_.look_at(dq, block);
+    if (task.dq) ahead[4] = at_.look_at(dq, block);
     const auto look_at_next = [&](uint32_t input) {
-      return at_.look_at(at_.head_of(call.input(input), share.sample, head),
-                         share.queries.piece(block.end(), query_block));
+      return at_.look_at(at_.head_of(call.input(input), task.sample, head),
+                         task.queries.chunk(block.end(), query_block));
     };
     std::ranges::copy(std::array{look_at_next(0), look_at_next(1), look_at_next(4)}, &ahead[5]);
-    for_pieces(share.keys, score_tile, [&](Range keys) {
-      const bool seen = at_.may_see(share.sample, block, keys);
+    for_chunks(task.keys, score_tile, [&](Range keys) {
+      const bool seen = at_.may_see(task.sample, block, keys);
       if (!seen && !first) return;
       std::fill_n(dk_.data, keys.count * dk_.stride, 0.0F);
       std::fill_n(dv_.data, keys.count * dv_.stride, 0.0F);
@@ -156,27 +156,27 @@ class Backward {
         at_.copy(kv(call.input(2)), keys, 1, k_);
         at_.copy(kv(call.input(3)), keys, 1, v_);
         for (uint32_t i = 0; i < 2; ++i) {
-          if (share.dkv) ahead[i] = at_.look_at(kv(call.output(1 + i)), keys);
-          ahead[2 + i] = at_.look_at(kv(call.input(2 + i)), at_.keys_after(keys, share.keys, block));
+          if (task.dkv) ahead[i] = at_.look_at(kv(call.output(1 + i)), keys);
+          ahead[2 + i] = at_.look_at(kv(call.input(2 + i)), at_.keys_after(keys, task.keys, block));
         }
-        at_.for_tiles(share.sample, block, keys,
-                      [&](Range queries, Range part) { add_tile(share, head, block, queries, part, ahead); });
+        at_.for_tiles(task.sample, block, keys,
+                      [&](Range queries, Range part) { add_tile(task, head, block, queries, part, ahead); });
       }
-      for (uint32_t output = 1; share.dkv && output < 3; ++output) {
+      for (uint32_t output = 1; task.dkv && output < 3; ++output) {
         const Target total = kv(call.output(output)).from(keys.first, 0);
         machine_.tiles.copy(output == 1 ? dk_ : dv_, keys.count, at_.size, 1, first ? Target() : total,
                             total);
       }
     });
-    if (!share.dq) return;
-    for_pieces(block, score_tile, [&](Range queries) {
+    if (!task.dq) return;
+    for_chunks(block, score_tile, [&](Range queries) {
       at_.from_panel(panel_of(dq_panels_, at_, block, queries), queries, at_.scale, dq);
     });
   }
 
   void load_queries(const Call& call, int64_t sample, int64_t head, Range block) const {
     std::copy_n(at_.row_of(call.input(5), sample, head) + block.first, block.count, lse_);
-    for_pieces(block, score_tile, [&](Range queries) {
+    for_chunks(block, score_tile, [&](Range queries) {
       const Range local{queries.first - block.first, queries.count};
       const Target dy = panel_of(dy_panels_, at_, block, queries);
       const Target dq = panel_of(dq_panels_, at_, block, queries);
@@ -196,23 +196,24 @@ class Backward {
     });
   }
 
-  void add_tile(const Share& share, int64_t head, Range block, Range queries, Range keys, Ahead ahead) const {
+  void add_tile(const BackwardTask& task, int64_t head, Range block, Range queries, Range keys,
+                Ahead ahead) const {
     const int64_t offset = queries.first - block.first;
     const int64_t columns = at_.columns(queries);
-    at_.compute(share.sample, head, queries, keys, k_, panel_of(q_panels_, at_, block, queries), p_, ahead);
+    at_.compute(task.sample, head, queries, keys, k_, panel_of(q_panels_, at_, block, queries), p_, ahead);
     at_.multiply({keys.count, columns, at_.size, v_.data, v_.stride, 1,
                   panel_of(dy_panels_, at_, block, queries), dscores_},
                  ahead);
     if (at_.drops) {
-      at_.draw_factors(share.sample, head, queries, keys, factors_);
+      at_.draw_factors(task.sample, head, queries, keys, factors_);
       at_.apply_factors(factors_, queries, keys, dscores_);
     }
     machine_.softmax.differentiate(p_, dscores_, keys.count, columns, lse_ + offset, delta_ + offset);
-    if (share.dq) {
+    if (task.dq) {
       const Target dq = panel_of(dq_panels_, at_, block, queries);
       at_.multiply({at_.size, columns, keys.count, k_.data, 1, k_.stride, dscores_, dq, dq}, ahead);
     }
-    if (share.dkv) {
+    if (task.dkv) {
       if (at_.drops) at_.apply_factors(factors_, queries, keys, p_);
       const int64_t size = at_.padded_size;
       at_.multiply(
@@ -281,7 +282,7 @@ struct Attention : AttentionKernel<Forward, 0, 3> {
     const int64_t blocks = divide_up(at.seq, size);
     for_each(at, launch, heads * blocks, [&](const Forward& pass, int64_t index) {
       // Later queries see more keys, so they go first, and short tasks even out the end.
-      const Range block = Range{0, at.seq}.piece((blocks - 1 - index % blocks) * size, size);
+      const Range block = Range{0, at.seq}.chunk((blocks - 1 - index % blocks) * size, size);
       pass.run(call, index / blocks / at.heads, index / blocks % at.heads, block);
     });
   }
@@ -306,18 +307,19 @@ struct AttentionGrad : AttentionKernel<Backward, 1, 6> {
     const int64_t dkv_tasks = split ? groups * blocks : groups;
     const int64_t dq_tasks = split ? groups * at.group * blocks : 0;
     for_each(at, launch, dkv_tasks + dq_tasks, [&](const Backward& pass, int64_t index) {
-      Share share{.queries = all, .keys = all, .dq = !split || index >= dkv_tasks, .dkv = index < dkv_tasks};
-      if (share.dkv) {
-        share.sample = index % groups / at.kv_heads;
-        share.heads = {index % at.kv_heads * at.group, at.group};
-        if (split) share.keys = all.piece(index / groups * query_block, query_block);
+      BackwardTask task{
+          .queries = all, .keys = all, .dq = !split || index >= dkv_tasks, .dkv = index < dkv_tasks};
+      if (task.dkv) {
+        task.sample = index % groups / at.kv_heads;
+        task.heads = {index % at.kv_heads * at.group, at.group};
+        if (split) task.keys = all.chunk(index / groups * query_block, query_block);
       } else {
         const int64_t from_end = dkv_tasks + dq_tasks - 1 - index;
-        share.sample = from_end / at.heads % at.batch;
-        share.heads = {from_end % at.heads, 1};
-        share.queries = all.piece(from_end / (at.batch * at.heads) * query_block, query_block);
+        task.sample = from_end / at.heads % at.batch;
+        task.heads = {from_end % at.heads, 1};
+        task.queries = all.chunk(from_end / (at.batch * at.heads) * query_block, query_block);
       }
-      pass.run(call, share);
+      pass.run(call, task);
     });
   }
 };

@@ -39,7 +39,7 @@ class CachedAttention : public Kernel {
     const int64_t blocks = divide_up(seq_, task_queries);
     machine_.for_each(batch * heads_ * blocks, [&](int64_t index, int worker) {
       attend(call, index / blocks / heads_, index / blocks % heads_,
-             Range{0, seq_}.piece(index % blocks * task_queries, task_queries),
+             Range{0, seq_}.chunk(index % blocks * task_queries, task_queries),
              {launch.workspace<float>() + worker * worker_floats_, score_stride_});
     });
   }

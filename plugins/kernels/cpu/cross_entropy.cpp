@@ -1,6 +1,5 @@
 // The output layer fused with its cross-entropy. Only a chunk of rows has its logits at any time, and
-// their gradients replace them in place. Also the two halves of that loss, for logits that are cut among
-// ranks.
+// their gradients replace them in place. Also the two halves of that loss, for a sharded vocabulary.
 #include <cmath>
 #include <limits>
 
@@ -137,9 +136,9 @@ struct LogitStatistics : Kernel {
   }
 };
 
-/// One row's statistics over all parts. Its log-sum-exp is bound + log(sum), which is never rounded to fp32.
-struct WholeRow {
-  WholeRow(Source statistics, int64_t parts) {
+/// One row's statistics over all shards. Its log-sum-exp is bound + log(sum), which is never rounded to fp32.
+struct GlobalRow {
+  GlobalRow(Source statistics, int64_t parts) {
     for (int64_t part = 0; part < parts; ++part) {
       bound = std::max(bound, statistics[part][0]);
       if (statistics[part][1] != minus_infinity) at_target = statistics[part][1];
@@ -179,24 +178,24 @@ class SplitCrossEntropy : public Kernel {
     const int64_t grain = 4 * task_rows(dlosses != nullptr ? classes_ : line * parts);
     machine_.for_ranges(call.input(0).rows(), grain, [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
-        const WholeRow whole(statistics.from(0, 2 * row), parts);
-        losses[row] = whole.has_target() ? static_cast<float>(whole.loss(whole.at_target)) : 0;
+        const GlobalRow global(statistics.from(0, 2 * row), parts);
+        losses[row] = global.has_target() ? static_cast<float>(global.loss(global.at_target)) : 0;
         if (dlosses != nullptr)
-          differentiate(whole, logits[row], targets[row] - first_class_, dlosses[row], dlogits[row]);
+          differentiate(global, logits[row], targets[row] - first_class_, dlosses[row], dlogits[row]);
       }
     });
   }
 
  private:
-  void differentiate(const WholeRow& whole, const float* logits, int64_t target, double dloss,
+  void differentiate(const GlobalRow& global, const float* logits, int64_t target, double dloss,
                      float* dlogits) const {
-    if (!whole.has_target()) {
+    if (!global.has_target()) {
       std::fill_n(dlogits, classes_, 0.0F);
       return;
     }
     const bool here = target >= 0 && target < classes_;
-    const double at_target = here ? dloss * std::expm1(-whole.loss(logits[target])) : 0;
-    machine_.softmax.weigh(logits, classes_, whole.bound, static_cast<float>(dloss / whole.sum), dlogits);
+    const double at_target = here ? dloss * std::expm1(-global.loss(logits[target])) : 0;
+    machine_.softmax.weigh(logits, classes_, global.bound, static_cast<float>(dloss / global.sum), dlogits);
     if (here) dlogits[target] = static_cast<float>(at_target);
   }
 

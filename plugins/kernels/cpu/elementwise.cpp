@@ -1,4 +1,4 @@
-// Ops that memory bounds: plain loops, which the compiler vectorises for each instruction set.
+// Memory-bound ops: plain loops, which the compiler vectorises for each instruction set.
 #include <m3d/fused_ops.h>
 
 #include <cstring>
@@ -195,7 +195,7 @@ class Rotate : public Kernel {
   }
 
  private:
-  /// Turns the pairs of channels (Step * i, Step * i + gap).
+  /// Rotates the pairs of channels (Step * i, Step * i + gap).
   template <int64_t Step>
   void turn(const float* x, int64_t gap, const float* cosines, float* y) const {
     const int64_t pairs = pairs_;

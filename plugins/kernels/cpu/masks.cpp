@@ -1,3 +1,4 @@
+// Dropout's masks with Highway, compiled for each instruction set.
 #include "masks.hpp"
 
 #include <cstring>

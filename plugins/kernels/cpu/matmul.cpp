@@ -17,7 +17,7 @@ constexpr int64_t block_floats = max_depth * 384;
 constexpr int64_t packed_rows = 96;
 /// The most rows of a task, so that its part of c stays in the last cache between blocks of depth.
 constexpr int64_t max_task_rows = 2048;
-/// The fewest rows that repay a thread for packing all of b itself.
+/// The fewest rows for which it is worth a thread's while to pack all of b itself.
 constexpr int64_t least_own_rows = 256;
 
 /// The extra line keeps the slivers out of each other's cache sets.
@@ -32,7 +32,7 @@ Range part_of(int64_t total, int64_t unit, int64_t parts, int64_t index) {
   return {first, std::min(total, units * (index + 1) / parts * unit) - first};
 }
 
-/// How c is cut into tasks. Only `depth`, which ignores the threads, affects the result.
+/// How c is divided into tasks. Only `depth`, which ignores the threads, affects the result.
 struct Plan {
   int64_t depth, row_unit, row_parts, column_parts;
 };
@@ -98,8 +98,8 @@ class Task {
 
   void run(int64_t block_depth) const {
     const int64_t group = product_.a.transposed ? packed_rows : tile_rows;
-    const auto depth_at = [&](int64_t k) { return Range{0, product_.depth}.piece(k, block_depth); };
-    const auto rows_at = [&](int64_t i) { return rows_.piece(i, group); };
+    const auto depth_at = [&](int64_t k) { return Range{0, product_.depth}.chunk(k, block_depth); };
+    const auto rows_at = [&](int64_t i) { return rows_.chunk(i, group); };
     for (Range depth = depth_at(0); depth.count > 0; depth = depth_at(depth.end())) {
       pack_b(depth);
       std::array<Lookahead, regions> ahead;
@@ -180,7 +180,7 @@ constexpr int64_t stream_floats = 65536;
 void multiply_few_rows(const Machine& machine, const Product& product) {
   const int64_t grain = round_up(divide_up(stream_floats, product.depth), line);
   machine.for_each(divide_up(product.columns, grain), [&](int64_t index, int /*worker*/) {
-    const Range columns = Range{0, product.columns}.piece(index * grain, grain);
+    const Range columns = Range{0, product.columns}.chunk(index * grain, grain);
     machine.tiles.dots({product.rows, columns.count, product.depth, product.a.stored,
                         product.b.stored.from(columns.first, 0), product.c.from(0, columns.first),
                         product.addend.from(0, columns.first)});

@@ -66,7 +66,7 @@ struct AddNorm : Norm {
   using Norm::Norm;
 };
 
-/// Each block of rows sums its own share of dgain and dbias, and the shares are then added in order.
+/// Each block of rows has partial sums of dgain and dbias, which are then added in order.
 class NormGrad : public Kernel {
  public:
   static constexpr KernelInfo info{
@@ -84,14 +84,14 @@ class NormGrad : public Kernel {
   void launch(const Call& call, const Launch& launch) const {
     const int64_t rows = call.input(0).rows();
     const int64_t block_rows = std::max(least_block_rows, divide_up(rows, max_blocks));
-    const Target shares{launch.workspace<float>(), 2 * padded_};  // [blocks, (dgain, dbias)]
-    float* dropped = call.output(1).data<float>();                // Of `norm_grad_dropout`.
+    const Target partials{launch.workspace<float>(), 2 * padded_};  // [blocks, (dgain, dbias)]
+    float* dropped = call.output(1).data<float>();                  // Of `norm_grad_dropout`.
     const RowDropout dropout(machine_, call, call.input(7));
     machine_.for_ranges(rows, block_rows, [&](int64_t begin, int64_t end) {
-      float* share = shares[begin / block_rows];
-      std::fill_n(share, shares.stride, 0.0F);
+      float* partial = partials[begin / block_rows];
+      std::fill_n(partial, partials.stride, 0.0F);
       for (int64_t row = begin; row < end; ++row) {
-        differentiate(call, row, share, share + padded_);
+        differentiate(call, row, partial, partial + padded_);
         if (dropped != nullptr) dropout.apply(row, call.output(0).data<float>(), nullptr, dropped);
       }
     });
@@ -100,9 +100,9 @@ class NormGrad : public Kernel {
       for (uint32_t which = 0; which < 2; ++which) {
         float* total = call.input(5 + which).data<float>();
         for (int64_t block = 0; total != nullptr && block < blocks; ++block) {
-          const float* share = shares[block] + which * padded_;
+          const float* partial = partials[block] + which * padded_;
           M3D_INDEPENDENT
-          for (int64_t i = begin; i < end; ++i) total[i] += share[i];
+          for (int64_t i = begin; i < end; ++i) total[i] += partial[i];
         }
       }
     });

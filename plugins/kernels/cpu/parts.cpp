@@ -1,4 +1,4 @@
-// Copies that cut a tensor along a dimension, for any dtype.
+// Slice, paste and regroup: copies along one dimension of a tensor, for any dtype.
 #include <cstring>
 
 #include "provider.hpp"
@@ -27,7 +27,7 @@ class PartCopy : public Kernel {
   Rows<char> entries(const Tensor& tensor, int64_t length, int64_t first) const {
     return {tensor.data<char>() + first * entry_, length * entry_};
   }
-  /// The `count` entries from `first` on, of a tensor that is stored part after part.
+  /// The `count` entries from `first` on, of a tensor that is stored shard after shard.
   Rows<char> part(const Tensor& tensor, int64_t first, int64_t count) const {
     return {tensor.data<char>() + outer_ * first * entry_, count * entry_};
   }

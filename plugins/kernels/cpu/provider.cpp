@@ -1,3 +1,4 @@
+// Picks the instruction set, and registers the CPU's kernels.
 #include "provider.hpp"
 
 #include "targets.hpp"

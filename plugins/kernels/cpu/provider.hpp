@@ -16,7 +16,7 @@ struct Range {
 
   int64_t end() const { return first + count; }
   /// At most `size` of them, from the index `start` on.
-  Range piece(int64_t start, int64_t size) const { return {start, std::min(size, end() - start)}; }
+  Range chunk(int64_t start, int64_t size) const { return {start, std::min(size, end() - start)}; }
 };
 
 /// The threads and the vector code that a provider runs on.
@@ -57,12 +57,12 @@ constexpr int64_t task_rows(int64_t width) { return divide_up(task_elements, std
 /// The sum of `term(i)` for each i below `count`. The order is fixed, and one that vectorises.
 template <class T, class Term>
 T sum_of(int64_t count, const Term& term) {
-  constexpr int64_t ways = 32;
-  T sums[ways] = {};
+  constexpr int64_t accumulators = 32;
+  T sums[accumulators] = {};
   int64_t first = 0;
-  for (; first + ways <= count; first += ways) {
+  for (; first + accumulators <= count; first += accumulators) {
     M3D_INDEPENDENT
-    for (int64_t i = 0; i < ways; ++i) sums[i] += term(first + i);
+    for (int64_t i = 0; i < accumulators; ++i) sums[i] += term(first + i);
   }
   for (int64_t i = 0; i < count - first; ++i) sums[i] += term(first + i);
   for (int64_t i = 0; i < 16; ++i) sums[i] += sums[i + 16];

@@ -35,7 +35,7 @@ struct Region {
   int64_t rows = 0, columns = 0;
 };
 
-/// Deals out the cache lines of a region, in equal shares, to the register tiles that run before it is
+/// Distributes the cache lines of a region, in equal shares, to the register tiles that run before it is
 /// needed. A tile asks for each address between its multiply-adds, where the integer units are idle.
 class Lookahead {
  public:

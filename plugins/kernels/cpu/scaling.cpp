@@ -56,7 +56,7 @@ struct ScaleHeads : Kernel {
   }
 };
 
-/// Each block of rows sums its own share of dgain, and the shares are then added in order.
+/// Each block of rows has a partial sum of dgain, and those are then added in order.
 class ScaleHeadsGrad : public Kernel {
  public:
   static constexpr KernelInfo info{.op = M3D_OP_SCALE_HEADS_GRAD, .inputs = 4, .flags = M3D_KERNEL_COUNTED};
@@ -76,22 +76,22 @@ class ScaleHeadsGrad : public Kernel {
     const Source x{call.input(1).data<float>(), n_};
     float* dgain = call.input(3).data<float>();
     const Target dx{call.output(0).data<float>(), n_};
-    const Target shares{launch.workspace<float>(), round_up(heads_, line)};
+    const Target partials{launch.workspace<float>(), round_up(heads_, line)};
     machine_.for_ranges(rows, task_rows(n_), [&](int64_t begin, int64_t end) {
-      float* share = shares[begin / task_rows(n_)];
-      std::fill_n(share, heads_, 0.0F);
+      float* partial = partials[begin / task_rows(n_)];
+      std::fill_n(partial, heads_, 0.0F);
       for (int64_t row = begin; row < end; ++row) {
         for (int64_t head = 0; dgain != nullptr && head < heads_; ++head) {
           const float* a = dy[row] + head * size;
           const float* b = x[row] + head * size;
-          share[head] += sum_of<float>(size, [=](int64_t i) { return a[i] * b[i]; });
+          partial[head] += sum_of<float>(size, [=](int64_t i) { return a[i] * b[i]; });
         }
         scale_row(heads_, size, dy[row], call.input(2).data<float>(), dx[row]);
       }
     });
     for (int64_t head = 0; dgain != nullptr && head < heads_; ++head) {
       dgain[head] +=
-          sum_of<float>(divide_up(rows, task_rows(n_)), [=](int64_t block) { return shares[block][head]; });
+          sum_of<float>(divide_up(rows, task_rows(n_)), [=](int64_t block) { return partials[block][head]; });
     }
   }
 

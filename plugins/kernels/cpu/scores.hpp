@@ -17,15 +17,15 @@ inline constexpr int64_t score_tile = 64;
 /// The most queries that share one copy of a tile of keys and values.
 inline constexpr int64_t query_block = 4 * score_tile;
 
-/// Hands out consecutive pieces of a worker's scratch memory. Without memory, it only counts.
+/// Hands out consecutive chunks of a worker's scratch memory. Without memory, it only counts.
 class Carver {
  public:
   explicit Carver(float* memory = nullptr) : memory_(memory) {}
 
   Target take(int64_t rows, int64_t stride) {
-    const Target piece = Target{memory_, stride}.from(0, used_);
+    const Target chunk = Target{memory_, stride}.from(0, used_);
     used_ += round_up(rows * stride, line);
-    return piece;
+    return chunk;
   }
   int64_t used() const { return used_; }
 
@@ -81,7 +81,7 @@ class Scores {
   }
   void multiply(const Block& block, Ahead ahead) const { tiles_.multiply(block, ahead); }
   /// Prefetches some rows of a head in the time of about two products. Heads are short runs of memory that
-  /// lie far apart, so the hardware does not foresee them.
+  /// lie far apart, so the hardware does not prefetch them.
   Lookahead look_at(Source head, Range rows) const {
     if (rows.count <= 0) return {};
     const int64_t tiles = divide_up(rows.count, tile_rows) * divide_up(size, tiles_.width);
@@ -91,7 +91,7 @@ class Scores {
   /// The next tile of `all` keys. Its count is not positive if there is none that is early enough for
   /// `block`.
   Range keys_after(Range keys, Range all, Range block) const {
-    return causal_ && keys.end() >= block.end() ? Range{} : all.piece(keys.end(), score_tile);
+    return causal_ && keys.end() >= block.end() ? Range{} : all.chunk(keys.end(), score_tile);
   }
 
   /// False if none of these queries sees any of these keys.
@@ -109,9 +109,9 @@ class Scores {
   void for_tiles(int64_t sample, Range block, Range keys, const Body& body) const {
     for (int64_t start = block.first; start < block.end();) {
       const bool diagonal = causal_ && start >= keys.first && start < keys.end();
-      const Range queries = block.piece(start, diagonal ? score_tile / 2 : score_tile);
+      const Range queries = block.chunk(start, diagonal ? score_tile / 2 : score_tile);
       if (may_see(sample, queries, keys)) {
-        body(queries, diagonal ? keys.piece(keys.first, queries.end() - keys.first) : keys);
+        body(queries, diagonal ? keys.chunk(keys.first, queries.end() - keys.first) : keys);
       }
       start = queries.end();
     }

@@ -1,3 +1,4 @@
+// exp, softmax and log-sum-exp with Highway, compiled for each instruction set.
 #include "softmax.hpp"
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// The matrix product's micro-kernels and packing with Highway, compiled for each instruction set.
 #include "tiles.hpp"
 
 #include <algorithm>
@@ -310,7 +311,7 @@ void pack_panels(Source from, int64_t depth, int64_t columns, float* panels) {
 }
 
 void pack_slivers(Source from, int64_t depth, int64_t count, Target slivers, float* sums) {
-  // The rows are short and far apart, so the hardware does not foresee them.
+  // The rows are short and far apart, so the hardware does not prefetch them.
   constexpr int64_t rows_ahead = 4;
   for (int64_t k = 0; k < depth; ++k) {
     const float* row = from[k];

@@ -91,9 +91,9 @@ struct LinearCrossEntropy {
       .op = M3D_OP_LINEAR_CROSS_ENTROPY, .inputs = 4, .flags = M3D_KERNEL_COUNTED};
   static constexpr uint32_t typed = 0;
 
-  static void run(const Call& call, const Work& whole) {
+  static void run(const Call& call, const Work& outer) {
     const Head head(call, 0);
-    for_each_chunk(whole, head.all_logits, [&](const Work& work, int64_t first, const Matrix& logits) {
+    for_each_chunk(outer, head.all_logits, [&](const Work& work, int64_t first, const Matrix& logits) {
       head.score(work, first, logits, nullptr, call.output(0).data<float>());
     });
   }
@@ -104,12 +104,12 @@ struct LinearCrossEntropyGrad {
       .op = M3D_OP_LINEAR_CROSS_ENTROPY_GRAD, .inputs = 7, .flags = M3D_KERNEL_COUNTED};
   static constexpr uint32_t typed = 1;
 
-  static void run(const Call& call, const Work& whole) {
+  static void run(const Call& call, const Work& outer) {
     const Head head(call, 1);
     const Matrix dx = matrix_of(call.output(0));
     const bool counted = call.input(1).raw()->counted != 0;
-    const bool in_product = !counted && !head.bias && can_take_exponentials(whole.provider(), head.x);
-    for_each_chunk(whole, head.all_logits, [&](const Work& work, int64_t first, const Matrix& dlogits) {
+    const bool in_product = !counted && !head.bias && can_take_exponentials(outer.provider(), head.x);
+    for_each_chunk(outer, head.all_logits, [&](const Work& work, int64_t first, const Matrix& dlogits) {
       if (in_product) {
         const auto from_first = [&]<class T>(T* all) { return work.launch() != nullptr ? all + first : all; };
         return differentiate_by_exponentials(
@@ -133,8 +133,8 @@ struct LinearCrossEntropyGrad {
 }  // namespace
 
 void add_cross_entropy_kernels(Provider& provider) {
-  provider.add<Rehearsed<LinearCrossEntropy>>(provider);
-  provider.add<Rehearsed<LinearCrossEntropyGrad>>(provider);
+  provider.add<DryRunKernel<LinearCrossEntropy>>(provider);
+  provider.add<DryRunKernel<LinearCrossEntropyGrad>>(provider);
 }
 
 }  // namespace m3d::cublas

@@ -1,3 +1,4 @@
+// The kernel that applies an epilogue which the product itself lacks.
 #include "epilogues.hpp"
 #include "formulas.cuh"
 

@@ -1,3 +1,4 @@
+// The kernels around the loss's product that exponentials.hpp describes.
 #include <m3d/cuda_kernel.hpp>
 
 #include "exponentials.hpp"

@@ -11,7 +11,7 @@ using Bits = cuda::Pack<uint16_t, 8>;
 
 constexpr int threads = 256;
 constexpr int fp8_granule = 16;
-constexpr int first_fp8_card = 89;
+constexpr int first_fp8_capability = 89;
 
 /// Raises `largest` to the bits of the largest magnitude, which order as the numbers do, with NaN last. A
 /// warp takes a row at a time.
@@ -20,14 +20,14 @@ __global__ void __launch_bounds__(threads)
   constexpr int in_flight = 4;
   constexpr int step = cuda::warp_size * 8;
   unsigned own = 0;
-  const int64_t pieces = cuda::divide_up(layout.columns, in_flight * step);
-  for (int64_t task = cuda::grid_thread() / cuda::warp_size; task < layout.rows * pieces;
+  const int64_t chunks = cuda::divide_up(layout.columns, in_flight * step);
+  for (int64_t task = cuda::grid_thread() / cuda::warp_size; task < layout.rows * chunks;
        task += cuda::grid_threads() / cuda::warp_size) {
-    const int64_t column = task % pieces * in_flight * step + threadIdx.x % cuda::warp_size * 8;
+    const int64_t column = task % chunks * in_flight * step + threadIdx.x % cuda::warp_size * 8;
     Bits packs[in_flight];
     M3D_UNROLL
     for (int i = 0; i < in_flight; ++i)
-      packs[i] = cuda::load<8>(from + task / pieces * layout.stride + column + i * step,
+      packs[i] = cuda::load<8>(from + task / chunks * layout.stride + column + i * step,
                                layout.columns - column - i * step);
     M3D_UNROLL
     for (int i = 0; i < in_flight * 8; ++i) own = std::max(own, packs[i / 8].get(i % 8) & 0x7FFFU);
@@ -133,7 +133,7 @@ Matrix quantized(Work& work, const Matrix& from, bool transposes, m3d_dtype type
 
 void require_fp8_fit(const Call& call, const Provider& provider, std::initializer_list<int64_t> widths) {
   if (!call.attributes().boolean("fp8")) return;
-  if (provider.capability < first_fp8_card)
+  if (provider.capability < first_fp8_capability)
     throw declined("run.precision = \"fp8\" needs compute capability 8.9, as from Ada and Hopper on");
   if (call.input(0).dtype() != M3D_BF16) throw declined("it rounds only bf16 to fp8");
   if (call.input(0).raw()->counted != 0) throw declined("fp8 takes no run-time count");

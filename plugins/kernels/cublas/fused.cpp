@@ -1,9 +1,9 @@
 // The fused ops that are one product with an epilogue. Where one is declined, its parts run.
 #include <m3d/fused_ops.h>
 
+#include "algorithms.hpp"
 #include "fp8.hpp"
 #include "linear.hpp"
-#include "ways.hpp"
 
 namespace m3d::cublas {
 namespace {
@@ -25,7 +25,7 @@ struct WithEpilogue {
         throw declined("the activation's width is not a multiple of 8");
     }
     require_fp8_fit(call, provider, {product.depth(), product.result.columns});
-    if (!Ways(provider, product).fuses()) throw declined("no product on this card has its epilogue");
+    if (!Algorithms(provider, product).fuses()) throw declined("no product on this GPU has its epilogue");
   }
   static void run(const Call& call, const Work& work) { multiply_as_asked(work, Op::product(call), e4m3); }
 
@@ -98,11 +98,11 @@ struct LinearSwigluGrad : WithEpilogue<LinearSwigluGrad> {
 }  // namespace
 
 void add_fused_kernels(Provider& provider) {
-  provider.add<Rehearsed<LinearAdd>>(provider);
-  provider.add<Rehearsed<LinearGelu>>(provider);
-  provider.add<Rehearsed<LinearGeluGrad>>(provider);
-  provider.add<Rehearsed<LinearSwiglu>>(provider);
-  provider.add<Rehearsed<LinearSwigluGrad>>(provider);
+  provider.add<DryRunKernel<LinearAdd>>(provider);
+  provider.add<DryRunKernel<LinearGelu>>(provider);
+  provider.add<DryRunKernel<LinearGeluGrad>>(provider);
+  provider.add<DryRunKernel<LinearSwiglu>>(provider);
+  provider.add<DryRunKernel<LinearSwigluGrad>>(provider);
 }
 
 }  // namespace m3d::cublas

@@ -9,7 +9,7 @@ class AttentionProvider : public KernelSet {
  public:
   explicit AttentionProvider(const Context& context);
 
-  bool has_card;
+  bool has_gpu;
 };
 
 class AttentionGrad {
@@ -21,7 +21,7 @@ class AttentionGrad {
                                    M3D_KERNEL_COUNTED | M3D_KERNEL_STRIDED};
 
   static void supports(const Call& call, const AttentionProvider& provider) {
-    if (!provider.has_card) throw declined("it is for the H100 and H200");
+    if (!provider.has_gpu) throw declined("it is for the H100 and H200");
     const AttentionGradient of = gradient_of(call);
     if (of.q.dtype != M3D_BF16) throw declined("it takes only bf16");
     if (!call.attributes().boolean("causal") || call.attributes().number("dropout") > 0)
@@ -71,7 +71,7 @@ class AttentionGrad {
 
 AttentionProvider::AttentionProvider(const Context& context)
     : KernelSet(context, cuda::device_name),
-      has_card(cuda::capability_of(cuda::current_card()) == capability) {
+      has_gpu(cuda::capability_of(cuda::current_card()) == capability) {
   add<AttentionGrad>(*this);
 }
 

@@ -38,7 +38,7 @@ struct Run {
   }
 };
 
-/// Calls `body` with one run of all the layers, or else with each alone. A rehearsal does both.
+/// Calls `body` with one run of all the layers, or else with each alone. A dry run does both.
 template <class Body>
 void for_each_run(const Work& work, const Parts& ys, const Parts& ws, const Body& body) {
   const std::span<const Matrix> y = ys.all();
@@ -100,10 +100,10 @@ struct LinearJoined : Joined {
     require_aligned({call, &Call::output, 0});
     require_fp8_fit(call, provider, {call.input(0).width()});
   }
-  static void run(const Call& call, const Work& whole) {
+  static void run(const Call& call, const Work& outer) {
     const Parts biases(call, &Call::input, 1 + parts_of(call));
-    for_each_run(whole, {call, &Call::output, 0}, {call, &Call::input, 1}, [&](const Run& layers) {
-      Work work = whole;
+    for_each_run(outer, {call, &Call::output, 0}, {call, &Call::input, 1}, [&](const Run& layers) {
+      Work work = outer;
       const std::optional<Matrix> bias = in_one_row(work, layers.of(biases));
       project(work, matrix_of(call.input(0)), layers.w, bias, layers.y);
     });
@@ -134,12 +134,12 @@ struct LinearJoinedWeightGrad : Joined {
     require_aligned({call, &Call::input, 0});
     require_fp8_fit(call, provider, {call.input(parts_of(call)).width()});
   }
-  static void run(const Call& call, const Work& whole) {
+  static void run(const Call& call, const Work& outer) {
     const uint32_t parts = parts_of(call);
     const Matrix x = matrix_of(call.input(parts));
     const Parts dbiases(call, &Call::input, 2 * parts + 1);
-    for_each_run(whole, {call, &Call::input, 0}, {call, &Call::input, parts + 1}, [&](const Run& layers) {
-      Work work = whole;
+    for_each_run(outer, {call, &Call::input, 0}, {call, &Call::input, parts + 1}, [&](const Run& layers) {
+      Work work = outer;
       if (dbiases.all().empty()) return add_weight_gradient(work, layers.y, x, layers.w, std::nullopt);
       const Matrix sums = add_weight_gradient_and_sum(work, layers.y, x, layers.w);
       int64_t column = 0;
@@ -154,9 +154,9 @@ struct LinearJoinedWeightGrad : Joined {
 }  // namespace
 
 void add_joined_kernels(Provider& provider) {
-  provider.add<Rehearsed<LinearJoined>>(provider);
-  provider.add<Rehearsed<LinearJoinedInputGrad>>(provider);
-  provider.add<Rehearsed<LinearJoinedWeightGrad>>(provider);
+  provider.add<DryRunKernel<LinearJoined>>(provider);
+  provider.add<DryRunKernel<LinearJoinedInputGrad>>(provider);
+  provider.add<DryRunKernel<LinearJoinedWeightGrad>>(provider);
 }
 
 }  // namespace m3d::cublas

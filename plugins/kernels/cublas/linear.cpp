@@ -7,9 +7,9 @@
 namespace m3d::cublas {
 namespace {
 
-/// Calls `body(first, count)` for each piece of the outputs.
+/// Calls `body(first, count)` for each slice of the outputs.
 template <class Body>
-void for_each_piece(int64_t out, const Body& body) {
+void for_each_output_slice(int64_t out, const Body& body) {
   const int64_t aligned = is_awkward(out) ? out / 64 * 64 : out;
   body(0, aligned);
   if (aligned < out) body(aligned, out - aligned);
@@ -23,13 +23,13 @@ struct Linear {
   static void supports(const Call& call, const Provider& provider) {
     require_fp8_fit(call, provider, {call.input(0).width(), call.output(0).width()});
   }
-  static void run(const Call& call, const Work& whole) {
+  static void run(const Call& call, const Work& outer) {
     const Matrix x = matrix_of(call.input(0));
     const Matrix w = matrix_of(call.input(1));
     const std::optional<Matrix> bias = optional_matrix_of(call.input(2));
     const Matrix y = matrix_of(call.output(0));
-    if (!is_awkward(y.columns)) return project(whole, x, w, bias, y);
-    for_each_chunk(whole, y, [&](const Work& work, int64_t first, const Matrix& chunk) {
+    if (!is_awkward(y.columns)) return project(outer, x, w, bias, y);
+    for_each_chunk(outer, y, [&](const Work& work, int64_t first, const Matrix& chunk) {
       project(work, x.some_rows(first, chunk.rows), w, bias, chunk);
       copy_rows(work, chunk, y.some_rows(first, chunk.rows), {cuda::rows(call.input(0)), first});
     });
@@ -45,13 +45,13 @@ struct LinearInputGrad {
     require_fp8_fit(call, provider, {call.input(0).width(), call.output(0).width()});
     require_alike(call.input(2), call.output(0));
   }
-  static void run(const Call& call, const Work& whole) {
+  static void run(const Call& call, const Work& outer) {
     const Matrix dy = matrix_of(call.input(0));
     const Matrix w = matrix_of(call.input(1));
     const std::optional<Matrix> sum = optional_matrix_of(call.input(2));
     const Matrix dx = matrix_of(call.output(0));
-    if (!is_awkward(dy.columns)) return project_back(whole, dy, w, sum, dx);
-    for_each_chunk(whole, dy, [&](const Work& work, int64_t first, const Matrix& chunk) {
+    if (!is_awkward(dy.columns)) return project_back(outer, dy, w, sum, dx);
+    for_each_chunk(outer, dy, [&](const Work& work, int64_t first, const Matrix& chunk) {
       copy_rows(work, dy.some_rows(first, chunk.rows), chunk, {cuda::rows(call.input(0)), first});
       project_back(work, chunk, w, sum ? std::optional(sum->some_rows(first, chunk.rows)) : std::nullopt,
                    dx.some_rows(first, chunk.rows));
@@ -67,21 +67,21 @@ struct LinearWeightGrad {
   static void supports(const Call& call, const Provider& provider) {
     require_fp8_fit(call, provider, {call.input(0).width(), call.input(1).width()});
   }
-  static void run(const Call& call, const Work& whole) {
+  static void run(const Call& call, const Work& outer) {
     const Matrix dy = matrix_of(call.input(0));
     const Matrix x = matrix_of(call.input(1));
     const cuda::Extent rows = cuda::rows(call.input(0));
     const bool counted = call.input(0).raw()->counted != 0;
     const bool plain = !counted && !is_awkward(dy.columns);
-    if (Work work = whole; plain && call.input(2) && call.input(3)) {
+    if (Work work = outer; plain && call.input(2) && call.input(3)) {
       const Matrix sums = add_weight_gradient_and_sum(work, dy, x, matrix_of(call.input(2)));
       return add_rows(work, sums, matrix_of(call.input(3)), {{1, 1, nullptr}});
     }
-    if (call.input(3)) add_rows(whole, dy, matrix_of(call.input(3)), {rows});
+    if (call.input(3)) add_rows(outer, dy, matrix_of(call.input(3)), {rows});
     if (!call.input(2)) return;
     const Matrix dw = matrix_of(call.input(2));
-    if (plain) return add_weight_gradient(whole, dy, x, dw, std::nullopt);
-    for_each_chunk(whole, dy, [&](const Work& work, int64_t first, const Matrix& chunk) {
+    if (plain) return add_weight_gradient(outer, dy, x, dw, std::nullopt);
+    for_each_chunk(outer, dy, [&](const Work& work, int64_t first, const Matrix& chunk) {
       copy_rows(work, dy.some_rows(first, chunk.rows), chunk, {rows, first});
       add_weight_gradient(work, chunk, x.some_rows(first, chunk.rows), dw,
                           counted ? std::optional(Live{rows, first}) : std::nullopt);
@@ -93,7 +93,7 @@ struct LinearWeightGrad {
 
 void project(const Work& work, const Matrix& x, const Matrix& w, const std::optional<Matrix>& bias,
              const Matrix& y) {
-  for_each_piece(w.rows, [&](int64_t first, int64_t count) {
+  for_each_output_slice(w.rows, [&](int64_t first, int64_t count) {
     multiply_as_asked(work,
                       {.result = y.some_columns(first, count),
                        .left = x,
@@ -106,9 +106,9 @@ void project(const Work& work, const Matrix& x, const Matrix& w, const std::opti
 void project_back(Work work, const Matrix& dy, const Matrix& w, const std::optional<Matrix>& sum,
                   const Matrix& dx, const std::optional<Matrix>& factors) {
   if (!is_awkward(w.rows) && !factors) return multiply_as_asked(work, {dx, dy, w, sum}, e5m2);
-  // The pieces meet in fp32, so that the result is still rounded once.
+  // The slices are summed in fp32, so that the result is still rounded once.
   const Matrix total = work.scratch(M3D_FP32, dx.rows, dx.columns);
-  for_each_piece(w.rows, [&](int64_t first, int64_t count) {
+  for_each_output_slice(w.rows, [&](int64_t first, int64_t count) {
     work.multiply({total, dy.some_columns(first, count), w.some_rows(first, count),
                    first > 0 ? std::optional(total) : std::nullopt});
   });
@@ -123,9 +123,9 @@ void add_weight_gradient(Work work, const Matrix& dy, Matrix x, const Matrix& dw
     copy_rows(work, x, cleaned, *live);
     x = cleaned;
   }
-  for_each_piece(dw.rows, [&](int64_t first, int64_t count) {
-    const Matrix piece = dw.some_rows(first, count);
-    multiply_as_asked(work, {piece, dy.some_columns(first, count).transpose(), x, piece}, e5m2);
+  for_each_output_slice(dw.rows, [&](int64_t first, int64_t count) {
+    const Matrix slice = dw.some_rows(first, count);
+    multiply_as_asked(work, {slice, dy.some_columns(first, count).transpose(), x, slice}, e5m2);
   });
 }
 
@@ -151,9 +151,9 @@ void require_alike(Tensor sum, Tensor result) {
 }
 
 void add_linear_kernels(Provider& provider) {
-  provider.add<Rehearsed<Linear>>(provider);
-  provider.add<Rehearsed<LinearInputGrad>>(provider);
-  provider.add<Rehearsed<LinearWeightGrad>>(provider);
+  provider.add<DryRunKernel<Linear>>(provider);
+  provider.add<DryRunKernel<LinearInputGrad>>(provider);
+  provider.add<DryRunKernel<LinearWeightGrad>>(provider);
 }
 
 }  // namespace m3d::cublas

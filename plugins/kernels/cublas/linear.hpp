@@ -1,7 +1,7 @@
 // The three products of a linear layer, with x [rows, in], w [out, in] and y [rows, out].
 //
 // An `out` such as 50257 would keep a whole product off the fastest kernels, even with aligned strides. So
-// each is done in two pieces: a multiple of 64 outputs, and the few that are left.
+// each is done in two slices: a multiple of 64 outputs, and the few that are left.
 #pragma once
 
 #include "rows.hpp"

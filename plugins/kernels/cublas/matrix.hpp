@@ -31,7 +31,7 @@ struct Layout {
   auto operator<=>(const Layout&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
-/// The address is a number, because a rehearsal cuts up matrices that have no memory yet.
+/// The address is a number, because a dry run slices matrices that have no memory yet.
 struct Matrix : Layout {
   uintptr_t address;
 
@@ -73,10 +73,9 @@ inline std::optional<Matrix> optional_matrix_of(Tensor tensor) {
 /// said.
 enum class Epilogue : uint8_t {
   none,
-  gelu,        ///< It applies GELU last. `extra`, if given, gets GELU's input.
-  gelu_slope,  ///< It multiplies the result by GELU's slope at `extra`.
-  swiglu,      ///< It is SwiGLU's gate, and left * up.right its factor. `extra` and up.values, if given, get
-               ///< them.
+  gelu,          ///< It applies GELU last. `extra`, if given, gets GELU's input.
+  gelu_slope,    ///< It multiplies the result by GELU's slope at `extra`.
+  swiglu,        ///< SwiGLU of it and left * up.right. `extra` and up.values, if given, get those two.
   swiglu_slope,  ///< It is the gradient of SwiGLU at `extra` and up.values, and becomes those of the two.
   left_sums      ///< `extra`, one row of the result's type, gets the sum of each row of a transposed `left`.
 };

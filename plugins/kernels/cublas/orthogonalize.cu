@@ -76,6 +76,6 @@ struct Orthogonalize {
 
 }  // namespace
 
-void add_orthogonalize_kernel(Provider& provider) { provider.add<Rehearsed<Orthogonalize>>(provider); }
+void add_orthogonalize_kernel(Provider& provider) { provider.add<DryRunKernel<Orthogonalize>>(provider); }
 
 }  // namespace m3d::cublas

@@ -1,3 +1,4 @@
+// Reads the provider's options, and registers its kernels.
 #include "provider.hpp"
 
 #include <cmath>
@@ -13,7 +14,7 @@ Provider::Provider(const Context& context)
       fuses_gelu(context["gelu"].boolean()),
       least_timed_flops(context["tune"].boolean() ? context["tune_from_gflop"].number() * 1e9 : INFINITY) {
   const cudaDeviceProp properties = cuda::current_card();
-  card = +properties.name;
+  gpu = +properties.name;
   capability = cuda::capability_of(properties);
   uses_hopper = context["hopper"].boolean() && capability == hopper::capability;
   add_linear_kernels(*this);

@@ -1,8 +1,8 @@
 // The provider, and how its kernels are written.
 //
 // An op here is a sequence of products and small kernels, written once as `run(call, work)`. To prepare a
-// node, that is rehearsed without memory, to add up the scratch memory. Another rehearsal times each
-// product's ways.
+// node, that gets a dry run without memory, which adds up the scratch memory. Another dry run times each
+// product's algorithms.
 #pragma once
 
 #include <algorithm>
@@ -17,28 +17,28 @@ struct Provider : KernelSet {
   explicit Provider(const Context& context);
 
   std::unique_ptr<Multiplier> multiplier;
-  std::string card;
+  std::string gpu;
   int capability;       ///< As in 90.
   int64_t chunk_bytes;  ///< The most logits or scores to hold at once.
   bool fuses_gelu;
   bool uses_hopper;                         ///< See hopper/products.hpp.
-  double least_timed_flops;                 ///< A smaller product takes its first way.
-  mutable std::map<Form, int64_t> choices;  ///< Among the ways of ways.hpp. The first, if a form is not here.
+  double least_timed_flops;                 ///< A smaller product takes its first algorithm.
+  mutable std::map<Form, int64_t> choices;  ///< See algorithms.hpp. 0 for a form that is not here.
 };
 
-/// A launch, or its rehearsal. It is passed by value, so the scratch memory that a function takes is free
+/// A launch, or its dry run. It is passed by value, so the scratch memory that a function takes is free
 /// again when that returns.
 class Work {
  public:
   Work(const Provider& provider, const Launch& launch, void* workspace)
       : provider_(&provider), launch_(&launch), free_(reinterpret_cast<uintptr_t>(workspace)) {}
-  /// A rehearsal, which raises `peak` to the bytes of workspace that a launch needs.
+  /// A dry run, which raises `peak` to the bytes of workspace that a launch needs.
   Work(const Provider& provider, std::size_t& peak, const Tuner* tuner = nullptr)
       : provider_(&provider), peak_(&peak), tuner_(tuner) {}
 
-  /// Null in a rehearsal.
+  /// Null in a dry run.
   const Launch* launch() const { return launch_; }
-  /// Set in a rehearsal that chooses among ways.
+  /// Set in a dry run that chooses among algorithms.
   const Tuner* tuner() const { return tuner_; }
   const Provider& provider() const { return *provider_; }
   int64_t chunk_bytes() const { return provider_->chunk_bytes; }
@@ -57,7 +57,7 @@ class Work {
     return address;
   }
 
-  /// In the way that was chosen for its form. See ways.hpp.
+  /// With the algorithm that was chosen for its form. See algorithms.hpp.
   void multiply(const Product& product) const;
 
   bool fp8 = false;  ///< The op has that attribute.
@@ -82,7 +82,7 @@ inline constexpr uint32_t any_rows = M3D_KERNEL_COUNTED | M3D_KERNEL_STRIDED;
 
 /// The kernel of an `Op` with `info` and `run`. Its operands all have the type of the input `typed`.
 template <class Op>
-class Rehearsed {
+class DryRunKernel {
  public:
   static constexpr KernelInfo info = Op::info;
   static void supports(const Call& call, const Provider& provider) {
@@ -90,7 +90,7 @@ class Rehearsed {
     if constexpr (requires { &Op::supports; }) Op::supports(call, provider);
   }
 
-  Rehearsed(const Call& call, const Provider& provider) : provider_(&provider) {
+  DryRunKernel(const Call& call, const Provider& provider) : provider_(&provider) {
     run(call, Work(provider, workspace_));
   }
   std::size_t workspace() const { return workspace_; }

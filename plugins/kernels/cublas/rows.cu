@@ -1,3 +1,4 @@
+// Kernels that copy, add and sum the rows of matrices.
 #include <m3d/cuda_kernel.hpp>
 
 #include "rows.hpp"

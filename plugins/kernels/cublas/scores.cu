@@ -1,3 +1,4 @@
+// Attention's packing and softmax kernels.
 #include "scores.hpp"
 #include "softmax.cuh"
 
@@ -9,9 +10,9 @@ constexpr int block_threads = 128;
 /// A row of a packed batch, and its place in a tensor with `group` heads for each kv head.
 struct Row {
   M3D_DEVICE_INLINE Row(const Heads& heads, int64_t group, Tile tile, int64_t rows, int64_t index) {
-    const int64_t unit = tile.first_unit + index / rows;
-    sample = unit / heads.kv_heads;
-    head = unit % heads.kv_heads * group + index % rows % group;
+    const int64_t plane = tile.first_plane + index / rows;
+    sample = plane / heads.kv_heads;
+    head = plane % heads.kv_heads * group + index % rows % group;
     position = tile.first_position + index % rows / group;
   }
 
@@ -174,21 +175,21 @@ cuda::Grid warp_for_each_row(const Layout& layout) {
 
 }  // namespace
 
-void pack(const Work& work, const Heads& heads, int64_t first_unit, Tensor from, const Matrix& to) {
+void pack(const Work& work, const Heads& heads, int64_t first_plane, Tensor from, const Matrix& to) {
   if (work.launch() == nullptr) return;
   const auto run = [&]<class Bits>(Bits) {
     cuda::launch(pack_kernel<Bits>, cuda::pack_grid<8>(to.batch * to.batch_stride), *work.launch(), heads,
-                 group_of(heads, from), Tile{first_unit, 0}, static_cast<const Layout&>(to),
+                 group_of(heads, from), Tile{first_plane, 0}, static_cast<const Layout&>(to),
                  from.data<const Bits>(), row_stride(from), to.data<Bits>());
   };
   to.dtype == M3D_FP32 ? run(uint32_t()) : run(uint16_t());
 }
 
-void unpack(const Work& work, const Heads& heads, int64_t first_unit, const Matrix& from, Tensor to) {
+void unpack(const Work& work, const Heads& heads, int64_t first_plane, const Matrix& from, Tensor to) {
   if (work.launch() == nullptr) return;
   const auto run = [&]<class From, class To>(From, To) {
     cuda::launch(unpack_kernel<From, To>, cuda::pack_grid<8>(from.batch * from.batch_stride), *work.launch(),
-                 heads, group_of(heads, to), Tile{first_unit, 0}, static_cast<const Layout&>(from),
+                 heads, group_of(heads, to), Tile{first_plane, 0}, static_cast<const Layout&>(from),
                  from.data<const From>(), to.data<To>(), row_stride(to));
   };
   cuda::with_type(to.dtype(),

@@ -1,8 +1,8 @@
 // The kernels between attention's products.
 //
-// A unit is one kv head of one sample. Its queries, keys and values are first packed into matrices of their
-// own, so that one batched product serves many units, with every size padded for the tensor cores. Row
-// position * group + g of the queries belongs to the unit's g-th head.
+// A plane is one kv head of one sample. Its queries, keys and values are first packed into matrices of their
+// own, so that one batched product serves many planes, with every size padded for the tensor cores. Row
+// position * group + g of the queries belongs to the plane's g-th head.
 #pragma once
 
 #include <m3d/dropout.hpp>
@@ -16,7 +16,7 @@ struct Heads {
   /// `options` is the index of the input `segments`, which the samples' indices and the slopes follow.
   Heads(const Call& call, Tensor q, Tensor k, uint32_t options);
 
-  int64_t size, seq, kv_heads, group, units, first_head;
+  int64_t size, seq, kv_heads, group, planes, first_head;
   float scale;
   bool causal;
   DropoutMask mask;
@@ -27,13 +27,13 @@ struct Heads {
 
 /// Where a batch of score matrices lies among all.
 struct Tile {
-  int64_t first_unit, first_position;
+  int64_t first_plane, first_position;
 };
 
-/// Packs the units from `first_unit` on of a tensor like q or k, and fills the padding with zeros.
-void pack(const Work& work, const Heads& heads, int64_t first_unit, Tensor from, const Matrix& to);
+/// Packs the planes from `first_plane` on of a tensor like q or k, and fills the padding with zeros.
+void pack(const Work& work, const Heads& heads, int64_t first_plane, Tensor from, const Matrix& to);
 /// Undoes that. `from` has the tensor's type, or fp32.
-void unpack(const Work& work, const Heads& heads, int64_t first_unit, const Matrix& from, Tensor to);
+void unpack(const Work& work, const Heads& heads, int64_t first_plane, const Matrix& from, Tensor to);
 
 /// From the fp32 products q k', the probabilities after dropout, and the log-sum-exps.
 void softmax(const Work& work, const Heads& heads, Tile tile, const Matrix& products,

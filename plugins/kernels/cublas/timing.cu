@@ -1,15 +1,15 @@
-// Timing the ways to do a product, on random operands of its own.
+// Autotuning: times a product's algorithms, on random operands of its own.
 #include <fstream>
 #include <m3d/cuda_kernel.hpp>
 #include <m3d/support/io/cache.hpp>
 
-#include "ways.hpp"
+#include "algorithms.hpp"
 
 namespace m3d::cublas {
 namespace {
 
 constexpr int rounds = 4;  ///< After one that only loads the kernels.
-/// Less is within the noise, and the first way is the best guess.
+/// Less is within the noise, and the first algorithm is the best guess.
 constexpr double least_gain = 0.02;
 
 /// Zeros would be quicker than real numbers, as they draw less power.
@@ -59,34 +59,34 @@ class Bench {
   std::vector<cudaEvent_t> events_;
 };
 
-int64_t time_ways(const Provider& provider, Product product, const Launch& launch) {
-  const Ways ways(provider, product);
+int64_t time_algorithms(const Provider& provider, Product product, const Launch& launch) {
+  const Algorithms algorithms(provider, product);
   Bench bench(launch);
   std::size_t workspace = 0;
   Work(provider, workspace).multiply(product);
   const Work work(provider, launch, bench.allocate(workspace));
   product.for_each_matrix([&](Matrix& matrix) { bench.provide(matrix); });
 
-  // The card's clock sinks as it warms, so every other round goes backwards.
+  // The GPU's clock sinks as it warms, so every other round goes backwards.
   struct Trial {
-    int way;
+    int algorithm;
     cudaEvent_t start, end;
   };
   std::vector<Trial> trials;
   for (int round = 0; round <= rounds; ++round) {
-    for (int i = 0; i < ways.count(); ++i) {
-      const int way = round % 2 == 0 ? i : ways.count() - 1 - i;
+    for (int i = 0; i < algorithms.count(); ++i) {
+      const int algorithm = round % 2 == 0 ? i : algorithms.count() - 1 - i;
       cudaEvent_t start = bench.mark();
-      ways.run(work, product, way);
-      if (round > 0) trials.push_back({way, start, bench.mark()});
+      algorithms.run(work, product, algorithm);
+      if (round > 0) trials.push_back({algorithm, start, bench.mark()});
     }
   }
   cuda::check(cudaEventSynchronize(trials.back().end), "timing a product");
-  std::vector<float> totals(ways.count());
+  std::vector<float> totals(algorithms.count());
   for (const Trial& trial : trials) {
     float milliseconds = 0;
     cuda::check(cudaEventElapsedTime(&milliseconds, trial.start, trial.end), "cudaEventElapsedTime");
-    totals[trial.way] += milliseconds;
+    totals[trial.algorithm] += milliseconds;
   }
   const auto best = std::min_element(totals.begin(), totals.end());
   return *best < totals[0] * (1 - least_gain) ? best - totals.begin() : 0;
@@ -95,23 +95,24 @@ int64_t time_ways(const Provider& provider, Product product, const Launch& launc
 }  // namespace
 
 // With the cache, two runs on one machine choose alike, and so give the same bits.
-int64_t fastest_way(const Provider& provider, const Product& product, const Launch& launch) {
-  const std::string key = Ways(provider, product).key(provider, product);
+int64_t fastest_algorithm(const Provider& provider, const Product& product, const Launch& launch) {
+  const std::string key = Algorithms(provider, product).key(provider, product);
   std::filesystem::path entry;
   std::optional<io::FileLock> lock;
   try {
-    entry = io::cache_root() / "tuning" / io::entry_name(provider.card, std::hash<std::string>()(key));
+    entry = io::cache_root() / "tuning" / io::entry_name(provider.gpu, std::hash<std::string>()(key));
     lock.emplace(entry);
   } catch (const Error&) {  // A run needs no cache.
-    return time_ways(provider, product, launch);
+    return time_algorithms(provider, product, launch);
   }
   std::ifstream known(entry);
-  int64_t way = 0;
-  if (std::string line; known >> way >> std::ws && std::getline(known, line) && line == key && way >= 0)
-    return way;
-  way = time_ways(provider, product, launch);
-  std::ofstream(entry) << way << ' ' << key << '\n';
-  return way;
+  int64_t algorithm = 0;
+  if (std::string line;
+      known >> algorithm >> std::ws && std::getline(known, line) && line == key && algorithm >= 0)
+    return algorithm;
+  algorithm = time_algorithms(provider, product, launch);
+  std::ofstream(entry) << algorithm << ' ' << key << '\n';
+  return algorithm;
 }
 
 }  // namespace m3d::cublas

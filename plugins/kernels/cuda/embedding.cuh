@@ -1,6 +1,6 @@
 // Table look-up, and its gradient.
 //
-// The gradient uses no atomics, so it is the same on every run. The rows are sorted by id and cut into
+// The gradient uses no atomics, so it is the same on every run. The rows are sorted by id and divided into
 // chunks of one size, so a frequent token is shared among many blocks. The chunk in which an id's run starts
 // adds its part to the table. A later chunk of that run leaves a carry, and a last kernel adds those.
 #pragma once

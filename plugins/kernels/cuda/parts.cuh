@@ -1,4 +1,4 @@
-// Copies that cut a tensor along a dimension, for any dtype.
+// Slice, paste and regroup: copies along one dimension of a tensor, for any dtype.
 #pragma once
 
 #include "shared.cuh"

@@ -1,4 +1,4 @@
-// Rotary positions. A thread turns 8 pairs, so it reads all that it overwrites.
+// Rotary positions. A thread rotates 8 pairs, so it reads all that it overwrites.
 #pragma once
 
 #include <m3d/strides.hpp>
@@ -16,7 +16,7 @@ struct Rotation {
   int64_t x_stride, y_stride;
 };
 
-/// Turns the pairs of a head from `first` on. `angles` has the row's cosines, and then its sines.
+/// Rotates the pairs of a head from `first` on. `angles` has the row's cosines, and then its sines.
 template <class T, bool Interleaved>
 M3D_DEVICE_INLINE void rotate_pairs(const T* x, T* y, const float* angles, const Rotation& by, int first) {
   const int left = by.pairs - first;

@@ -1,4 +1,4 @@
-// The cross-entropy of logits that are cut among ranks. A block takes a row at a time.
+// The cross-entropy of logits that are sharded by vocabulary. A block takes a row at a time.
 #pragma once
 
 #include <limits>
@@ -20,7 +20,7 @@ struct Logits {
   Grid grid() const { return {blocks_for(rows.bound, 1), warps_for(divide_up(classes, 32), 512)}; }
 
   /// Shares a row's packs among the block: `body(first class, classes in the pack)`. A vocabulary is seldom a
-  /// multiple of 8, so the first pack is cut short, to align the others.
+  /// multiple of 8, so the first pack is shorter, to align the others.
   template <class Body>
   M3D_DEVICE_INLINE void for_each_pack(int64_t row, const Body& body) const {
     for (int64_t at = int64_t{threadIdx.x} * 8 - row * classes % 8; at < classes; at += blockDim.x * 8) {

@@ -30,8 +30,8 @@ struct Extras {
 /// which a CUDA graph would replay after that is freed.
 bool has_lengths(bool ends_in_padding, int64_t seq) { return ends_in_padding || seq % 128 != 0; }
 
-/// A block for each sample, which is whole without `segments`. The padding's queries stay in, because cuDNN
-/// need not write their results otherwise.
+/// A block for each sample, which has its full length without `segments`. The padding's queries stay in,
+/// because cuDNN need not write their results otherwise.
 __global__ void lengths_kernel(const int32_t* segments, int32_t seq, Extras extras) {
   int32_t length = 0;
   for (int64_t i = threadIdx.x; i < seq; i += blockDim.x)

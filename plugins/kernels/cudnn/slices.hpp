@@ -1,5 +1,5 @@
-// How a node is cut into launches of one graph. cuDNN's deterministic gradient holds 2 bytes for each score,
-// so it gets only some samples at a time, or some heads of one sample.
+// How a node is divided into launches of one graph. cuDNN's deterministic gradient holds 2 bytes for each
+// score, so it gets only some samples at a time, or some heads of one sample.
 #pragma once
 
 #include <algorithm>
@@ -45,7 +45,7 @@ class Slices {
   /// What each launch does.
   const Problem& part() const { return part_; }
   int64_t group() const { return whole_.heads / whole_.kv_heads; }
-  /// Then a slice's dk and dv are dense, and only a term of the whole's.
+  /// Then a slice's dk and dv are dense, and only one term of their sums.
   bool splits_groups() const { return part_.heads < group(); }
 
   /// Calls `body(first sample, first head)`. The last samples may overlap earlier ones, whose results they

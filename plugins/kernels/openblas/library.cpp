@@ -1,3 +1,4 @@
+// Loads OpenBLAS with dlopen, so that it starts no threads.
 #include "library.hpp"
 
 #include <dlfcn.h>

@@ -37,7 +37,7 @@ struct Product {
 class Library {
  public:
   /// Its buffers belong to the process, so ranks that are threads must share one. If it cannot be used, the
-  /// error's text goes on from "which".
+  /// error's text is a clause that can follow "which".
   static Library& instance();
 
   /// Computes on the calling thread alone. Any thread may call it, and waits if `most_callers` are inside.

@@ -8,8 +8,8 @@
 
 namespace m3d::openblas {
 
-/// The rows and columns of the result that a task owns. A task's sums are whole, and its shape does not
-/// depend on the threads, so neither do the bits.
+/// The rows and columns of the result that a task owns. A task sums over the entire depth, and its shape does
+/// not depend on the threads, so neither do the bits.
 inline constexpr int64_t tile = 256;
 
 /// c = bias + sum + a b. `sum` is like c, and may be c itself. Either may be null.

@@ -1,4 +1,4 @@
-// Newton-Schulz iterations, as a yardstick. A run in fp32 takes the op's expansion, which is far quicker.
+// Newton-Schulz iterations, as a reference. A run in fp32 takes the op's expansion, which is far quicker.
 #pragma once
 
 #include <m3d/orthogonalize.h>

@@ -1,4 +1,4 @@
-// The cross-entropy of logits that are cut among ranks.
+// The cross-entropy of logits that are sharded by vocabulary.
 #pragma once
 
 #include <cmath>

@@ -1,9 +1,9 @@
+// BERT (Devlin and others, 2018): the stack of blocks, with token types, an embedding norm and a pooler.
 #include <m3d/activation.hpp>
 #include <m3d/transformer/stack.hpp>
 
 namespace {
 
-/// BERT (Devlin and others, 2018).
 class Bert {
  public:
   explicit Bert(const m3d::Context& context) : stack_(context) {

@@ -1,3 +1,4 @@
+// The MLP, as in Megatron: column-parallel up and gate projections, and a row-parallel down projection.
 #include <m3d/activation.hpp>
 #include <m3d/layer.hpp>
 

@@ -1,3 +1,4 @@
+// A decoder-only transformer: the stack of blocks, with the causal attention that the manifest provides.
 #include <m3d/transformer/stack.hpp>
 
 namespace {

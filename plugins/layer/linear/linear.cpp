@@ -1,3 +1,4 @@
+// The default for the slot `linear`: y = x W' + b, column-parallel, row-parallel or replicated.
 #include <m3d/layer.hpp>
 
 namespace {
@@ -7,15 +8,15 @@ class Linear {
   explicit Linear(const m3d::Context& context) : fp8_(takes_fp8(context)) {
     const int64_t outputs = context["outputs"].integer();
     const std::string split = context["split"].text();
-    const m3d::Split cut{split == "inputs" ? 1 : 0, split.empty() ? 0 : context["granule"].integer()};
+    const m3d::Split sharding{split == "inputs" ? 1 : 0, split.empty() ? 0 : context["granule"].integer()};
     weight_ = {context,
                "weight",
                M3D_ROLE_MATRIX,
                {outputs, context["inputs"].integer()},
                m3d::normal(context["deviation"].number()),
-               cut};
+               sharding};
     if (context["has_bias"].boolean())
-      bias_ = {context, "bias", M3D_ROLE_BIAS, {outputs}, {}, split == "outputs" ? cut : m3d::Split()};
+      bias_ = {context, "bias", M3D_ROLE_BIAS, {outputs}, {}, split == "outputs" ? sharding : m3d::Split()};
   }
 
   m3d::Value build(const m3d::Graph& graph, m3d::Value x) const {
@@ -25,7 +26,7 @@ class Linear {
   }
 
  private:
-  /// The tensor cores take fp8 only in multiples of 16, and a rank's part in multiples of 8. Other layers,
+  /// The tensor cores take fp8 only in multiples of 16, and a shard in multiples of 8. Other layers,
   /// such as a classifier's, stay in bf16.
   static bool takes_fp8(const m3d::Context& context) {
     const m3d::Option precision = context.setting("run.precision");

@@ -47,7 +47,7 @@ void check_targets(const m3d::Context& context) {
   }
 }
 
-/// As PEFT starts A, and PyTorch any linear map.
+/// As PEFT initializes A, and PyTorch any linear map.
 m3d::Initializer kaiming_uniform(int64_t inputs) {
   return [bound = 1 / std::sqrt(static_cast<double>(inputs))](uint64_t key, int64_t index,
                                                               std::span<double> values) {
@@ -66,7 +66,7 @@ class Lora {
   }
 
   m3d::Value build(const m3d::Graph& graph, m3d::Value x) const {  // x: [..., inputs]
-    // The first layer in a graph does this for all.
+    // The first adapter in a graph checks the targets for all.
     if (constexpr const char* mark = "lora.targets_checked"; !graph.find(mark)) {
       check_targets(context_);
       graph.publish(mark, x);
@@ -86,7 +86,7 @@ class Lora {
       throw context_["rank"].error("(", rank, ") is more than both the ", inputs, " inputs and the ", outputs,
                                    " outputs of ", context_.raw()->path, "; 4 to 64 is usual");
     }
-    // Tensor parallelism cuts the side that it cuts of W, so ranks exchange only values of the width `rank`.
+    // The adapter is sharded on the same side as W, so ranks communicate only values of the width `rank`.
     const std::string split = context_["split"].text();
     const int64_t granule = context_["granule"].integer();
     a_ = {context_,

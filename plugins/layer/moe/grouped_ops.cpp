@@ -49,13 +49,13 @@ struct Product {
   /// The placements of all inputs, from those of the plain op's.
   static std::vector<m3d_placement> for_each_group(const Node& node, std::vector<m3d_placement> rows,
                                                    m3d_placement matrix, m3d_placement bias) {
-    rows.push_back(Splits::whole);
+    rows.push_back(Strategies::replicate);
     rows.insert(rows.end(), groups(node), matrix);
     rows.insert(rows.end(), groups(node), bias);
     return rows;
   }
 
-  /// The plain op on a counted copy of each group, which any device can run. The copies die at once.
+  /// The plain op on a counted copy of each group, which any device can run. The copies are short-lived.
   static std::vector<Value> expand(const Node& node) {
     const Graph& graph = node.graph();
     const int64_t count = groups(node);
@@ -102,10 +102,10 @@ struct Linear : Product<forward> {
     back.add(node.input(0),
              node.graph().apply(M3D_OP_GROUPED_LINEAR_INPUT_GRAD, for_input, node.attributes()));
   }
-  /// By outputs and by inputs, as the plain ops do, here and in the gradients.
-  static void split(const Node& node, const Splits& ways) {
-    ways.offer(for_each_group(node, {Splits::whole}, 0, 0), {Splits::last});
-    ways.offer(for_each_group(node, {Splits::last}, 1, Splits::partial), {Splits::partial});
+  /// Column-parallel and row-parallel, as the plain ops are, here and in the gradients.
+  static void split(const Node& node, const Strategies& strategies) {
+    strategies.offer(for_each_group(node, {Strategies::replicate}, 0, 0), {Strategies::last});
+    strategies.offer(for_each_group(node, {Strategies::last}, 1, Strategies::partial), {Strategies::partial});
   }
 };
 
@@ -117,9 +117,11 @@ struct LinearInputGrad : Product<input_grad> {
     node.require(!node.input(input_grad.bias_port(0, groups(node))), "it takes no biases");
     out.output(dy.with_width(inputs));
   }
-  static void split(const Node& node, const Splits& ways) {
-    ways.offer(for_each_group(node, {Splits::last}, 0, Splits::whole), {Splits::partial});
-    ways.offer(for_each_group(node, {Splits::whole}, 1, Splits::whole), {Splits::last});
+  static void split(const Node& node, const Strategies& strategies) {
+    strategies.offer(for_each_group(node, {Strategies::last}, 0, Strategies::replicate),
+                     {Strategies::partial});
+    strategies.offer(for_each_group(node, {Strategies::replicate}, 1, Strategies::replicate),
+                     {Strategies::last});
   }
 };
 
@@ -130,9 +132,10 @@ struct LinearWeightGrad : Product<weight_grad> {
     check(node, Type(wide(dy.dtype), {dy.width(), node.type(1).width()}));
     for (uint32_t port = weight_grad.matrix_port(0); port < node.input_count(); ++port) out.updates(port);
   }
-  static void split(const Node& node, const Splits& ways) {
-    ways.offer(for_each_group(node, {Splits::last, Splits::whole}, 0, 0));
-    ways.offer(for_each_group(node, {Splits::whole, Splits::last}, 1, Splits::whole));
+  static void split(const Node& node, const Strategies& strategies) {
+    strategies.offer(for_each_group(node, {Strategies::last, Strategies::replicate}, 0, 0));
+    strategies.offer(
+        for_each_group(node, {Strategies::replicate, Strategies::last}, 1, Strategies::replicate));
   }
 };
 

@@ -79,20 +79,20 @@ class Mixture {
 };
 
 /// It takes the arguments of the slot `linear`. Each expert's matrix is a parameter of its own, so optimizers
-/// and cuts treat it as they do a dense layer's.
+/// and sharding treat it as they do a dense layer's.
 class ExpertLinear {
  public:
   explicit ExpertLinear(const Context& context) : top_k_(context["top_k"].integer()) {
     const int64_t inputs = context["inputs"].integer();
     const int64_t outputs = context["outputs"].integer();
     const std::string split = context["split"].text();
-    const Split cut{split == "inputs" ? 1 : 0, split.empty() ? 0 : context["granule"].integer()};
+    const Split sharding{split == "inputs" ? 1 : 0, split.empty() ? 0 : context["granule"].integer()};
     for (int64_t expert = 0; expert < context["experts"].integer(); ++expert) {
       weights_.push_back(Parameter(context, concat(expert, ".weight").c_str(), M3D_ROLE_MATRIX,
-                                   {outputs, inputs}, normal(context["deviation"].number()), cut));
+                                   {outputs, inputs}, normal(context["deviation"].number()), sharding));
       if (!context["has_bias"].boolean()) continue;
       biases_.push_back(Parameter(context, concat(expert, ".bias").c_str(), M3D_ROLE_BIAS, {outputs}, {},
-                                  split == "outputs" ? cut : Split()));
+                                  split == "outputs" ? sharding : Split()));
     }
   }
 

@@ -1,6 +1,6 @@
 // The ops that pick experts, and take tokens to them and back. See ops.hpp.
 //
-// Routing is cheap, so it offers no ways: every tensor rank does all of it, and makes the same choices.
+// Routing is cheap, so it offers no sharding strategies: it is replicated, and all ranks choose alike.
 
 #include <m3d/op.hpp>
 
@@ -135,9 +135,10 @@ struct Combine {
     back.add(node.input(2), node.graph().apply(op::gates_grad, {node.input(0), node.input(1), dy}));
     back.add(node.input(0), node.graph().apply(op::dispatch, {dy, node.input(1), node.input(2)}));
   }
-  /// It is linear in the rows, so ranks sum one vector for each token and not k.
-  static void split(const Node& /*node*/, const Splits& ways) {
-    ways.offer({Splits::partial}, {Splits::partial});
+  /// It is linear in the rows, so Partial rows give a Partial result, and the all-reduce is of one vector for
+  /// each token and not k.
+  static void split(const Node& /*node*/, const Strategies& strategies) {
+    strategies.offer({Strategies::partial}, {Strategies::partial});
   }
 };
 
@@ -148,7 +149,7 @@ struct GatesGrad {
     node.expect(2, types.tokens);
     out.output(types.gates);
   }
-  static void split(const Node& node, const Splits& ways) { Combine::split(node, ways); }
+  static void split(const Node& node, const Strategies& strategies) { Combine::split(node, strategies); }
 };
 
 }  // namespace

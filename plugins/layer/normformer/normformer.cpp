@@ -1,3 +1,4 @@
+// NormFormer (Shleifer, Weston and Ott, 2021): a pre-LN block with two more norms.
 #include <m3d/transformer/block.hpp>
 
 namespace {
@@ -12,7 +13,6 @@ const m3d::Context& checked(const m3d::Context& context) {
   return context;
 }
 
-/// NormFormer (Shleifer, Weston and Ott, 2021).
 struct NormFormerBlock : m3d::transformer::BlockParts {
   explicit NormFormerBlock(const m3d::Context& context)
       : BlockParts(checked(context), {{"activation_norm", true}}),

@@ -1,3 +1,4 @@
+// A block whose attention and MLP run side by side, as in GPT-NeoX.
 #include <m3d/transformer/block.hpp>
 
 namespace {

@@ -1,3 +1,4 @@
+// A post-LN block, as in BERT.
 #include <m3d/transformer/block.hpp>
 
 namespace {

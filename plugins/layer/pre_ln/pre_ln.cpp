@@ -1,3 +1,4 @@
+// A pre-LN block, as in GPT-2.
 #include <m3d/transformer/block.hpp>
 
 namespace {

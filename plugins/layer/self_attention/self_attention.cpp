@@ -1,3 +1,4 @@
+// Multi-head, grouped-query or multi-query attention. Tensor parallelism shards it by heads.
 #include <m3d/cache.hpp>
 #include <m3d/dropout.hpp>
 #include <m3d/layer.hpp>

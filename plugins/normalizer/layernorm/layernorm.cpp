@@ -1,8 +1,8 @@
+// Layer normalization (Ba, Kiros and Hinton, 2016).
 #include <m3d/layer.hpp>
 
 namespace {
 
-/// Layer normalization (Ba, Kiros and Hinton, 2016).
 class LayerNorm {
  public:
   explicit LayerNorm(const m3d::Context& context) : eps_(context["eps"].number()) {

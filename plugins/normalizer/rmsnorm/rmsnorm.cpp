@@ -1,8 +1,8 @@
+// Root mean square normalization (Zhang and Sennrich, 2019).
 #include <m3d/layer.hpp>
 
 namespace {
 
-/// Root mean square normalization (Zhang and Sennrich, 2019).
 class RmsNorm {
  public:
   explicit RmsNorm(const m3d::Context& context)

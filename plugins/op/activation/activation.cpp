@@ -7,7 +7,7 @@ namespace {
 using m3d::Backward;
 using m3d::Node;
 using m3d::Signature;
-using m3d::Splits;
+using m3d::Strategies;
 using m3d::Type;
 using m3d::Value;
 
@@ -21,7 +21,7 @@ struct Activation {
         M3D_OP_ACTIVATION_GRAD, {back.take(node.output(0)), node.input(0), node.input(1)}, node.attributes());
     for (uint32_t i = 0; i < gradients.size(); ++i) back.add(node.input(i), gradients[i]);
   }
-  static void split(const Node& /*node*/, const Splits& ways) { ways.elementwise(); }
+  static void split(const Node& /*node*/, const Strategies& strategies) { strategies.elementwise(); }
 };
 
 struct ActivationGrad {
@@ -32,7 +32,7 @@ struct ActivationGrad {
     out.output(x, 0);
     if (node.input(2)) out.output(x, 2);
   }
-  static void split(const Node& /*node*/, const Splits& ways) { ways.elementwise(); }
+  static void split(const Node& /*node*/, const Strategies& strategies) { strategies.elementwise(); }
 };
 
 }  // namespace

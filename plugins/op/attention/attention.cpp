@@ -12,7 +12,7 @@ using m3d::Backward;
 using m3d::Node;
 using m3d::Share;
 using m3d::Signature;
-using m3d::Splits;
+using m3d::Strategies;
 using m3d::Type;
 using m3d::Value;
 
@@ -45,25 +45,25 @@ void check_options(const Node& node, uint32_t first, const Type& lse) {
   m3d::DropoutMask::check(dropout, first_head + heads, seq, seq);
 }
 
-/// Two products over the square of scores, or over half of it.
+/// Two matrix products over all scores, or over half of them if attention is causal.
 double forward_flops(const Node& node) {
   const Type q = node.type(0);
   return (node.attributes().boolean("causal") ? 2.0 : 4.0) * static_cast<double>(q.elements()) *
          static_cast<double>(q.extent(1));
 }
 
-/// Where k and v lie when q, which is the input `first`, is cut by heads. None if no cut falls between
-/// heads. A single kv head stays whole, and serves every rank.
+/// The placement of k and v when q, which is the input `first`, is sharded by heads. None if the ranks do not
+/// divide the heads. A single kv head is replicated.
 std::optional<m3d_placement> kv_placement(const Node& node, uint32_t first, int64_t parts) {
   const int64_t head_size = node.attributes().integer("head_size");
   const int64_t heads = node.type(first).width() / head_size;
   const int64_t kv_heads = node.type(first + 1).width() / head_size;
-  if (kv_heads % parts == 0) return Splits::last;
-  if (kv_heads == 1 && heads % parts == 0) return Splits::whole;
+  if (kv_heads % parts == 0) return Strategies::last;
+  if (kv_heads == 1 && heads % parts == 0) return Strategies::replicate;
   return std::nullopt;
 }
 
-/// Only dropout's mask depends on a head's number, so without it any kernel can take a share.
+/// Only dropout's mask depends on a head's number, so without it a shard needs no attribute.
 std::vector<Value> share_heads(const Node& node, const Share& share) {
   const bool drops = node.attributes().number("dropout") != 0;
   return share.apply("first_head", drops ? share.first(0) / node.attributes().integer("head_size") : 0);
@@ -87,9 +87,11 @@ struct Attention {
     for (uint32_t i = 0; i < 3; ++i) back.add(node.input(i), gradients[i]);
   }
   static double flops(const Node& node) { return forward_flops(node); }
-  static void split(const Node& node, const Splits& ways) {
-    const std::optional<m3d_placement> kv = kv_placement(node, 0, ways.parts());
-    if (kv) ways.offer({Splits::last, *kv, *kv, Splits::whole, Splits::whole, 0}, {Splits::last, 1});
+  static void split(const Node& node, const Strategies& strategies) {
+    const std::optional<m3d_placement> kv = kv_placement(node, 0, strategies.parts());
+    if (kv)
+      strategies.offer({Strategies::last, *kv, *kv, Strategies::replicate, Strategies::replicate, 0},
+                       {Strategies::last, 1});
   }
   static std::vector<Value> share(const Node& node, const Share& share) { return share_heads(node, share); }
 };
@@ -104,12 +106,13 @@ struct AttentionGrad {
   }
   /// Four products. A kernel that computes the scores again gets no credit for the fifth.
   static double flops(const Node& node) { return 2 * forward_flops(node); }
-  static void split(const Node& node, const Splits& ways) {
-    const std::optional<m3d_placement> kv = kv_placement(node, 1, ways.parts());
+  static void split(const Node& node, const Strategies& strategies) {
+    const std::optional<m3d_placement> kv = kv_placement(node, 1, strategies.parts());
     if (!kv) return;
-    const m3d_placement dkv = *kv == Splits::whole ? Splits::partial : Splits::last;
-    ways.offer({Splits::last, Splits::last, *kv, *kv, Splits::last, 1, Splits::whole, Splits::whole, 0},
-               {Splits::last, dkv, dkv});
+    const m3d_placement dkv = *kv == Strategies::replicate ? Strategies::partial : Strategies::last;
+    strategies.offer({Strategies::last, Strategies::last, *kv, *kv, Strategies::last, 1,
+                      Strategies::replicate, Strategies::replicate, 0},
+                     {Strategies::last, dkv, dkv});
   }
   static std::vector<Value> share(const Node& node, const Share& share) { return share_heads(node, share); }
 };

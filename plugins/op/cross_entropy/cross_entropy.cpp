@@ -1,4 +1,4 @@
-// The output layer, fused with its loss, and the two halves of that loss on a cut vocabulary. See m3d/ops.h.
+// The output layer, fused with its loss, and Megatron's vocabulary-parallel form of that loss. See m3d/ops.h.
 
 #include <m3d/op.hpp>
 #include <m3d/reshape.hpp>
@@ -9,7 +9,7 @@ using m3d::Backward;
 using m3d::Node;
 using m3d::Share;
 using m3d::Signature;
-using m3d::Splits;
+using m3d::Strategies;
 using m3d::Type;
 using m3d::Value;
 
@@ -28,8 +28,8 @@ double logit_flops(const Node& node, uint32_t first) {
          static_cast<double>(node.type(first + 1).extent(0));
 }
 
-/// The results of `split_cross_entropy` for this rank's part of w, where x is the input `first`.
-/// Only two numbers of each row travel between the ranks.
+/// The results of `split_cross_entropy` for this rank's shard of w, where x is the input `first`.
+/// The ranks all-gather only two numbers for each row.
 std::vector<Value> share_vocabulary(const Node& node, const Share& share, uint32_t first, Value dlosses) {
   const m3d::Graph& graph = node.graph();
   const m3d::Attribute first_class("first_class", share.first(first + 1));
@@ -52,12 +52,14 @@ struct LinearCrossEntropy {
     back.recomputed(node.output(0), results[1]);
   }
   static double flops(const Node& node) { return logit_flops(node, 0); }
-  static void split(const Node& /*node*/, const Splits& ways) {
-    ways.offer({Splits::whole, 0, 0}, {Splits::whole});
-    ways.by_rows([&](m3d_placement rows) { ways.offer({rows, Splits::whole, Splits::whole, rows}, {rows}); });
+  static void split(const Node& /*node*/, const Strategies& strategies) {
+    strategies.offer({Strategies::replicate, 0, 0}, {Strategies::replicate});
+    strategies.by_rows([&](m3d_placement rows) {
+      strategies.offer({rows, Strategies::replicate, Strategies::replicate, rows}, {rows});
+    });
   }
   static std::vector<Value> share(const Node& node, const Share& share) {
-    return share.placement(1) == Splits::whole ? share.apply() : share_vocabulary(node, share, 0, {});
+    return share.placement(1) == Strategies::replicate ? share.apply() : share_vocabulary(node, share, 0, {});
   }
 };
 
@@ -73,15 +75,17 @@ struct LinearCrossEntropyGrad {
   }
   /// The logits, dx and dw.
   static double flops(const Node& node) { return (node.input(5) ? 3 : 2) * logit_flops(node, 1); }
-  static void split(const Node& node, const Splits& ways) {
-    ways.offer({Splits::whole, Splits::whole, 0, 0, Splits::whole, 0, 0}, {Splits::partial, Splits::whole});
+  static void split(const Node& node, const Strategies& strategies) {
+    strategies.offer({Strategies::replicate, Strategies::replicate, 0, 0, Strategies::replicate, 0, 0},
+                     {Strategies::partial, Strategies::replicate});
     for (m3d_placement rows = 0; rows < static_cast<m3d_placement>(node.type(0).rank); ++rows) {
-      ways.offer({rows, rows, Splits::whole, Splits::whole, rows, Splits::partial, Splits::partial},
-                 {rows, rows});
+      strategies.offer({rows, rows, Strategies::replicate, Strategies::replicate, rows, Strategies::partial,
+                        Strategies::partial},
+                       {rows, rows});
     }
   }
   static std::vector<Value> share(const Node& node, const Share& share) {
-    if (share.placement(2) == Splits::whole) return share.apply();
+    if (share.placement(2) == Strategies::replicate) return share.apply();
     const std::vector<Value> results = share_vocabulary(node, share, 1, node.input(0));
     const Value dlogits = results[1];
     if (node.input(5) || node.input(6))
@@ -115,7 +119,7 @@ struct SplitCrossEntropy {
   }
 };
 
-/// The split loss with one part, so it needs no kernel.
+/// `split_cross_entropy` with one shard, so it needs no kernel.
 struct CrossEntropy {
   static void infer(const Node& node, const Signature& out) {
     node.require(node.type(0).count == 0, "its logits cannot be counted");

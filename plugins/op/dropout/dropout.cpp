@@ -9,7 +9,7 @@ using m3d::Backward;
 using m3d::Node;
 using m3d::Share;
 using m3d::Signature;
-using m3d::Splits;
+using m3d::Strategies;
 using m3d::Type;
 using m3d::Value;
 
@@ -28,9 +28,9 @@ struct Dropout {
     back.add(node.input(0), node.graph().apply(M3D_OP_DROPOUT, {back.take(node.output(0)), node.input(1)},
                                                node.attributes()));
   }
-  /// Along the sequence, so that a part's rows are consecutive in each sample.
-  static void split(const Node& node, const Splits& ways) {
-    if (node.type(0).rank > 2) ways.offer({1}, {1});
+  /// Along the sequence, so that a shard's rows are consecutive in each sample.
+  static void split(const Node& node, const Strategies& strategies) {
+    if (node.type(0).rank > 2) strategies.offer({1}, {1});
   }
   static std::vector<Value> share(const Node& node, const Share& share) {
     const Type x = node.type(0);

@@ -7,7 +7,7 @@ namespace {
 using m3d::Backward;
 using m3d::Node;
 using m3d::Signature;
-using m3d::Splits;
+using m3d::Strategies;
 
 m3d::Type scalar() { return {M3D_FP64, {}}; }
 
@@ -21,9 +21,9 @@ struct Add {
     back.add(node.input(0), dy);
     back.add(node.input(1), dy);
   }
-  static void split(const Node& /*node*/, const Splits& ways) {
-    ways.elementwise();
-    ways.offer({Splits::partial, Splits::partial}, {Splits::partial});
+  static void split(const Node& /*node*/, const Strategies& strategies) {
+    strategies.elementwise();
+    strategies.offer({Strategies::partial, Strategies::partial}, {Strategies::partial});
   }
 };
 
@@ -36,7 +36,7 @@ struct Full {
   static void gradient(const Node& node, const Backward& back) {
     node.require(!back.wanted(node.input(1)), "its scalar cannot be trained");
   }
-  static void split(const Node& /*node*/, const Splits& ways) { ways.elementwise(); }
+  static void split(const Node& /*node*/, const Strategies& strategies) { strategies.elementwise(); }
 };
 
 struct Clear {
@@ -44,7 +44,7 @@ struct Clear {
     node.type(0);
     out.updates(0);
   }
-  static void split(const Node& /*node*/, const Splits& ways) { ways.elementwise(); }
+  static void split(const Node& /*node*/, const Strategies& strategies) { strategies.elementwise(); }
 };
 
 struct Convert {
@@ -55,7 +55,7 @@ struct Convert {
     back.add(node.input(0), node.graph().apply(M3D_OP_CONVERT, {back.take(node.output(0))},
                                                {{"dtype", node.type(0).dtype}}));
   }
-  static void split(const Node& /*node*/, const Splits& ways) { ways.elementwise(); }
+  static void split(const Node& /*node*/, const Strategies& strategies) { strategies.elementwise(); }
 };
 
 struct Assign {
@@ -63,7 +63,7 @@ struct Assign {
     node.expect(0, node.type(1).with_dtype(node.type(0).dtype));
     out.updates(1);
   }
-  static void split(const Node& /*node*/, const Splits& ways) { ways.elementwise(); }
+  static void split(const Node& /*node*/, const Strategies& strategies) { strategies.elementwise(); }
 };
 
 struct Accumulate {
@@ -71,9 +71,9 @@ struct Accumulate {
     node.expect(0, node.type(1));
     out.updates(1);
   }
-  static void split(const Node& /*node*/, const Splits& ways) {
-    ways.elementwise();
-    ways.offer({Splits::partial, Splits::partial});
+  static void split(const Node& /*node*/, const Strategies& strategies) {
+    strategies.elementwise();
+    strategies.offer({Strategies::partial, Strategies::partial});
   }
 };
 
@@ -83,10 +83,10 @@ struct Sum {
     node.expect(1, scalar());
     out.updates(1);
   }
-  static void split(const Node& node, const Splits& ways) {
+  static void split(const Node& node, const Strategies& strategies) {
     for (uint32_t i = 0; i < node.type(0).rank; ++i)
-      ways.offer({static_cast<m3d_placement>(i), Splits::partial});
-    if (!node.attributes().boolean("squared")) ways.offer({Splits::partial, Splits::partial});
+      strategies.offer({static_cast<m3d_placement>(i), Strategies::partial});
+    if (!node.attributes().boolean("squared")) strategies.offer({Strategies::partial, Strategies::partial});
   }
 };
 

@@ -8,7 +8,7 @@ using m3d::Backward;
 using m3d::Node;
 using m3d::Share;
 using m3d::Signature;
-using m3d::Splits;
+using m3d::Strategies;
 using m3d::Type;
 using m3d::Value;
 
@@ -24,11 +24,11 @@ struct Embedding {
                        {back.take(node.output(0)), node.input(1), back.accumulator(node.input(0))},
                        node.attributes());
   }
-  /// A rank that lacks an id's row gives zeros, so the parts of a cut table add up.
-  static void split(const Node& node, const Splits& ways) {
-    if (node.type(0).rank == 2) ways.offer({0}, {Splits::partial});
+  /// A rank that lacks an id's row gives zeros, so a table sharded by rows gives a Partial result.
+  static void split(const Node& node, const Strategies& strategies) {
+    if (node.type(0).rank == 2) strategies.offer({0}, {Strategies::partial});
     for (m3d_placement rows = 0; rows < static_cast<m3d_placement>(node.type(1).rank); ++rows) {
-      ways.offer({Splits::whole, rows}, {rows});
+      strategies.offer({Strategies::replicate, rows}, {rows});
     }
   }
   static std::vector<Value> share(const Node& /*node*/, const Share& share) {
@@ -43,9 +43,9 @@ struct EmbeddingGrad {
     node.expect(2, node.type(2).with_width(dy.width()).with_dtype(m3d::wide(dy.dtype)));
     out.updates(2);
   }
-  static void split(const Node& node, const Splits& ways) {
-    if (node.type(2).rank == 2) ways.offer({Splits::whole, Splits::whole, 0});
-    ways.by_rows([&](m3d_placement rows) { ways.offer({rows, rows, Splits::partial}); });
+  static void split(const Node& node, const Strategies& strategies) {
+    if (node.type(2).rank == 2) strategies.offer({Strategies::replicate, Strategies::replicate, 0});
+    strategies.by_rows([&](m3d_placement rows) { strategies.offer({rows, rows, Strategies::partial}); });
   }
   static std::vector<Value> share(const Node& /*node*/, const Share& share) {
     return share.apply("first_row", share.first(2));

@@ -7,11 +7,11 @@ namespace {
 using m3d::Backward;
 using m3d::Node;
 using m3d::Signature;
-using m3d::Splits;
+using m3d::Strategies;
 using m3d::Type;
 using m3d::Value;
 
-/// Each element of `x` meets `others` weights.
+/// The FLOPs of multiplying each element of `x` by `others` weights.
 double products(const Type& x, int64_t others) {
   return 2.0 * static_cast<double>(x.elements()) * static_cast<double>(others);
 }
@@ -34,11 +34,12 @@ struct Linear {
                                    node.attributes()));
   }
   static double flops(const Node& node) { return products(node.type(0), node.type(1).extent(0)); }
-  /// By outputs, by inputs and by rows, here and in the gradients. A partial bias is added only once.
-  static void split(const Node& /*node*/, const Splits& ways) {
-    ways.offer({Splits::whole, 0, 0}, {Splits::last});
-    ways.offer({Splits::last, 1, Splits::partial}, {Splits::partial});
-    ways.by_rows([&](m3d_placement rows) { ways.offer({rows}, {rows}); });
+  /// Column-parallel, row-parallel and sequence-parallel, here and in the gradients. A partial bias is added
+  /// only once.
+  static void split(const Node& /*node*/, const Strategies& strategies) {
+    strategies.offer({Strategies::replicate, 0, 0}, {Strategies::last});
+    strategies.offer({Strategies::last, 1, Strategies::partial}, {Strategies::partial});
+    strategies.by_rows([&](m3d_placement rows) { strategies.offer({rows}, {rows}); });
   }
 };
 
@@ -51,10 +52,12 @@ struct LinearInputGrad {
     out.output(dx, 2);
   }
   static double flops(const Node& node) { return products(node.type(0), node.type(1).width()); }
-  static void split(const Node& /*node*/, const Splits& ways) {
-    ways.offer({Splits::last, 0, Splits::partial}, {Splits::partial});
-    ways.offer({Splits::whole, 1, Splits::last}, {Splits::last});
-    ways.by_rows([&](m3d_placement rows) { ways.offer({rows, Splits::whole, rows}, {rows}); });
+  static void split(const Node& /*node*/, const Strategies& strategies) {
+    strategies.offer({Strategies::last, 0, Strategies::partial}, {Strategies::partial});
+    strategies.offer({Strategies::replicate, 1, Strategies::last}, {Strategies::last});
+    strategies.by_rows([&](m3d_placement rows) {
+      strategies.offer({rows, Strategies::replicate, rows}, {rows});
+    });
   }
 };
 
@@ -70,10 +73,12 @@ struct LinearWeightGrad {
   static double flops(const Node& node) {
     return node.input(2) ? products(node.type(0), node.type(1).width()) : 0;
   }
-  static void split(const Node& /*node*/, const Splits& ways) {
-    ways.offer({Splits::last, Splits::whole, 0, 0});
-    ways.offer({Splits::whole, Splits::last, 1, Splits::whole});
-    ways.by_rows([&](m3d_placement rows) { ways.offer({rows, rows, Splits::partial, Splits::partial}); });
+  static void split(const Node& /*node*/, const Strategies& strategies) {
+    strategies.offer({Strategies::last, Strategies::replicate, 0, 0});
+    strategies.offer({Strategies::replicate, Strategies::last, 1, Strategies::replicate});
+    strategies.by_rows([&](m3d_placement rows) {
+      strategies.offer({rows, rows, Strategies::partial, Strategies::partial});
+    });
   }
 };
 

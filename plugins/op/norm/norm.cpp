@@ -7,7 +7,7 @@ namespace {
 using m3d::Backward;
 using m3d::Node;
 using m3d::Signature;
-using m3d::Splits;
+using m3d::Strategies;
 using m3d::Type;
 using m3d::Value;
 
@@ -29,8 +29,8 @@ struct Norm {
                                     back.accumulator(node.input(1)), back.accumulator(node.input(2))},
                                    {{"center", node.attributes().boolean("center")}}));
   }
-  static void split(const Node& /*node*/, const Splits& ways) {
-    ways.by_rows([&](m3d_placement rows) { ways.offer({rows}, {rows, rows}); });
+  static void split(const Node& /*node*/, const Strategies& strategies) {
+    strategies.by_rows([&](m3d_placement rows) { strategies.offer({rows}, {rows, rows}); });
   }
 };
 
@@ -48,9 +48,10 @@ struct NormGrad {
     }
     out.output(x, 0);
   }
-  static void split(const Node& /*node*/, const Splits& ways) {
-    ways.by_rows([&](m3d_placement rows) {
-      ways.offer({rows, rows, Splits::whole, rows, rows, Splits::partial, Splits::partial}, {rows});
+  static void split(const Node& /*node*/, const Strategies& strategies) {
+    strategies.by_rows([&](m3d_placement rows) {
+      strategies.offer(
+          {rows, rows, Strategies::replicate, rows, rows, Strategies::partial, Strategies::partial}, {rows});
     });
   }
 };

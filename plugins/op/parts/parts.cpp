@@ -1,4 +1,4 @@
-// The copies with which the host cuts tensors and joins them. See m3d/ops.h.
+// The copies with which the host shards tensors and reassembles them. See m3d/ops.h.
 
 #include <m3d/op.hpp>
 
@@ -17,26 +17,26 @@ int check_dimension(const Node& node) {
   return static_cast<int>(dimension);
 }
 
-/// The type of `length` of `whole`'s entries from the attribute `first` on, which must all be there.
-Type part_of(const Node& node, Type whole, int dimension, int64_t length) {
+/// The type of `length` of `tensor`'s entries from the attribute `first` on, which must all be there.
+Type slice_of(const Node& node, Type tensor, int dimension, int64_t length) {
   const int64_t first = node.attributes().integer("first");
-  node.require(first >= 0 && length >= 0 && length <= whole.extent(dimension) - first, whole.str(), " lacks ",
-               length, " entries from ", first, " on in dimension ", dimension);
-  whole.shape[dimension] = length;
-  if (dimension == 0) whole.count = 0;
-  return whole;
+  node.require(first >= 0 && length >= 0 && length <= tensor.extent(dimension) - first, tensor.str(),
+               " lacks ", length, " entries from ", first, " on in dimension ", dimension);
+  tensor.shape[dimension] = length;
+  if (dimension == 0) tensor.count = 0;
+  return tensor;
 }
 
 struct Slice {
   static void infer(const Node& node, const Signature& out) {
-    out.output(part_of(node, node.type(0), check_dimension(node), node.attributes().integer("length")));
+    out.output(slice_of(node, node.type(0), check_dimension(node), node.attributes().integer("length")));
   }
 };
 
 struct Paste {
   static void infer(const Node& node, const Signature& out) {
     const int dimension = check_dimension(node);
-    node.expect(0, part_of(node, node.type(1), dimension, node.type(0).extent(dimension)));
+    node.expect(0, slice_of(node, node.type(1), dimension, node.type(0).extent(dimension)));
     out.updates(1);
   }
 };

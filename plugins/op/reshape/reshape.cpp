@@ -12,7 +12,7 @@ using m3d::Value;
 
 std::vector<int64_t> shape_of(const Type& type) { return {type.shape, type.shape + type.rank}; }
 
-/// The dimension of y along which its elements are cut as x's are along `dimension`, or -1.
+/// The dimension of y along which its elements are sharded as x's are along `dimension`, or -1.
 int counterpart(const Type& x, int dimension, const Type& y) {
   const int64_t outer = std::accumulate(x.shape, x.shape + dimension, int64_t{1}, std::multiplies());
   int64_t before = 1;
@@ -40,21 +40,21 @@ struct Reshape {
   static void gradient(const Node& node, const m3d::Backward& back) {
     back.add(node.input(0), m3d::reshape(back.take(node.output(0)), shape_of(node.type(0))));
   }
-  /// Along the dimensions that stay as they are. One that is joined or divided may be cut unevenly.
-  static void split(const Node& node, const m3d::Splits& ways) {
+  /// Along the dimensions that stay as they are. A merged or divided one might have misaligned shards.
+  static void split(const Node& node, const m3d::Strategies& strategies) {
     for (int i = 0; i < static_cast<int>(node.type(0).rank); ++i) {
       if (const int kept = counterpart(node.type(0), i, node.output(0).type()); kept >= 0)
-        ways.offer({i}, {kept});
+        strategies.offer({i}, {kept});
     }
   }
   static std::vector<Value> share(const Node& node, const m3d::Share& share) {
-    const Type part = node.type(0);
+    const Type local = node.type(0);
     const Type y = node.output(0).type();
-    const int cut = share.placement(0);
-    Type x = part;
-    x.shape[cut] = y.elements() / (part.elements() / part.shape[cut]);
+    const int sharded = share.placement(0);
+    Type x = local;
+    x.shape[sharded] = y.elements() / (local.elements() / local.shape[sharded]);
     std::vector<int64_t> shape = shape_of(y);
-    shape.at(counterpart(x, cut, y)) = part.shape[cut];
+    shape.at(counterpart(x, sharded, y)) = local.shape[sharded];
     return {m3d::reshape(node.input(0), shape)};
   }
 };

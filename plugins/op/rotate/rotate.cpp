@@ -7,7 +7,7 @@ namespace {
 using m3d::Backward;
 using m3d::Node;
 using m3d::Signature;
-using m3d::Splits;
+using m3d::Strategies;
 using m3d::Type;
 using m3d::Value;
 
@@ -34,9 +34,9 @@ struct Rotate {
                             {"inverse", !given.boolean("inverse")}});
     back.add(node.input(0), dx);
   }
-  static void split(const Node& node, const Splits& ways) {
+  static void split(const Node& node, const Strategies& strategies) {
     const int64_t heads = node.type(0).width() / node.attributes().integer("head_size");
-    if (heads % ways.parts() == 0) ways.offer({Splits::last}, {Splits::last});
+    if (heads % strategies.parts() == 0) strategies.offer({Strategies::last}, {Strategies::last});
   }
 };
 

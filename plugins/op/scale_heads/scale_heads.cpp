@@ -7,7 +7,7 @@ namespace {
 using m3d::Backward;
 using m3d::Node;
 using m3d::Signature;
-using m3d::Splits;
+using m3d::Strategies;
 using m3d::Type;
 
 /// Checks x and gain, which start at the input `first`.
@@ -28,8 +28,9 @@ struct ScaleHeads {
              node.graph().apply(M3D_OP_SCALE_HEADS_GRAD, {back.take(node.output(0)), node.input(0),
                                                           node.input(1), back.accumulator(node.input(1))}));
   }
-  static void split(const Node& node, const Splits& ways) {
-    if (node.type(1).width() % ways.parts() == 0) ways.offer({Splits::last, 0}, {Splits::last});
+  static void split(const Node& node, const Strategies& strategies) {
+    if (node.type(1).width() % strategies.parts() == 0)
+      strategies.offer({Strategies::last, 0}, {Strategies::last});
   }
 };
 
@@ -41,9 +42,9 @@ struct ScaleHeadsGrad {
     out.updates(3);
     out.output(node.type(0), 0);
   }
-  static void split(const Node& node, const Splits& ways) {
-    if (node.type(2).width() % ways.parts() == 0) {
-      ways.offer({Splits::last, Splits::last, 0, 0}, {Splits::last});
+  static void split(const Node& node, const Strategies& strategies) {
+    if (node.type(2).width() % strategies.parts() == 0) {
+      strategies.offer({Strategies::last, Strategies::last, 0, 0}, {Strategies::last});
     }
   }
 };

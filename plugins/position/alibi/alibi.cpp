@@ -1,3 +1,4 @@
+// Attention with linear biases (Press, Smith and Lewis, 2021).
 #include <m3d/position.hpp>
 
 namespace {
@@ -10,7 +11,6 @@ double slope(int64_t head, int64_t heads) {
   return std::exp2(-8 * (h < n ? h + 1 : h - n + 0.5) / n);
 }
 
-/// Attention with linear biases (Press, Smith and Lewis, 2021).
 class Alibi {
  public:
   explicit Alibi(const m3d::Context& context) {

@@ -1,3 +1,4 @@
+// Learned absolute position embeddings.
 #include <m3d/position.hpp>
 
 namespace {

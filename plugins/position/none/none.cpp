@@ -1,3 +1,4 @@
+// No position encoding (NoPE).
 #include <m3d/position.hpp>
 
 namespace {

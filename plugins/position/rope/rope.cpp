@@ -1,3 +1,4 @@
+// Rotary position embedding (Su and others, 2021).
 #include <m3d/position.hpp>
 
 namespace {
@@ -12,7 +13,6 @@ m3d::Initializer angles(int64_t pairs, double base) {
   });
 }
 
-/// Rotary position embedding (Su and others, 2021).
 class Rope {
  public:
   explicit Rope(const m3d::Context& context)
@@ -22,7 +22,7 @@ class Rope {
     if (channels == 0 || channels % 2 != 0) {
       throw context["fraction"].error(
           "(", fraction, ") of heads of size ", head_size_, " is ", channels,
-          " channels, and RoPE turns them in pairs; change either to make that even");
+          " channels, and RoPE rotates them in pairs; change either to make that even");
     }
     // All layers share one table.
     table_ = {context,

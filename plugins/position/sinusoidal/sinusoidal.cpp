@@ -1,3 +1,4 @@
+// Sinusoidal position encoding (Vaswani and others, 2017).
 #include <m3d/position.hpp>
 
 namespace {
@@ -13,7 +14,6 @@ m3d::Initializer waves(int64_t width, double base, double scale) {
   });
 }
 
-/// The encoding of the first transformer (Vaswani and others, 2017).
 class Sinusoidal {
  public:
   explicit Sinusoidal(const m3d::Context& context) {

@@ -1,3 +1,4 @@
+// Next-token prediction.
 #include <m3d/task.hpp>
 #include <m3d/transformer/objective.hpp>
 

@@ -1,10 +1,10 @@
+// LAMBADA's task (Paperno and others, 2016). Its samples are "packed" ones, with targets only at the end.
 #include <m3d/task.hpp>
 #include <m3d/transformer/labelled.hpp>
 #include <m3d/transformer/objective.hpp>
 
 namespace {
 
-/// LAMBADA's task (Paperno and others, 2016). Its samples are "packed" ones, with targets only at the end.
 class LastWord {
  public:
   explicit LastWord(const m3d::Context& context)

@@ -1,3 +1,4 @@
+// BERT's pretraining: the masked language model's head, and the sentence task's.
 #include <m3d/activation.hpp>
 #include <m3d/task.hpp>
 #include <m3d/transformer/labelled.hpp>
@@ -7,21 +8,22 @@ namespace {
 
 using m3d::transformer::Labelled;
 
-/// The largest share of its tokens that a sample masks. All of them, for data that does not say.
-double masked_share(const m3d::Option& data) {
+/// The largest fraction of its tokens that a sample masks. All of them, for data that does not say.
+double masked_fraction(const m3d::Option& data) {
   const std::vector<m3d::Option> sources = data["sources"].list();
   const m3d::Option stated = data["mask_probability"];
   if (!stated && sources.empty()) return 1;
-  double share = stated ? stated.number() : 0;
-  for (const m3d::Option& source : sources) share = std::max(share, masked_share(source));
-  return share;
+  double fraction = stated ? stated.number() : 0;
+  for (const m3d::Option& source : sources) fraction = std::max(fraction, masked_fraction(source));
+  return fraction;
 }
 
 /// The most targets that one sample has. See "masked_pairs" in dataset.h.
 int64_t most_targets(const m3d::Option& data) {
   const int64_t length = data["seq_len"].integer_or(1);
-  const double share = masked_share(data);
-  return share == 1 ? length : std::max<int64_t>(1, std::llround(share * static_cast<double>(length - 3)));
+  const double fraction = masked_fraction(data);
+  return fraction == 1 ? length
+                       : std::max<int64_t>(1, std::llround(fraction * static_cast<double>(length - 3)));
 }
 
 class MaskedLm {
@@ -31,14 +33,14 @@ class MaskedLm {
     check(context);
     if (activation_.gated()) activation_ = m3d::Activation(context, "gelu");
     const int64_t hidden = context["hidden"].integer();
-    const double deviation = context["init_std"].number();
+    const double init_std = context["init_std"].number();
     const bool bias = context["bias"]["mlp"].boolean();
-    dense_ = m3d::linear(context, "dense", {hidden, hidden, bias, deviation});
+    dense_ = m3d::linear(context, "dense", {hidden, hidden, bias, init_std});
     norm_ = m3d::normalizer(context, "norm", hidden);
     if (bias) bias_ = {context, "bias", M3D_ROLE_BIAS, {context["vocab"].integer()}, {}, {0, 1}};
     if (!context["sentence_loss"].boolean()) return;
     // With a row for each class, it is an output layer, and optimizers treat it as one.
-    sentence_weight_ = {context, "sentence.weight", M3D_ROLE_EMBEDDING, {2, hidden}, m3d::normal(deviation)};
+    sentence_weight_ = {context, "sentence.weight", M3D_ROLE_EMBEDDING, {2, hidden}, m3d::normal(init_std)};
     if (bias) sentence_bias_ = {context, "sentence.bias", M3D_ROLE_BIAS, {2}};
   }
 

@@ -1,3 +1,4 @@
+// Multiple choice, as in RACE: a head scores BERT's pooled states, and a causal model scores by likelihood.
 #include <m3d/data/samples/choices.hpp>
 #include <m3d/dropout.hpp>
 #include <m3d/reshape.hpp>
@@ -25,7 +26,7 @@ void publish_options_as_samples(const Graph& graph) {
   if (const Value segments = graph.find("segments")) graph.publish(M3D_PADDING, segments);
 }
 
-/// The log-likelihood of each sequence's targets, [batch]. Only their rows meet the output layer.
+/// The log-likelihood of each sequence's targets, [batch]. Only their rows get logits.
 Value likelihoods(const Graph& graph, Value states) {
   const m3d::Type type = graph.at("targets").type();
   const m3d::transformer::Labelled option(graph, states, graph.at("targets"), m3d::choices::most_targets);
@@ -83,7 +84,7 @@ class MultipleChoice {
     return sample.targets_in(counter);
   }
 
-  /// Of options with equal scores, the first is picked. Scores that are no numbers pick none.
+  /// Of options with equal scores, the first is picked. A NaN picks none.
   static void judge(const m3d::Sample& sample, std::span<const double> scores, m3d::Notes metrics,
                     m3d::Notes notes) {
     const bool valid = std::ranges::none_of(scores, [](double score) { return std::isnan(score); });

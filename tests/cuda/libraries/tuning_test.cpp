@@ -59,19 +59,19 @@ TEST_F(Tuning, NeedsNoCache) {
   EXPECT_EQ(algorithm_of("run", 2), 2);
 }
 
-TEST_F(Tuning, TakesTheFirstWayIfOffOrForSmallProducts) {
+TEST_F(Tuning, TakesTheFirstAlgorithmIfOffOrForSmallProducts) {
   EXPECT_EQ(algorithm_of("off", 2, {"kernels.prefer=[{type='cublas', tune=false, tune_from_gflop=0}]"}), 0);
   EXPECT_EQ(algorithm_of("small", 2, {"kernels.prefer=[]"}), 0);
 }
 
 TEST_F(Tuning, TriesEachEpilogueOnAndOff) {
   algorithm_of("run", 1, {"model.bias=true", "model.activation=gelu_tanh", "model.ffn_hidden=24"});
-  std::set<std::string> ways;
+  std::set<std::string> algorithms;
   const nlohmann::json choices = choices_of("run");
-  for (const auto& [key, choice] : choices.items()) ways.insert(key.substr(key.rfind(' ') + 1));
+  for (const auto& [key, choice] : choices.items()) algorithms.insert(key.substr(key.rfind(' ') + 1));
   // Hopper's own, cuBLASLt's with the epilogue, and cuBLASLt's without: plain, with the bias's gradient, and
   // with GELU.
-  EXPECT_THAT(ways, testing::ElementsAre("0+3+0", "0+3+3", "1+3+3"));
+  EXPECT_THAT(algorithms, testing::ElementsAre("0+3+0", "0+3+3", "1+3+3"));
 }
 
 TEST_F(Tuning, RefusesADamagedFileByName) {

@@ -80,7 +80,7 @@ TEST_F(Reference, EmbeddingSkipsIdsOutsideTheTable) {
          {{10, 25}});
 }
 
-TEST_F(Reference, CutsAndJoinsAlongADimension) {
+TEST_F(Reference, SlicesAndPastesAlongADimension) {
   const Port x{{2, 3}, {1, 2, 3, 4, 5, 6}};
   expect({M3D_OP_SLICE, {x}, {Port{{2, 2}}}, {{"dimension", 1}, {"first", 1}, {"length", 2}}},
          {{2, 3, 5, 6}});

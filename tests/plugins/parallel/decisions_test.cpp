@@ -48,7 +48,7 @@ class Simulation {
   Simulation(const Schedule& schedule, int64_t stages, int64_t micro_batches)
       : most_in_flight(stages),
         stages_(stages),
-        pieces_(stages * schedule.chunks()),
+        model_chunks_(stages * schedule.chunks()),
         clocks_(stages),
         in_flight_(stages) {
     std::vector<Order> orders;
@@ -62,7 +62,7 @@ class Simulation {
           moved = true;
       }
     }
-    for (int64_t step = 0; step < 2 * pieces_; ++step)
+    for (int64_t step = 0; step < 2 * model_chunks_; ++step)
       finished = finished && std::ssize(ends_[step]) == micro_batches;
     idle = *std::ranges::max_element(clocks_) - 3 * schedule.chunks() * micro_batches;
   }
@@ -74,8 +74,8 @@ class Simulation {
  private:
   /// False if the action's input is not there, or if it is not its pass's next micro-batch.
   bool play(int64_t stage, const m3d_action& action) {
-    const int64_t piece = action.chunk * stages_ + stage;
-    const int64_t step = action.backward != 0 ? 2 * pieces_ - 1 - piece : piece;
+    const int64_t model_chunk = action.chunk * stages_ + stage;
+    const int64_t step = action.backward != 0 ? 2 * model_chunks_ - 1 - model_chunk : model_chunk;
     if (action.micro_batch != std::ssize(ends_[step])) return false;
     if (step > 0 && action.micro_batch >= std::ssize(ends_[step - 1])) return false;
     const int64_t arrival = step > 0 ? ends_[step - 1][action.micro_batch] : 0;
@@ -86,9 +86,9 @@ class Simulation {
     return true;
   }
 
-  int64_t stages_, pieces_;
+  int64_t stages_, model_chunks_;
   std::vector<int64_t> clocks_, in_flight_;
-  /// For each step of the way through the pieces and back, when each micro-batch finished it.
+  /// For each step through the chunks and back, when each micro-batch finished it.
   std::map<int64_t, std::vector<int64_t>> ends_;
 };
 
@@ -155,7 +155,7 @@ struct Sharder : Made<m3d_sharder> {
   }
 };
 
-TEST(Sharders, EachCutsOneThingMoreAndTakesTheSharedOptions) {
+TEST(Sharders, EachShardsOneThingMoreAndTakesTheSharedOptions) {
   m3d_shard_level level = M3D_SHARD_NOTHING;
   for (const char* name : {"ddp", "zero1", "zero2", "zero3"}) {
     SCOPED_TRACE(name);
@@ -169,7 +169,7 @@ TEST(Sharders, EachCutsOneThingMoreAndTakesTheSharedOptions) {
   }
 }
 
-TEST(Sharders, Zero3KeepsSmallWeightsWholeAndGathersAhead) {
+TEST(Sharders, Zero3KeepsSmallWeightsReplicatedAndGathersAhead) {
   EXPECT_EQ(Sharder("zero3").overlap().prefetch, 1);
   const Sharder sharder("zero3", {{"keep_below", 12}, {"prefetch", 3}});
   EXPECT_EQ(sharder.place(11, 1).level, M3D_SHARD_GRADIENTS);

@@ -15,10 +15,10 @@ constexpr int left_bytes = tile_rows * tile_depth * 2;
 constexpr int right_bytes = tile_columns * tile_depth * 2;
 constexpr int stage_bytes = left_bytes + right_bytes;
 
-/// In an epilogue, a warp moves pieces of 16 x 32 through slots of its own.
-constexpr int piece_rows = 16;
-constexpr int piece_columns = 32;
-constexpr int slot_bytes = piece_rows * piece_columns * 2;
+/// In an epilogue, a warp moves chunks of 16 x 32 through slots of its own.
+constexpr int chunk_rows = 16;
+constexpr int chunk_columns = 32;
+constexpr int slot_bytes = chunk_rows * chunk_columns * 2;
 constexpr int slots = 8;
 constexpr int consumer_warps = 8;
 
@@ -52,9 +52,9 @@ struct Traits {
   static constexpr bool is_exponential = std::is_same_v<Formula, Exponential>;
   static constexpr int width = tile_columns / Formula::products;
   static constexpr int outputs = Formula::results + (backward || is_exponential ? 0 : Formula::products);
-  static constexpr int pieces_across = width / piece_columns;
-  static constexpr int pieces = 2 * pieces_across;
-  static constexpr int ring = slots / outputs;  ///< The pieces that have slots at once.
+  static constexpr int chunks_across = width / chunk_columns;
+  static constexpr int chunks = 2 * chunks_across;
+  static constexpr int ring = slots / outputs;  ///< The chunks that have slots at once.
 };
 
 struct Tile {
@@ -145,7 +145,7 @@ class Finisher {
       : on_(on),
         slots_(pipeline.shared + slots_start + warp * slots * slot_bytes),
         loaded_(pipeline.loaded(warp)),
-        first_row_(warp % 4 * piece_rows),
+        first_row_(warp % 4 * chunk_rows),
         lane_(lane) {}
 
   /// Before a tile's products, so that its first inputs are there in time.
@@ -154,7 +154,7 @@ class Finisher {
     if (lane_ == 0) {
       wait_for_stores<0>();
       M3D_UNROLL
-      for (int piece = 0; piece < Of::ring; ++piece) load(piece);
+      for (int chunk = 0; chunk < Of::ring; ++chunk) load(chunk);
     }
     __syncwarp();
   }
@@ -165,74 +165,74 @@ class Finisher {
       RowSum rows[2];
       if constexpr (Of::is_exponential) start_rows(rows, sums[half], half);
       M3D_UNROLL
-      for (int across = 0; across < Of::pieces_across; ++across)
-        finish_piece(sums[half], half * Of::pieces_across + across, rows);
+      for (int across = 0; across < Of::chunks_across; ++across)
+        finish_chunk(sums[half], half * Of::chunks_across + across, rows);
       if constexpr (Of::is_exponential) store_rows(rows, half);
     }
   }
 
  private:
-  M3D_DEVICE_INLINE int row_of(int piece) const {
-    return tile_.row + first_row_ + piece / Of::pieces_across * 64;
+  M3D_DEVICE_INLINE int row_of(int chunk) const {
+    return tile_.row + first_row_ + chunk / Of::chunks_across * 64;
   }
-  M3D_DEVICE_INLINE int column_of(int piece) const {
-    return tile_.across * Of::width + piece % Of::pieces_across * piece_columns;
+  M3D_DEVICE_INLINE int column_of(int chunk) const {
+    return tile_.across * Of::width + chunk % Of::chunks_across * chunk_columns;
   }
-  M3D_DEVICE_INLINE uint32_t slot(int piece, int operand) const {
-    return slots_ + (piece % Of::ring * Of::outputs + operand) * slot_bytes;
+  M3D_DEVICE_INLINE uint32_t slot(int chunk, int operand) const {
+    return slots_ + (chunk % Of::ring * Of::outputs + operand) * slot_bytes;
   }
   /// Where this lane's row of a slot has the left or the right 16 columns, with the swizzle of 64 bytes.
   M3D_DEVICE_INLINE uint32_t place(int side) const {
     return lane_ % 16 * 64 + ((2 * side + lane_ / 16) ^ (lane_ / 2 % 4)) * 16;
   }
 
-  M3D_DEVICE_INLINE void load(int piece) const {
+  M3D_DEVICE_INLINE void load(int chunk) const {
     if constexpr (Of::backward) {
-      const Barrier done = loaded_[piece % Of::ring];
+      const Barrier done = loaded_[chunk % Of::ring];
       done.arrive_expecting(Formula::inputs * slot_bytes);
       M3D_UNROLL
       for (int i = 0; i < Formula::inputs; ++i)
-        load_box(slot(piece, i), on_.inputs[i], row_of(piece), column_of(piece), done);
+        load_box(slot(chunk, i), on_.inputs[i], row_of(chunk), column_of(chunk), done);
     }
   }
 
-  M3D_DEVICE_INLINE void finish_piece(const float* sums, int piece, RowSum* rows) {
+  M3D_DEVICE_INLINE void finish_chunk(const float* sums, int chunk, RowSum* rows) {
     if constexpr (Of::backward) {
-      loaded_[piece % Of::ring].wait(parities_ >> piece % Of::ring & 1);
-      parities_ ^= 1U << piece % Of::ring;
-    } else if (piece >= Of::ring) {
+      loaded_[chunk % Of::ring].wait(parities_ >> chunk % Of::ring & 1);
+      parities_ ^= 1U << chunk % Of::ring;
+    } else if (chunk >= Of::ring) {
       if (lane_ == 0) wait_for_stores<Of::ring - 1>();
       __syncwarp();
     }
     M3D_UNROLL
     for (int side = 0; side < 2; ++side)
-      finish_fragment(sums + piece % Of::pieces_across * 16 + side * 8, piece, side, rows);
+      finish_fragment(sums + chunk % Of::chunks_across * 16 + side * 8, chunk, side, rows);
     publish_shared();
     __syncwarp();
     if (lane_ == 0) {
       M3D_UNROLL
       for (int i = 0; i < Of::outputs; ++i) {
         if (i < Formula::results || on_.keeps)
-          store_box(on_.outputs[i], row_of(piece), column_of(piece), slot(piece, i));
+          store_box(on_.outputs[i], row_of(chunk), column_of(chunk), slot(chunk, i));
       }
       commit_stores();
-      if (Of::backward && piece > 0 && piece - 1 + Of::ring < Of::pieces) {
+      if (Of::backward && chunk > 0 && chunk - 1 + Of::ring < Of::chunks) {
         wait_for_stores<1>();
-        load(piece - 1 + Of::ring);
+        load(chunk - 1 + Of::ring);
       }
     }
     __syncwarp();
   }
 
-  M3D_DEVICE_INLINE void finish_fragment(const float* sums, int piece, int side, RowSum* rows) const {
+  M3D_DEVICE_INLINE void finish_fragment(const float* sums, int chunk, int side, RowSum* rows) const {
     uint32_t inputs[2][4] = {};
     M3D_UNROLL
-    for (int i = 0; i + 1 <= Formula::inputs; ++i) load_fragment(inputs[i], slot(piece, i) + place(side));
+    for (int i = 0; i + 1 <= Formula::inputs; ++i) load_fragment(inputs[i], slot(chunk, i) + place(side));
     uint32_t biases[2] = {};
     if constexpr (std::is_same_v<Formula, Gelu>) {
       M3D_UNROLL
       for (int i = 0; i < 2; ++i) {
-        const int column = column_of(piece) + side * 16 + i * 8;
+        const int column = column_of(chunk) + side * 16 + i * 8;
         if (on_.bias != nullptr && column < on_.columns) biases[i] = __ldg(on_.bias + column / 2 + lane_ % 4);
       }
     }
@@ -259,12 +259,12 @@ class Finisher {
       uint32_t pairs[4];
       M3D_UNROLL
       for (int i = 0; i < 4; ++i) pairs[i] = pack(outputs[2 * i][output], outputs[2 * i + 1][output]);
-      store_fragment(slot(piece, output) + place(side), pairs);
+      store_fragment(slot(chunk, output) + place(side), pairs);
     }
   }
 
   M3D_DEVICE_INLINE int own_row(int half, int which) const {
-    return row_of(half * Of::pieces_across) + lane_ / 4 + which * 8;
+    return row_of(half * Of::chunks_across) + lane_ / 4 + which * 8;
   }
 
   M3D_DEVICE_INLINE void start_rows(RowSum* rows, float* sums, int half) const {
@@ -354,15 +354,15 @@ __global__ void __cluster_dims__(2, 1, 1) __launch_bounds__(3 * warpgroup_size, 
 template <class Formula>
 void launch(const Product& product, Parameters& on, cudaStream_t stream) {
   using Of = Traits<Formula>;
-  const auto pieces_of = [](const Matrix& matrix) { return tensor_map(matrix, piece_rows, piece_columns); };
+  const auto chunks_of = [](const Matrix& matrix) { return tensor_map(matrix, chunk_rows, chunk_columns); };
   on.left = tensor_map(product.left, tile_rows, tile_depth);
   on.right[0] = tensor_map(product.right, Of::backward ? tile_depth / 2 : tile_columns / 2, 64);
   on.right[1] = product.up.right ? tensor_map(*product.up.right, tile_columns / 2, 64) : on.right[0];
-  on.outputs[0] = pieces_of(product.result);
-  if (product.up.result) on.outputs[1] = pieces_of(*product.up.result);
+  on.outputs[0] = chunks_of(product.result);
+  if (product.up.result) on.outputs[1] = chunks_of(*product.up.result);
   CUtensorMap* extras = Of::backward ? on.inputs : on.outputs + 1;
-  if (product.extra) extras[0] = pieces_of(*product.extra);
-  if (product.up.values) extras[1] = pieces_of(*product.up.values);
+  if (product.extra) extras[0] = chunks_of(*product.extra);
+  if (product.up.values) extras[1] = chunks_of(*product.up.values);
   on.keeps = product.extra.has_value();
   on.bias = product.bias ? product.bias->data<const uint32_t>() : nullptr;
   on.rows = static_cast<int>(product.result.rows);

@@ -6,7 +6,7 @@
 
 namespace m3d::cublas::hopper {
 
-/// Later cards lack these instructions too.
+/// Later GPUs lack these instructions too.
 inline constexpr int capability = 90;
 inline constexpr int tile_columns = 192;
 

@@ -143,17 +143,17 @@ __global__ void __cluster_dims__(2, 1, 1) __launch_bounds__(3 * warpgroup_size, 
 
 void multiply_in_slices(const Product& product, const Matrix& terms, const std::optional<Matrix>& sums,
                         cudaStream_t stream) {
-  const WeightGradient cut(product);
+  const WeightGradient slicing(product);
   const Parameters on{tensor_map(product.left, WeightGradient::step, 64),
                       tensor_map(product.right, WeightGradient::step, 64),
                       terms,
                       sums.value_or(Matrix{}),
                       static_cast<int>(product.result.rows),
                       static_cast<int>(product.result.columns),
-                      static_cast<int>(cut.down),
-                      static_cast<int>(cut.across),
-                      static_cast<int>(cut.steps),
-                      static_cast<int>(cut.slices)};
+                      static_cast<int>(slicing.down),
+                      static_cast<int>(slicing.across),
+                      static_cast<int>(slicing.steps),
+                      static_cast<int>(slicing.slices)};
   const int pairs = std::min(multiprocessors() / 2, on.down * on.across * on.slices);
   launch_large(slices_kernel, 2 * pairs, 3 * warpgroup_size, shared_bytes, stream, on);
 }

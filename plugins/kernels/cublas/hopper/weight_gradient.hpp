@@ -1,6 +1,6 @@
 // m3d's own product for the gradient of a small weight on Hopper, in bf16. Its tiles alone would not fill the
-// GPU, so the rows are cut into slices, each of which gives a term. The sums for a bias's gradient come at no
-// cost.
+// GPU, so the rows are divided into slices (split-K), each of which gives a term. The sums for a bias's
+// gradient come at no cost.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +9,7 @@
 
 namespace m3d::cublas::hopper {
 
-/// How such a product is cut. It does not depend on the card, so neither does the order of the sums.
+/// How such a product is sliced. It does not depend on the GPU, so neither does the order of the sums.
 struct WeightGradient {
   static constexpr int tile = 256;  ///< The rows and the columns of a pair of blocks.
   static constexpr int step = 64;

@@ -1,3 +1,4 @@
+// Builds, compiles and runs cuDNN's attention graphs.
 #include "graph.hpp"
 
 // The plugin then loads on a machine without cuDNN, and can say what is missing.
@@ -37,7 +38,7 @@ void require(fe::error_t result) {
 int64_t id_of(Operand operand) { return static_cast<int64_t>(operand) + 1; }
 
 /// All that happens to the scores, where cuDNN's own options are not enough. Its ALiBi has slopes of its own,
-/// which are wrong for a rank's part of the heads. A null tensor leaves a step out.
+/// which are wrong for a shard of the heads. A null tensor leaves a step out.
 struct Scores {
   using Mode = fe::PointwiseMode_t;
   using Type = fe::DataType_t;

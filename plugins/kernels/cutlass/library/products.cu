@@ -1,3 +1,4 @@
+// Instantiates and launches CUTLASS's grouped GEMM.
 #include <cutlass/gemm/device/gemm_grouped.h>
 #include <cutlass/gemm/kernel/default_gemm_grouped.h>
 
@@ -10,7 +11,7 @@ using cutlass::gemm::GemmShape;
 using cutlass::layout::ColumnMajor;
 using cutlass::layout::RowMajor;
 
-/// Its 64 KiB of shared memory suit every card from Ampere on.
+/// Its 64 KiB of shared memory suit every GPU from Ampere on.
 template <class T, class Left, class Right, class Result>
 using Grouped = cutlass::gemm::device::GemmGrouped<typename cutlass::gemm::kernel::DefaultGemmGrouped<
     T, Left, cutlass::ComplexTransform::kNone, granule, T, Right, cutlass::ComplexTransform::kNone, granule,

@@ -1,4 +1,4 @@
-// The ways to do a product, in the order in which a choice numbers them:
+// The algorithms for a product, in the order in which a choice numbers them:
 //
 // 1. Hopper's own kernel, for the epilogues that it has, or for a small weight's gradient.
 // 2. Each algorithm of cuBLASLt that has the epilogue.
@@ -9,14 +9,14 @@
 
 namespace m3d::cublas {
 
-class Ways {
+class Algorithms {
  public:
-  Ways(const Provider& provider, const Product& product);
+  Algorithms(const Provider& provider, const Product& product);
 
   int count() const { return own_ + fused_ + apart_; }
   /// Whether any does the epilogue inside the product.
   bool fuses() const { return own_ + fused_ > 0; }
-  /// The card, the libraries and the product's form, as one line.
+  /// The GPU, the libraries and the product's form, as one line.
   std::string key(const Provider& provider, const Product& product) const;
   /// A choice past the last means the last.
   void run(Work work, const Product& product, int64_t choice) const;
@@ -25,7 +25,7 @@ class Ways {
   int own_, fused_, apart_;
 };
 
-/// The way that this machine's cache has, or else the one that timing finds best.
-int64_t fastest_way(const Provider& provider, const Product& product, const Launch& launch);
+/// The algorithm that this machine's cache has, or else the one that timing finds best.
+int64_t fastest_algorithm(const Provider& provider, const Product& product, const Launch& launch);
 
 }  // namespace m3d::cublas

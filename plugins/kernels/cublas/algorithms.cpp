@@ -1,4 +1,5 @@
-#include "ways.hpp"
+// Lists a product's algorithms, and runs the chosen one.
+#include "algorithms.hpp"
 
 #include "epilogues.hpp"
 #include "hopper/products.hpp"
@@ -51,12 +52,12 @@ void run_own(Work work, const Product& product) {
     if (launch != nullptr) hopper::multiply(product, cuda::native(launch->stream()));
     return;
   }
-  const hopper::WeightGradient cut(product);
+  const hopper::WeightGradient slicing(product);
   Matrix total = product.result;  // Which is its own sum, as one row.
   total.stride = total.columns *= std::exchange(total.rows, 1);
-  const Matrix terms = work.scratch(M3D_FP32, cut.slices, total.columns);
+  const Matrix terms = work.scratch(M3D_FP32, slicing.slices, total.columns);
   std::optional<Matrix> sums;
-  if (product.extra) sums = work.scratch(M3D_FP32, cut.slices * cut.across, product.result.rows);
+  if (product.extra) sums = work.scratch(M3D_FP32, slicing.slices * slicing.across, product.result.rows);
   if (launch != nullptr) hopper::multiply_in_slices(product, terms, sums, cuda::native(launch->stream()));
   add_terms(work, terms, total);
   if (sums) sum_rows(work, *sums, *product.extra);
@@ -69,41 +70,44 @@ std::string text_of(const Layout& layout) {
 
 }  // namespace
 
-Ways::Ways(const Provider& provider, const Product& product)
+Algorithms::Algorithms(const Provider& provider, const Product& product)
     : own_(provider.uses_hopper && (hopper::takes(product) || hopper::WeightGradient::takes(product)) ? 1
                                                                                                       : 0),
       fused_(provider.multiplier->algorithms(product)),
       apart_(product.epilogue != Epilogue::none ? provider.multiplier->algorithms(without_epilogue(product))
                                                 : 0) {}
 
-std::string Ways::key(const Provider& provider, const Product& product) const {
+std::string Algorithms::key(const Provider& provider, const Product& product) const {
   const Form form(product);
-  return concat(provider.card, ", ", provider.multiplier->identity(), ", ", text_of(form.left), " * ",
+  return concat(provider.gpu, ", ", provider.multiplier->identity(), ", ", text_of(form.left), " * ",
                 text_of(form.right), " = ", text_of(form.result), form.has_sum ? " + sum" : "",
                 form.has_bias ? " + bias" : "", ", epilogue ", static_cast<int>(form.epilogue), '/',
-                form.extra_stride, ", ways ", own_, '+', fused_, '+', apart_);
+                form.extra_stride, ", algorithms ", own_, '+', fused_, '+', apart_);
 }
 
-void Ways::run(Work work, const Product& product, int64_t choice) const {
-  const auto way = static_cast<int>(std::min<int64_t>(choice, count() - 1));
-  if (way >= own_ + fused_) return run_apart(work, product, way - own_ - fused_);
-  if (way >= own_ || own_ == 0) return call_cublas(work, product, way - own_);  // That reports having no way.
+void Algorithms::run(Work work, const Product& product, int64_t choice) const {
+  const auto algorithm = static_cast<int>(std::min<int64_t>(choice, count() - 1));
+  if (algorithm >= own_ + fused_) return run_apart(work, product, algorithm - own_ - fused_);
+  if (algorithm >= own_ || own_ == 0)
+    return call_cublas(work, product, algorithm - own_);  // It throws if there is none.
   run_own(work, product);
 }
 
 void Work::multiply(const Product& product) const {
-  const Ways ways(*provider_, product);
+  const Algorithms algorithms(*provider_, product);
   if (launch_ != nullptr) {
     const auto chosen = provider_->choices.find(Form(product));
-    return ways.run(*this, product, chosen != provider_->choices.end() ? chosen->second : 0);
+    return algorithms.run(*this, product, chosen != provider_->choices.end() ? chosen->second : 0);
   }
   if (tuner_ == nullptr) {
-    for (int way = 0; way < std::max(ways.count(), 1); ++way) ways.run(*this, product, way);
-  } else if (ways.count() > 1) {
+    for (int algorithm = 0; algorithm < std::max(algorithms.count(), 1); ++algorithm)
+      algorithms.run(*this, product, algorithm);
+  } else if (algorithms.count() > 1) {
     const double flops = 2.0 * static_cast<double>(product.result.batch * product.result.rows) *
                          static_cast<double>(product.result.columns * product.depth());
-    provider_->choices[Form(product)] = tuner_->choose(ways.key(*provider_, product), [&] {
-      return flops >= provider_->least_timed_flops ? fastest_way(*provider_, product, tuner_->launch()) : 0;
+    provider_->choices[Form(product)] = tuner_->choose(algorithms.key(*provider_, product), [&] {
+      return flops >= provider_->least_timed_flops ? fastest_algorithm(*provider_, product, tuner_->launch())
+                                                   : 0;
     });
   }
 }

@@ -1,4 +1,5 @@
-#include "card.hpp"
+// Picks a rank's GPU, and looks up its peak FLOP/s and bandwidth.
+#include "gpu.hpp"
 
 #include <m3d/cuda.hpp>
 
@@ -31,8 +32,8 @@ double attribute(cudaDeviceAttr which, int index) {
 }
 
 /// The figures of NVIDIA's data sheets, without sparsity, which is what published MFUs divide by.
-double peak_flops(const cudaDeviceProp& card, int index) {
-  const std::string_view name = card.name;
+double peak_flops(const cudaDeviceProp& properties, int index) {
+  const std::string_view name = properties.name;
   const auto is = [&](const char* part) { return name.find(part) != std::string_view::npos; };
   if (!is("MIG")) {
     if (is("H100") || is("H200")) return is("PCIe") ? 756e12 : is("NVL") ? 835e12 : 989e12;
@@ -40,27 +41,27 @@ double peak_flops(const cudaDeviceProp& card, int index) {
   }
   // Else from the tensor cores' work in a cycle. GeForce cards sum in fp32 at half the rate.
   double per_cycle = 0;
-  if (card.major == 8) per_cycle = card.minor == 0 ? 2048 : is("GeForce") ? 512 : 1024;
-  if (card.major == 9) per_cycle = 4096;
-  return per_cycle * card.multiProcessorCount * attribute(cudaDevAttrClockRate, index) * 1e3;
+  if (properties.major == 8) per_cycle = properties.minor == 0 ? 2048 : is("GeForce") ? 512 : 1024;
+  if (properties.major == 9) per_cycle = 4096;
+  return per_cycle * properties.multiProcessorCount * attribute(cudaDevAttrClockRate, index) * 1e3;
 }
 
 }  // namespace
 
-Card find_card(int64_t local_rank) {
+Gpu find_gpu(int64_t local_rank) {
   const int count = count_cards();
   const int index = static_cast<int>(local_rank % count);
-  cudaDeviceProp card{};
-  check(cudaGetDeviceProperties(&card, index), "cudaGetDeviceProperties");
-  if (card.major < 8) {
-    throw declined("GPU ", index, ", a ", +card.name, ", has compute capability ", card.major, '.',
-                   card.minor, ", and m3d needs 8.0 (Ampere) or later");
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, index), "cudaGetDeviceProperties");
+  if (properties.major < 8) {
+    throw declined("GPU ", index, ", a ", +properties.name, ", has compute capability ", properties.major,
+                   '.', properties.minor, ", and m3d needs 8.0 (Ampere) or later");
   }
   // The memory's clock is in kHz, and it transfers twice in a cycle.
   const double bandwidth = attribute(cudaDevAttrMemoryClockRate, index) * 2e3 *
                            attribute(cudaDevAttrGlobalMemoryBusWidth, index) / 8;
-  return {index, concat(+card.name, ", GPU ", index, " of ", count), card.totalGlobalMem,
-          peak_flops(card, index), bandwidth};
+  return {index, concat(+properties.name, ", GPU ", index, " of ", count), properties.totalGlobalMem,
+          peak_flops(properties, index), bandwidth};
 }
 
 }  // namespace m3d::cuda

@@ -1,4 +1,4 @@
-// Finding a GPU, and what it can do at best.
+// Finding a GPU, and its peak rates.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +6,7 @@
 
 namespace m3d::cuda {
 
-struct Card {
+struct Gpu {
   int index;
   std::string description;
   uint64_t memory_bytes;
@@ -15,6 +15,6 @@ struct Card {
 };
 
 /// The GPU of this rank of the node. Declines, with the reason, if there is none that will do.
-Card find_card(int64_t local_rank);
+Gpu find_gpu(int64_t local_rank);
 
 }  // namespace m3d::cuda

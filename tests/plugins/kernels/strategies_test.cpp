@@ -1,4 +1,4 @@
-// Every way in which an op lets ranks share a node, against the whole node, in fp64 and without ranks.
+// Every sharding strategy that an op offers, against the unsharded node, in fp64 and without ranks.
 #include <gmock/gmock.h>
 
 #include <cmath>
@@ -15,49 +15,50 @@ namespace {
 using Kernels = std::vector<const m3d_kernel*>;
 using Placements = std::vector<m3d_placement>;
 
-struct Way {
+struct Strategy {
   Placements inputs, outputs;
 };
 
-/// The ways that the host would keep.
-std::vector<Way> ways_of(Ops& ops, const Case& spec, int64_t parts) {
+/// The strategies that the host would keep.
+std::vector<Strategy> strategies_of(Ops& ops, const Case& spec, int64_t parts) {
   struct Found {
     const Case& spec;
-    std::vector<Way> ways;
+    std::vector<Strategy> strategies;
   } found{spec, {}};
   const m3d_splits splits{
       sizeof(m3d_splits), &found, parts,
       [](const m3d_splits* self, const m3d_placement* inputs, const m3d_placement* outputs) {
-        auto& [node, ways] = *static_cast<Found*>(self->host);
+        auto& [node, strategies] = *static_cast<Found*>(self->host);
         for (std::size_t i = 0; i < node.inputs.size(); ++i) {
           if (inputs[i] < 0) continue;
           if (node.inputs[i]->shape.at(inputs[i]) < self->parts ||
               (inputs[i] == 0 && node.inputs[i]->batched))
             return;
         }
-        ways.push_back({{inputs, inputs + node.inputs.size()}, {outputs, outputs + node.outputs.size()}});
+        strategies.push_back(
+            {{inputs, inputs + node.inputs.size()}, {outputs, outputs + node.outputs.size()}});
       }};
   EagerGraph graph(ops);
   call(ops.table(spec.op).split, ops[spec.op].self, graph.raw(), &graph.describe(spec), &splits);
-  return found.ways;
+  return found.strategies;
 }
 
 int64_t first_of(int64_t length, int64_t parts, int64_t rank) {
   return rank * (length / parts) + std::min(rank, length % parts);
 }
 
-/// A rank's entries of a tensor that is whole or cut.
-Port part_of(const Port& whole, m3d_placement placement, int64_t parts, int64_t rank) {
-  if (placement < 0) return whole;
-  const int64_t length = whole.shape[placement];
+/// A rank's entries of a tensor that is replicated or sharded.
+Port local_of(const Port& global, m3d_placement placement, int64_t parts, int64_t rank) {
+  if (placement < 0) return global;
+  const int64_t length = global.shape[placement];
   const int64_t first = first_of(length, parts, rank);
   const int64_t end = first_of(length, parts, rank + 1);
-  const int64_t inner = Port{Shape(whole.shape.begin() + placement + 1, whole.shape.end())}.elements();
-  Port part = whole;
+  const int64_t inner = Port{Shape(global.shape.begin() + placement + 1, global.shape.end())}.elements();
+  Port part = global;
   part.shape[placement] = end - first;
   part.values.clear();
-  for (int64_t i = 0; i < std::ssize(whole.values); ++i) {
-    if (i / inner % length >= first && i / inner % length < end) part.values.push_back(whole.values[i]);
+  for (int64_t i = 0; i < std::ssize(global.values); ++i) {
+    if (i / inner % length >= first && i / inner % length < end) part.values.push_back(global.values[i]);
   }
   return part;
 }
@@ -92,31 +93,31 @@ std::vector<Port> results_of(EagerGraph& graph, const Case& spec, const m3d_node
   return results;
 }
 
-std::vector<Port> run_whole(Ops& ops, const Case& spec) {
+std::vector<Port> run_unsharded(Ops& ops, const Case& spec) {
   EagerGraph graph(ops);
   const m3d_node& node = graph.describe(spec);
   return results_of(graph, spec, node, graph.run(node).outputs);
 }
 
-std::vector<Port> run_share(Ops& ops, Case spec, const Way& way, Gathered& gathered) {
+std::vector<Port> run_share(Ops& ops, Case spec, const Strategy& strategy, Gathered& gathered) {
   const int64_t parts = std::ssize(gathered.given);
   const int64_t rank = gathered.rank;
   std::vector<int64_t> first(spec.inputs.size());
   for (std::size_t i = 0; i < spec.inputs.size(); ++i) {
     if (!spec.inputs[i]) continue;
     Port& port = *spec.inputs[i];
-    if (way.inputs[i] >= 0) first[i] = first_of(port.shape[way.inputs[i]], parts, rank);
-    port = part_of(port, way.inputs[i], parts, rank);
-    if (way.inputs[i] != M3D_PARTIAL) continue;
+    if (strategy.inputs[i] >= 0) first[i] = first_of(port.shape[strategy.inputs[i]], parts, rank);
+    port = local_of(port, strategy.inputs[i], parts, rank);
+    if (strategy.inputs[i] != M3D_PARTIAL) continue;
     for (double& value : port.values)
       value = rank == 0 ? value * 3 + static_cast<double>(parts - 1)
                         : value * -2 / static_cast<double>(parts - 1) - 1;
   }
-  if (ops.table(spec.op).share == nullptr) return run_whole(ops, spec);
+  if (ops.table(spec.op).share == nullptr) return run_unsharded(ops, spec);
 
   EagerGraph graph(ops);
   gathered.graph = &graph;
-  const m3d_share share{sizeof(m3d_share), &gathered, way.inputs.data(), first.data(),
+  const m3d_share share{sizeof(m3d_share), &gathered, strategy.inputs.data(), first.data(),
                         [](const m3d_share* self, m3d_value value, m3d_value* all, const m3d_sink* sink) {
                           return guard(sink,
                                        [&] { *all = static_cast<Gathered*>(self->host)->gather(value); });
@@ -137,63 +138,64 @@ void expect_same(const Port& actual, const Port& expected) {
   }
 }
 
-void check_way(Ops& ops, const Case& spec, const Way& way, int64_t parts, const std::vector<Port>& whole) {
+void check_strategy(Ops& ops, const Case& spec, const Strategy& strategy, int64_t parts,
+                    const std::vector<Port>& global) {
   Gathered gathered{std::vector<Port>(parts)};
   std::vector<std::vector<Port>> ranks(parts);
   for (int round = 0; round == 0 || (round == 1 && !gathered.given[0].values.empty()); ++round) {
     for (gathered.rank = 0; gathered.rank < parts; ++gathered.rank)
-      ranks[gathered.rank] = run_share(ops, spec, way, gathered);
+      ranks[gathered.rank] = run_share(ops, spec, strategy, gathered);
   }
-  Placements placements = way.outputs;
+  Placements placements = strategy.outputs;
   for (std::size_t i = 0; i < spec.inputs.size(); ++i) {
-    if (spec.inputs[i] && spec.inputs[i]->changed) placements.push_back(way.inputs[i]);
+    if (spec.inputs[i] && spec.inputs[i]->changed) placements.push_back(strategy.inputs[i]);
   }
-  for (std::size_t i = 0; i < whole.size(); ++i) {
+  for (std::size_t i = 0; i < global.size(); ++i) {
     SCOPED_TRACE(concat("result ", i));
     Port sum = ranks[0][i];
     for (int64_t rank = 0; rank < parts; ++rank) {
       if (placements[i] != M3D_PARTIAL) {
-        expect_same(ranks[rank][i], part_of(whole[i], placements[i], parts, rank));
+        expect_same(ranks[rank][i], local_of(global[i], placements[i], parts, rank));
       } else if (rank > 0) {
         for (std::size_t j = 0; j < sum.values.size(); ++j) sum.values[j] += ranks[rank][i].values.at(j);
       }
     }
-    if (placements[i] == M3D_PARTIAL) expect_same(sum, whole[i]);
+    if (placements[i] == M3D_PARTIAL) expect_same(sum, global[i]);
   }
 }
 
-/// "w0p>1": whole, cut along dimension 0 and partial inputs give an output that is cut along dimension 1.
-std::string name_of(const Way& way) {
+/// "w0p>1": Replicate (w), Shard(0) and Partial inputs give a Shard(1) output.
+std::string name_of(const Strategy& strategy) {
   std::string text;
-  for (const Placements* list : {&way.inputs, &way.outputs}) {
+  for (const Placements* list : {&strategy.inputs, &strategy.outputs}) {
     for (const m3d_placement placement : *list)
-      text += placement == M3D_WHOLE ? "w" : placement == M3D_PARTIAL ? "p" : concat(placement);
-    if (list == &way.inputs) text += '>';
+      text += placement == M3D_REPLICATE ? "w" : placement == M3D_PARTIAL ? "p" : concat(placement);
+    if (list == &strategy.inputs) text += '>';
   }
   return text;
 }
 
-/// Checks every way of a case for this many ranks, and returns their names.
+/// Checks every strategy of a case for this many ranks, and returns their names.
 std::set<std::string> check_ways(Ops& ops, Case spec, int64_t parts, bool counted = false) {
   for (std::optional<Port>& port : spec.inputs) {
     if (port && !counted) port->batched = false;
   }
-  const std::vector<Port> whole = run_whole(ops, spec);
+  const std::vector<Port> global = run_unsharded(ops, spec);
   std::set<std::string> names;
-  for (const Way& way : ways_of(ops, spec, parts)) {
-    SCOPED_TRACE(
-        concat(spec.describe(), counted ? ", counted" : "", ", as ", name_of(way), " on ", parts, " ranks"));
-    check_way(ops, spec, way, parts, whole);
-    names.insert(name_of(way));
+  for (const Strategy& strategy : strategies_of(ops, spec, parts)) {
+    SCOPED_TRACE(concat(spec.describe(), counted ? ", counted" : "", ", as ", name_of(strategy), " on ",
+                        parts, " ranks"));
+    check_strategy(ops, spec, strategy, parts, global);
+    names.insert(name_of(strategy));
   }
   return names;
 }
 
-class Ways : public testing::Test {
+class ShardingStrategies : public testing::Test {
  protected:
-  Ways() { ops_.kernels = kernel_host_.kernels("reference"); }
+  ShardingStrategies() { ops_.kernels = kernel_host_.kernels("reference"); }
 
-  /// Checks that a case has just these ways on two and on three ranks, and that they are right.
+  /// Checks that a case has just these strategies on two and on three ranks, and that they are right.
   void expect(const Case& spec, const std::set<std::string>& names, bool counted = false) {
     for (const int64_t parts : {2, 3}) {
       EXPECT_EQ(check_ways(ops_, spec, parts, counted), names)
@@ -223,14 +225,14 @@ class Ways : public testing::Test {
   Ops ops_;
 };
 
-TEST_F(Ways, OfEveryOpGiveTheWholeNodesResults) {
+TEST_F(ShardingStrategies, OfEveryOpGiveTheUnshardedNodesResults) {
   const Kernels reference = ops_.kernels;
   std::set<std::string> checked;
   for (const Family& family : families()) {
     ops_.kernels = kernel_host_.kernels(family.reference);
     RandomGenerator generator(1, ops_.kernels);
     ops_.kernels.insert(ops_.kernels.end(), reference.begin(), reference.end());
-    // The cases after the fixed shapes are small. Some have no way, such as those with one head.
+    // The cases after the fixed shapes are small. Some have no strategy, such as those with one head.
     for (int index = 10, found = 0; index < 40 && found < 3 && !HasFailure(); ++index) {
       generator.start_case(index);
       const Case spec = family.make(generator);
@@ -242,11 +244,11 @@ TEST_F(Ways, OfEveryOpGiveTheWholeNodesResults) {
   }
   for (const core::ComponentSpec* op : ops_.host.core().catalog().of_kind("op")) {
     if (ops_.table(op->name).split == nullptr) continue;
-    EXPECT_TRUE(checked.contains(op->name)) << op->name << " offers ways, and no case has one";
+    EXPECT_TRUE(checked.contains(op->name)) << op->name << "  offers strategies, and no case has one";
   }
 }
 
-TEST_F(Ways, OfALinearMapCutItsOutputsItsInputsOrItsRows) {
+TEST_F(ShardingStrategies, OfALinearMapShardItsOutputsItsInputsOrItsRows) {
   const Port x = generator_.noise({3, 5, 7});
   const Port w = generator_.noise({11, 7});
   const Port dy = generator_.noise({3, 5, 11});
@@ -256,7 +258,7 @@ TEST_F(Ways, OfALinearMapCutItsOutputsItsInputsOrItsRows) {
          {"2w00>", "w21w>", "00pp>", "11pp>"});
 }
 
-TEST_F(Ways, OfAttentionCutOnlyBetweenGroupsOfHeads) {
+TEST_F(ShardingStrategies, OfAttentionShardOnlyBetweenGroupsOfHeads) {
   expect(attention(12, 6).first, {"222ww0>21"});
   expect(attention(12, 6).second, {"222221ww0>222"});
   expect(attention(6, 1).first, {"2wwww0>21"});
@@ -265,7 +267,7 @@ TEST_F(Ways, OfAttentionCutOnlyBetweenGroupsOfHeads) {
   expect(attention(5, 1).second, {});
 }
 
-TEST_F(Ways, OfOpsOnHeadsCutOnlyBetweenThem) {
+TEST_F(ShardingStrategies, OfOpsOnHeadsShardOnlyBetweenThem) {
   for (const int64_t heads : {5, 6}) {
     const auto only_if_even = [&](const char* name) {
       return heads == 6 ? std::set<std::string>{name} : std::set<std::string>();
@@ -283,7 +285,7 @@ TEST_F(Ways, OfOpsOnHeadsCutOnlyBetweenThem) {
   }
 }
 
-TEST_F(Ways, OfDropoutKeepItsMask) {
+TEST_F(ShardingStrategies, OfDropoutKeepItsMask) {
   const auto dropout = [&](const Shape& shape) {
     return Case{M3D_OP_DROPOUT,
                 {generator_.noise(shape), generator_.integers({3}, 0, 99).as(M3D_INT64)},
@@ -295,7 +297,7 @@ TEST_F(Ways, OfDropoutKeepItsMask) {
   expect(dropout({3, 9}), {});
 }
 
-TEST_F(Ways, OfAReshapeCutOnlyTheDimensionsThatItKeeps) {
+TEST_F(ShardingStrategies, OfAReshapeShardOnlyTheDimensionsThatItKeeps) {
   const Port x = generator_.noise({5, 3, 4, 7});
   expect({M3D_OP_RESHAPE,
           {x},
@@ -309,7 +311,7 @@ TEST_F(Ways, OfAReshapeCutOnlyTheDimensionsThatItKeeps) {
          {});
 }
 
-TEST_F(Ways, OfAnEmbeddingCutItsTableOrItsIds) {
+TEST_F(ShardingStrategies, OfAnEmbeddingShardItsTableOrItsIds) {
   const Port table = generator_.noise({7, 4});
   const Port ids = generator_.integers({3, 11}, -1, 7).as(M3D_INT32);
   const Port y = generator_.noise({3, 11, 4});
@@ -318,7 +320,7 @@ TEST_F(Ways, OfAnEmbeddingCutItsTableOrItsIds) {
   expect({M3D_OP_EMBEDDING, {generator_.noise({3, 2, 4}), ids}, {y}}, {"w0>0", "w1>1"});
 }
 
-TEST_F(Ways, OfTheLossCutItsVocabularyAlsoWhenItsRowsAreCounted) {
+TEST_F(ShardingStrategies, OfTheLossShardItsVocabularyAlsoWhenItsRowsAreCounted) {
   const Port x = generator_.noise({5, 7, 4}).rows();
   const Port w = generator_.noise({11, 4});
   const Port bias = generator_.noise({11});
@@ -334,7 +336,7 @@ TEST_F(Ways, OfTheLossCutItsVocabularyAlsoWhenItsRowsAreCounted) {
   expect(backward, {"ww00w00>pw", "11ww1pp>11"}, true);
 }
 
-TEST_F(Ways, KeepAValuePartialOnlyThroughWhatIsLinear) {
+TEST_F(ShardingStrategies, KeepAValuePartialOnlyThroughWhatIsLinear) {
   const Port x = generator_.noise({5, 7});
   const Port total = generator_.noise({}).in_place();
   expect({M3D_OP_ADD, {x, generator_.noise(x.shape)}, {x}}, {"00>0", "11>1", "pp>p"});
