@@ -1,5 +1,7 @@
+// Reads config files and Megatron-LM's flags, and tells which tool a file is for.
 #include "source.hpp"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <m3d/support/text/ascii.hpp>
@@ -15,6 +17,7 @@ namespace {
 constexpr std::size_t largest_file = 1 << 20;
 constexpr std::size_t longest_name = 1024;
 
+/// Not text::read_text_file, which would read a huge file or an endless pipe to its end.
 std::string read_text(const std::string& path) {
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rb"), std::fclose);
   std::string bytes(largest_file + 1, '\0');
