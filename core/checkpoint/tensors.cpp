@@ -3,9 +3,8 @@
 #include <m3d/support/checkpoint/checksum.hpp>
 #include <m3d/support/checkpoint/index.hpp>
 #include <m3d/support/checkpoint/reader.hpp>
+#include <m3d/support/weights/safetensors.hpp>
 #include <set>
-
-#include "core/execute/numbers.hpp"
 
 namespace m3d::core {
 
@@ -13,24 +12,16 @@ namespace fs = std::filesystem;
 
 namespace {
 
-constexpr std::array<std::pair<m3d_dtype, std::string_view>, 6> dtype_names{{{M3D_FP64, "F64"},
-                                                                             {M3D_FP32, "F32"},
-                                                                             {M3D_FP16, "F16"},
-                                                                             {M3D_BF16, "BF16"},
-                                                                             {M3D_INT64, "I64"},
-                                                                             {M3D_INT32, "I32"}}};
-
 /// 0 if the name is unknown.
 m3d_dtype dtype_of(const checkpoint::Tensor& tensor) {
-  const auto known = std::ranges::find(dtype_names, tensor.dtype, [](auto each) { return each.second; });
-  return known != dtype_names.end() ? known->first : 0;
+  const weights::Dtype* known = weights::find_dtype(tensor.dtype);
+  return known != nullptr ? known->id : 0;
 }
 
 std::string saved_dtype(const Buffer& buffer) {
-  const auto known = std::ranges::find(dtype_names, buffer.type.dtype, [](auto each) { return each.first; });
-  if (known == dtype_names.end())
-    throw failure("{} is {}, which cannot be saved", buffer.path, describe(buffer.type));
-  return std::string(known->second);
+  const weights::Dtype* known = weights::find_dtype(buffer.type.dtype);
+  if (known == nullptr) throw failure("{} is {}, which cannot be saved", buffer.path, describe(buffer.type));
+  return std::string(known->safetensors);
 }
 
 SavedBuffers held_buffers(const Plan& plan) {
@@ -53,18 +44,9 @@ checkpoint::Region region_of(const Buffer& buffer) {
 
 /// The start of a safetensors file that holds the buffers in the order of their names.
 std::string shard_header(const SavedBuffers& buffers) {
-  nlohmann::json json = nlohmann::json::object();
-  uint64_t end = 0;
-  for (const auto& [name, buffer] : buffers) {
-    const uint64_t start = std::exchange(end, end + bytes_of(buffer->part));
-    json[name] = {
-        {"dtype", saved_dtype(*buffer)}, {"shape", region_of(*buffer).shape}, {"data_offsets", {start, end}}};
-  }
-  std::string text = json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-  text.resize((text.size() + 7) / 8 * 8, ' ');  // The tensors then start aligned.
-  std::string length(8, '\0');
-  for (std::size_t i = 0; i < length.size(); ++i) length[i] = static_cast<char>(text.size() >> (8 * i));
-  return length + text;
+  std::map<std::string, weights::TensorType> types;
+  for (const auto& [name, buffer] : buffers) types[name] = {saved_dtype(*buffer), region_of(*buffer).shape};
+  return weights::safetensors_header(types);
 }
 
 void load_buffer(checkpoint::Reader& reader, const std::string& name, const Buffer& buffer,
@@ -78,15 +60,18 @@ void load_buffer(checkpoint::Reader& reader, const std::string& name, const Buff
                     describe(buffer.type));
   const checkpoint::Region mine = region_of(buffer);
   const uint64_t width = M3D_DTYPE_BITS(buffer.type.dtype) / 8;
-  checkpoint::Band band;
+  checkpoint::Chunk chunk;
   machine.write(buffer, [&](uint64_t offset, std::span<std::byte> piece) {
     for (uint64_t done = 0; done < piece.size();) {
-      if (const auto element = static_cast<int64_t>((offset + done) / width); !band.has(element)) {
-        band = reader.read(name, mine, element);
-        if (dtype != buffer.type.dtype) band.bytes = converted(band.bytes, dtype, buffer.type.dtype);
+      if (const auto element = static_cast<int64_t>((offset + done) / width); !chunk.has(element)) {
+        chunk = reader.read(name, mine, element);
+        if (dtype != buffer.type.dtype) {
+          const std::string saved = std::exchange(chunk.bytes, std::string(chunk.count * width, '\0'));
+          weights::convert(saved.data(), dtype, chunk.bytes.data(), buffer.type.dtype, chunk.count);
+        }
       }
-      done += band.bytes.copy(reinterpret_cast<char*>(&piece[done]), piece.size() - done,
-                              offset + done - band.first * width);
+      done += chunk.bytes.copy(reinterpret_cast<char*>(&piece[done]), piece.size() - done,
+                               offset + done - chunk.first * width);
     }
   });
 }
@@ -142,7 +127,7 @@ checkpoint::Tensors write_shard(const fs::path& file, const SavedBuffers& buffer
     contents(buffer, [&](std::string_view bytes) {
       for (uint64_t at = 0; at < bytes.size(); at += checkpoint::block_bytes) {
         const std::string_view block = bytes.substr(at, checkpoint::block_bytes);
-        if (updated && !all_finite(block, buffer.type.dtype)) {
+        if (updated && !weights::all_finite(block, buffer.type.dtype)) {
           throw failure("the run has diverged: the update left {} not finite; try a lower optimizer.lr",
                         entry.first);
         }

@@ -1,6 +1,6 @@
 #include "core/execute/tuning.hpp"
 
-#include <m3d/support/checkpoint/file.hpp>
+#include <m3d/support/io/file.hpp>
 #include <m3d/support/text/decoder.hpp>
 #include <nlohmann/json.hpp>
 
@@ -61,7 +61,7 @@ void Tuning::tune(const Setup& setup) {
 
 bool Tuning::save() const {
   if (choices_ == saved_) return false;
-  checkpoint::replace_file(file_, nlohmann::json(choices_).dump(1) + "\n");
+  io::write_file(file_, nlohmann::json(choices_).dump(1) + "\n");
   return true;
 }
 

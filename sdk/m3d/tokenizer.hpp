@@ -8,6 +8,7 @@
 ///       void decode(std::span<const int32_t> ids, std::string& text) const;      // appends
 ///       bool continues_word(int32_t id) const;                                   // optional
 ///       std::size_t last_cut(std::string_view text) const;                       // optional
+///       m3d::TokenizerFiles export_files(uint64_t flags) const;                  // optional
 ///     };
 ///     M3D_TOKENIZER("mine", Mine);
 ///
@@ -18,6 +19,7 @@
 #include <m3d/tokenizer.h>
 
 #include <m3d/plugin.hpp>
+#include <map>
 
 namespace m3d {
 
@@ -30,6 +32,13 @@ struct Vocabulary : m3d_vocabulary {
   std::span<const int32_t> start_ids() const {
     return {start, std::min<std::size_t>(start_count, std::size(start))};
   }
+};
+
+/// A tokenizer as Transformers reads it. See m3d_tokenizer_export.
+struct TokenizerFiles {
+  std::map<std::string, std::string> contents;  ///< By the file's name, such as "tokenizer.json".
+  int32_t beginning = -1;                       ///< The id of `bos_token`.
+  int32_t padding = -1;                         ///< The id of `pad_token`.
 };
 
 /// Another plugin's tokenizer.
@@ -71,8 +80,24 @@ class Tokenizer {
   std::size_t last_cut(std::string_view text) const {
     return table_->last_cut(self_, text.data(), text.size());
   }
+  /// Its files for Transformers. It declines if it has none. `flags` are as in m3d_tokenizer_export.
+  TokenizerFiles export_files(uint64_t flags) const {
+    if (!M3D_HAS(m3d_tokenizer, table_, export_files) || table_->export_files == nullptr)
+      throw declined("it has no Hugging Face form");
+    TokenizerFiles files;
+    m3d_tokenizer_export request{sizeof(request), &files, store_file, flags, -1, -1};
+    call(table_->export_files, self_, &request);
+    files.beginning = request.beginning;
+    files.padding = request.padding;
+    return files;
+  }
 
  private:
+  static m3d_status store_file(const m3d_tokenizer_export* request, const char* name, const char* contents,
+                               uint64_t bytes, const m3d_sink* sink) {
+    return guard(
+        sink, [&] { static_cast<TokenizerFiles*>(request->host)->contents[name].assign(contents, bytes); });
+  }
   template <class Container>
   static m3d_output appending_to(Container& container) {
     return {&container, [](void* context, const void* elements, uint64_t count) noexcept -> m3d_status {
@@ -116,6 +141,17 @@ m3d_status encode_checked(void* made, const char* text, uint64_t bytes, const m3
 }
 
 template <class T>
+m3d_status export_files(void* made, m3d_tokenizer_export* request, const m3d_sink* sink) {
+  return guard(sink, [&] {
+    const TokenizerFiles files = self<T>(made).export_files(request->flags);
+    for (const auto& [name, contents] : files.contents)
+      call(request->write, request, name.c_str(), contents.data(), contents.size());
+    request->beginning = files.beginning;
+    request->padding = files.padding;
+  });
+}
+
+template <class T>
 inline constexpr m3d_tokenizer tokenizer_table = [] {
   auto table = component_table<m3d_tokenizer, T>();
   table.describe = [](void* made, m3d_vocabulary* vocabulary, const m3d_sink* sink) {
@@ -144,6 +180,7 @@ inline constexpr m3d_tokenizer tokenizer_table = [] {
     if constexpr (requires { &T::last_cut; }) return self<T>(made).last_cut(std::string_view(text, bytes));
     return 0;
   };
+  if constexpr (requires { &T::export_files; }) table.export_files = export_files<T>;
   return table;
 }();
 

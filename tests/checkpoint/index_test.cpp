@@ -70,12 +70,12 @@ class Boxes : public testing::Test {
   const checkpoint::Region whole = checkpoint::Region::whole({3, 4});
 };
 
-TEST_F(Boxes, AreAssembledForAnyRegionInBands) {
+TEST_F(Boxes, AreAssembledForAnyRegionInChunks) {
   checkpoint::Reader reader(folder.path(), read_index(boxes).tensors);
   EXPECT_EQ(reader.read("w", whole, 0).bytes, elements({0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}));
   const checkpoint::Region corner{{1, 0}, {2, 2}};
   EXPECT_EQ(reader.read("w", corner, 0).bytes, elements({4, 5, 8, 9}));
-  const checkpoint::Band second = reader.read("w", corner, 3, 1);
+  const checkpoint::Chunk second = reader.read("w", corner, 3, 1);
   EXPECT_EQ(second.first, 2);
   EXPECT_EQ(second.bytes, elements({8, 9}));
 }

@@ -6,8 +6,8 @@
 #include <cstdlib>
 #include <m3d/support/text/utf8.hpp>
 
-#include "common/tokenizer/load.hpp"
-#include "common/tokenizer/pipeline.hpp"
+#include "loaders/load.hpp"
+#include "pipeline.hpp"
 
 namespace {
 
@@ -52,7 +52,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, std::size_t size) {
   const Settings settings{take_field(input), take_field(input), take_field(input), take_field(input)};
   try {
     const Description description = data[0] == 'v' ? parse_vocabulary_and_merges(vocabulary, merges, settings)
-                                    : data[0] == 'w' ? parse_word_list(vocabulary, settings)
+                                    : data[0] == 'w' ? parse_vocab_txt(vocabulary, settings)
                                     : data[0] == 's' ? parse_sentencepiece(model)
                                                      : parse_tokenizer_json(vocabulary, settings);
     exercise(description, text.text);

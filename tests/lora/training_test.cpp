@@ -2,12 +2,10 @@
 
 #include <gtest/gtest.h>
 
-#include <m3d/half.hpp>
 #include <m3d/random.hpp>
 
 #include "core/config/toml.hpp"
 #include "core/execute/initialization.hpp"
-#include "core/execute/numbers.hpp"
 #include "core/train/trainer.hpp"
 #include "tests/race/questions.hpp"
 #include "tests/support/run.hpp"
@@ -151,37 +149,6 @@ TEST_F(Lora, FrozenWeightsFollowAChangeOfPrecision) {
     EXPECT_EQ(run->step().at("step"), steps);
     EXPECT_EQ(weights_of(*run, false) == rounded, precision == "bf16");
   }
-}
-
-/// Each finite number, the midpoint after it, and that midpoint's neighbours in fp32.
-template <class Half>
-void expect_conversions_as(m3d_dtype dtype) {
-  const auto value_of = [](uint32_t code) {
-    return static_cast<float>(static_cast<double>(std::bit_cast<Half>(static_cast<uint16_t>(code))));
-  };
-  for (uint32_t code = 0; code <= 0xFFFF; ++code) {
-    const auto bits = static_cast<uint16_t>(code);
-    const std::string_view bytes(reinterpret_cast<const char*>(&bits), sizeof(bits));
-    const float value = value_of(code);
-    ASSERT_EQ(core::all_finite(bytes, dtype), std::isfinite(value)) << code;
-    if (!std::isfinite(value)) continue;
-    ASSERT_EQ(core::converted(bytes, dtype, M3D_FP32),
-              std::string(reinterpret_cast<const char*>(&value), sizeof(value)));
-    const float gap =
-        std::isinf(value_of(code + 1)) ? value - value_of(code - 1) : value_of(code + 1) - value;
-    const float middle = value + gap / 2;
-    for (const double near :
-         {value, std::nextafter(middle, value), middle, std::nextafter(middle, 2 * middle)}) {
-      uint16_t encoded = 0;
-      core::encode({&near, 1}, dtype, reinterpret_cast<std::byte*>(&encoded));
-      ASSERT_EQ(encoded, std::bit_cast<uint16_t>(Half(near))) << near;
-    }
-  }
-}
-
-TEST(FrozenWeights, AreRoundedAsTheReferenceKernelsRound) {
-  expect_conversions_as<Half<10>>(M3D_FP16);
-  expect_conversions_as<Half<7>>(M3D_BF16);
 }
 
 }  // namespace

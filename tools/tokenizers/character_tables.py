@@ -4,7 +4,7 @@
 Hugging Face `tokenizers` mixes several versions of Unicode, and the system's libraries follow yet
 another. Asking it about every code point gives the same ids as it does, on every system.
 
-    tools/tokenizers/character_tables.py > plugins/common/tokenizer/character_tables.inc
+    tools/tokenizers/character_tables.py > plugins/tokenizer/huggingface/text/character_tables.inc
 """
 
 import textwrap

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Writes the table of the tokenizer class that Transformers registers for each `model_type`.
 
-tools/tokenizers/model_types.py > plugins/common/tokenizer/model_types.inc
+tools/tokenizers/model_types.py > plugins/tokenizer/huggingface/loaders/model_types.inc
 """
 
 import textwrap

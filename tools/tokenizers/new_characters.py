@@ -3,7 +3,7 @@
 
 Run it where `grep -P` has the oldest PCRE2 that m3d supports: 10.40 to 10.42, with Unicode 14.
 
-    tools/tokenizers/new_characters.py > plugins/common/tokenizer/new_characters.inc
+    tools/tokenizers/new_characters.py > plugins/tokenizer/huggingface/text/new_characters.inc
 """
 
 import itertools

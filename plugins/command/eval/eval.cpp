@@ -1,14 +1,15 @@
+// `m3d eval`: picks the weights, scores a held-out split and prints the result.
 #include <atomic>
 #include <cmath>
 #include <cstdio>
 #include <m3d/command.hpp>
 #include <m3d/support/checkpoint/identity.hpp>
 #include <m3d/support/io/file.hpp>
+#include <m3d/support/weights/checkpoint.hpp>
 #include <optional>
 
-#include "common/weights/checkpoint.hpp"
-#include "drift.hpp"
 #include "leakage.hpp"
+#include "mismatch.hpp"
 #include "summary.hpp"
 
 namespace m3d::eval {
@@ -25,7 +26,7 @@ class Eval {
     own_ = choose_weights();
     try {
       const Option config = request_.read(context_);
-      if (!own_.empty()) review_drift(config, own_);
+      if (!own_.empty()) require_same_model(config, own_);
       checkpoint_ = weights::find_checkpoint(config["model"]["from"].text());
       if (!checkpoint_.empty()) follow_run(config);
       if (!config["data"]["seq_len"] && config["model"]["max_positions"])
@@ -45,7 +46,7 @@ class Eval {
                   ": the run removed it while it was loaded; try again, or raise checkpoint.keep");
   }
 
-  /// Frames the text as the run did, and finds out whether the run trained on it.
+  /// Leaves out the start tokens if the run did, and finds out whether the run trained on it.
   void follow_run(const Option& config) {
     const weights::Checkpoint scored(checkpoint_);
     const Option start = config["data"]["start_token"];
@@ -64,7 +65,7 @@ class Eval {
     if (!config["run"]["dir"].given()) checkpoint::require_owner(run, request_.file);
     std::filesystem::path newest = weights::find_checkpoint(run / "checkpoints");
     if (!newest.empty()) {
-      if (from) review_source(from, newest);
+      if (from) require_same_source(from, newest);
       request_.set("model.from", newest.native());
     } else if (!from) {
       throw bad_input(request_.file, ": there is nothing to score: ", run.native(),

@@ -1,3 +1,4 @@
+// Detects train-test leakage, from the [data] sections in a checkpoint's index.
 #include "leakage.hpp"
 
 #include <fnmatch.h>
@@ -5,7 +6,7 @@
 #include <algorithm>
 #include <m3d/support/text/redaction.hpp>
 
-#include "drift.hpp"
+#include "mismatch.hpp"
 
 namespace m3d::eval {
 namespace {

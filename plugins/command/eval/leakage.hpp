@@ -2,9 +2,8 @@
 #pragma once
 
 #include <m3d/option.hpp>
+#include <m3d/support/weights/checkpoint.hpp>
 #include <set>
-
-#include "common/weights/checkpoint.hpp"
 
 namespace m3d::eval {
 

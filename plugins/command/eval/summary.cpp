@@ -1,3 +1,4 @@
+// Formats a split's metrics as JSON or as a table.
 #include "summary.hpp"
 
 #include <cmath>

@@ -1,3 +1,4 @@
+// Decides, op by op, whether a model can use a KV cache.
 #include "cache_audit.hpp"
 
 #include <m3d/tokenwise.h>
@@ -22,7 +23,7 @@ CacheAudit::CacheAudit(const Context& context, const Graph& graph)
     : context_(context),
       real_(graph.raw()),
       cached_(graph.at(M3D_CACHED).id()),
-      front_{.size = sizeof(m3d_graph),
+      proxy_{.size = sizeof(m3d_graph),
              .host = this,
              .mode = real_->mode,
              .dtype = real_->dtype,
@@ -30,33 +31,32 @@ CacheAudit::CacheAudit(const Context& context, const Graph& graph)
              .state = pass_on<&m3d_graph::state>,
              .find = pass_on<&m3d_graph::find>,
              .loss = pass_on<&m3d_graph::loss>} {
-  front_.apply = [](const m3d_graph* front, const m3d_node* node, const m3d_node** added,
+  proxy_.apply = [](const m3d_graph* proxy, const m3d_node* node, const m3d_node** added,
                     const m3d_sink* sink) {
     return guard(sink, [&] {
-      CacheAudit& audit = of(front);
+      CacheAudit& audit = of(proxy);
       call(audit.real_->apply, audit.real_, node, added);
       audit.inspect(**added);
     });
   };
-  front_.parameter = [](const m3d_graph* front, m3d_parameter_id id) noexcept {
-    return *of(front).parameters_.insert(pass_on<&m3d_graph::parameter, m3d_value>(front, id)).first;
+  proxy_.parameter = [](const m3d_graph* proxy, m3d_parameter_id id) noexcept {
+    return *of(proxy).parameters_.insert(pass_on<&m3d_graph::parameter, m3d_value>(proxy, id)).first;
   };
-  front_.publish = [](const m3d_graph* front, const char* name, m3d_value value, const m3d_sink* sink) {
-    CacheAudit& audit = of(front);
-    if (std::string_view(name) == M3D_TOKENWISE && !audit.scopes_.empty() &&
-        audit.scopes_.back().sound_before)
-      audit.objection_.clear();
+  proxy_.publish = [](const m3d_graph* proxy, const char* name, m3d_value value, const m3d_sink* sink) {
+    CacheAudit& audit = of(proxy);
+    if (std::string_view(name) == M3D_TOKENWISE && !audit.scopes_.empty() && audit.scopes_.back().safe_before)
+      audit.problem_.clear();
     return audit.real_->publish(audit.real_, name, value, sink);
   };
-  front_.enter = [](const m3d_graph* front, const char* path, uint32_t flags, const m3d_sink* sink) {
+  proxy_.enter = [](const m3d_graph* proxy, const char* path, uint32_t flags, const m3d_sink* sink) {
     return guard(sink, [&] {
-      CacheAudit& audit = of(front);
+      CacheAudit& audit = of(proxy);
       call(audit.real_->enter, audit.real_, path, flags);
-      audit.scopes_.push_back({path, audit.objection_.empty()});
+      audit.scopes_.push_back({path, audit.problem_.empty()});
     });
   };
-  front_.leave = [](const m3d_graph* front) {
-    CacheAudit& audit = of(front);
+  proxy_.leave = [](const m3d_graph* proxy) {
+    CacheAudit& audit = of(proxy);
     audit.real_->leave(audit.real_);
     if (!audit.scopes_.empty()) audit.scopes_.pop_back();
   };
@@ -90,14 +90,14 @@ bool CacheAudit::splits_by_token(const m3d_node& node) const {
 
 void CacheAudit::inspect(const m3d_node& added) {
   const Node node(real_, &added);
-  if (!objection_.empty() || treats_each_token_alone(node)) return;
+  if (!problem_.empty() || treats_each_token_alone(node)) return;
   for (uint32_t i = 0; i < node.input_count(); ++i) {
     if (node.input(i).id() == cached_) return;
   }
   if (splits_by_token(added)) return;
-  objection_ = concat("the op \"", node.op(), "\" in ",
-                      scopes_.empty() || scopes_.back().path.empty() ? "the model" : scopes_.back().path,
-                      " may need earlier tokens, and keeps no cache");
+  problem_ = concat("the op \"", node.op(), "\" in ",
+                    scopes_.empty() || scopes_.back().path.empty() ? "the model" : scopes_.back().path,
+                    " may need earlier tokens, and keeps no cache");
 }
 
 }  // namespace m3d::generate

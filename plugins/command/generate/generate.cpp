@@ -1,12 +1,13 @@
+// `m3d generate`: loads a causal model and samples a continuation of the prompt.
 #include <algorithm>
 #include <cmath>
 #include <m3d/command.hpp>
 #include <m3d/support/text/utf8.hpp>
+#include <m3d/support/weights/checkpoint.hpp>
 
-#include "common/weights/checkpoint.hpp"
-#include "framing.hpp"
 #include "printer.hpp"
 #include "sampler.hpp"
+#include "special_ids.hpp"
 #include "text_stream.hpp"
 #include "window.hpp"
 
@@ -28,19 +29,6 @@ class Generate {
   }
 
   void run() {
-    try {
-      generate();
-    } catch (const Error& error) {
-      // The user gave an argument, and not the assignment that it became.
-      constexpr std::string_view assigned = "--set: model.from";
-      const std::string_view message = error.what();
-      if (!message.starts_with(assigned)) throw;
-      throw Error(error.status(), concat("MODEL", message.substr(assigned.size())));
-    }
-  }
-
- private:
-  void generate() {
     const Option config = request().read(context_);
     for (const char* key : {"tensor", "pipeline"}) {
       if (const Option size = config["parallel"][key]; size.integer_or(1) > 1)
@@ -61,6 +49,7 @@ class Generate {
     while (!done_) attempt();
   }
 
+ private:
   void make_room_for(int64_t prompt_tokens) { window_ = std::min(context_length_, prompt_tokens + tokens_); }
 
   ConfigRequest request() const {
@@ -109,12 +98,12 @@ class Generate {
       context_.note(
           concat("the model sees at most ", context_length_, " tokens, and then forgets the oldest"));
     }
-    write(Window(session, cached_, prompt.empty() ? opening(tokenizer) : prompt), tokenizer, own,
+    write(Window(session, cached_, prompt.empty() ? document_start(tokenizer) : prompt), tokenizer, own,
           stop_ids(session.config()));
   }
 
-  /// What a document follows.
-  static std::vector<int32_t> opening(const Tokenizer& tokenizer) {
+  /// The prompt to use in place of an empty one: the tokens that come before a document in training.
+  static std::vector<int32_t> document_start(const Tokenizer& tokenizer) {
     if (const int32_t end = tokenizer.vocabulary().end_of_document; end >= 0) return {end};
     std::vector<int32_t> ids;
     tokenizer.encode("\n", ids);

@@ -52,7 +52,7 @@ class NextToken {
     graph.publish(M3D_CACHED, graph.at("earlier"));
     CacheAudit audit(context_, graph);
     const Value states = model(audit.graph(), graph.at("tokens"));
-    if (!audit.objection().empty()) throw declined(audit.objection());
+    if (!audit.problem().empty()) throw declined(audit.problem());
     return graph.value(states.id());
   }
 

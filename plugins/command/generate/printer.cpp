@@ -1,3 +1,4 @@
+// Prints generated tokens as text or as lines of JSON.
 #include "printer.hpp"
 
 #include <unistd.h>

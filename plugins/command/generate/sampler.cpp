@@ -1,3 +1,4 @@
+// Sampling with temperature, top-k and top-p.
 #include "sampler.hpp"
 
 #include <algorithm>
@@ -60,7 +61,7 @@ int32_t Sampler::draw(std::span<const double> logits, int64_t index) const {
     left -= weights[id];
     if (left < 0) return id;
   }
-  return static_cast<int32_t>(best - logits.begin());  // Rounding left a sliver.
+  return static_cast<int32_t>(best - logits.begin());  // Rounding left `left` at or above 0.
 }
 
 }  // namespace m3d::generate

@@ -1,3 +1,4 @@
+// Incremental detokenization.
 #include "text_stream.hpp"
 
 #include <algorithm>
@@ -9,7 +10,7 @@ namespace {
 
 constexpr std::size_t context_tokens = 16;
 constexpr std::string_view replacement = "\xEF\xBF\xBD";
-/// The most bytes of a character that is not yet whole.
+/// The most bytes of a character that is incomplete.
 constexpr std::size_t longest_start = 3;
 
 /// How many of the last bytes may be the start of a character.

@@ -5,9 +5,9 @@
 
 namespace m3d::generate {
 
-/// Gives only whole, valid UTF-8 characters, with U+FFFD for each byte that is part of none. A token's text
-/// may depend on its neighbours, as spaces do in SentencePiece and WordPiece, so each is decoded after some
-/// of those before it.
+/// Gives only complete, valid UTF-8 characters, with U+FFFD for each byte that is part of none. A token's
+/// text may depend on its neighbours, as spaces do in SentencePiece and WordPiece, so each is decoded after
+/// some of those before it.
 class TextStream {
  public:
   /// The text of `before` is not given.
@@ -15,7 +15,7 @@ class TextStream {
 
   /// The characters that this token completes.
   std::string push(int32_t id);
-  /// What was held back in the hope of more tokens.
+  /// The bytes of an unfinished last character.
   std::string finish();
 
  private:

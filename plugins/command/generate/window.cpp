@@ -1,3 +1,4 @@
+// Prefill and decoding within a sliding context window.
 #include "window.hpp"
 
 #include <algorithm>
@@ -34,8 +35,8 @@ std::span<const double> Window::next_logits() {
   return read(std::ssize(text_) - earlier_);
 }
 
-/// The host may compute more places than `count`. Those hold tokens and positions that were valid earlier.
-/// No place before them sees them, and what they leave in the cache is overwritten before it is read.
+/// The host may compute more positions than `count`. Those hold stale but valid inputs. The causal mask
+/// hides them, and what they leave in the cache is overwritten before it is read.
 std::span<const double> Window::read(int64_t count) {
   std::copy_n(text_.begin() + earlier_, count, tokens_.begin());
   std::iota(positions_.begin(), positions_.begin() + count, earlier_);

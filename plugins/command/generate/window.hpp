@@ -11,7 +11,7 @@ class Window {
   /// Of a prompt that is too long, it takes the end. Unless `cached`, each token costs a run over them all.
   Window(const Session& session, bool cached, std::span<const int32_t> prompt);
 
-  /// If the window is full, its oldest quarter goes. The rest then has new positions, and is read again.
+  /// If the window is full, its oldest quarter goes. The rest then has new positions, and is computed again.
   void push(int32_t token);
   /// The logits of the token after the last. They live until the next call. Call it once between pushes.
   std::span<const double> next_logits();

@@ -1,3 +1,5 @@
+// Downloads a repository's tokenizer, and hands its folder to `auto`. It is a plugin apart from the others,
+// so that a local tokenizer does not wait for libcurl to load.
 #include <m3d/data/fetch/fetch.hpp>
 #include <m3d/tokenizer.hpp>
 

@@ -227,7 +227,8 @@ TEST_F(OwnTask, IsServedIfItLeavesTheLogitsAloneOrSaysSo) {
 }
 
 TEST_F(Generate, RefusesWhatItCannotContinue) {
-  EXPECT_TRUE(ends(generate({}), 2, {"MODEL cannot be read: runs/train"}));
+  EXPECT_TRUE(ends(generate({}), 2, {"\"runs/train\" cannot be read"}));
+  EXPECT_EQ(generate({}).err.find("--set"), std::string::npos);
   folder.write("runs/train/config.json", R"({"model_type": "bert"})");
   EXPECT_TRUE(ends(generate({}), 2, {"\"runs/train\"", "not causal"}));
   EXPECT_TRUE(ends(generate({"--set", "parallel.tensor=3"}), 2, {"parallel.tensor must be 1", "one rank"}));

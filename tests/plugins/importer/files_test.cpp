@@ -3,11 +3,12 @@
 
 #include <cmath>
 #include <iomanip>
+#include <m3d/support/weights/checkpoint.hpp>
+#include <m3d/support/weights/safetensors.hpp>
 #include <numeric>
 #include <random>
 
-#include "common/weights/checkpoint.hpp"
-#include "common/weights/family.hpp"
+#include "families/family.hpp"
 #include "tests/plugins/importer/support.hpp"
 
 namespace m3d::test {
@@ -18,7 +19,6 @@ using Values = std::vector<double>;
 
 Values values_of(const weights::StoredTensor& tensor) {
   Values values(weights::elements(tensor.shape));
-  tensor.verify();
   tensor.read(0, values);
   return values;
 }
@@ -42,6 +42,47 @@ TEST(Safetensors, ReadsEveryFloatingPointType) {
   EXPECT_EQ(decoded("F32", 1, bytes_of<float>({0.1F})), Values{0.1F});
   EXPECT_EQ(decoded("F64", 1, bytes_of<double>({0.1})), Values{0.1});
   EXPECT_TRUE(mentions(refusal([] { decoded("I8", 1, "a"); }), "x has the dtype I8"));
+}
+
+/// IEEE 754's formula for a code with no sign. For infinity's code it gives the first value out of range.
+double value_of_code(int code, int fraction_bits) {
+  const int bias = (1 << (14 - fraction_bits)) - 1;
+  const int exponent = code >> fraction_bits;
+  const int fraction = code % (1 << fraction_bits);
+  return std::ldexp(exponent > 0 ? fraction + (1 << fraction_bits) : fraction,
+                    std::max(exponent, 1) - bias - fraction_bits);
+}
+
+TEST(Dtypes, Each16BitNumberWidensExactlyAndItsNeighboursRoundToNearestEven) {
+  for (const auto& type : {std::array<int, 3>{M3D_FP16, 10, 0x7C00}, {M3D_BF16, 7, 0x7F80}}) {
+    const m3d_dtype dtype = type[0];
+    const int infinity = type[2];
+    const auto narrowed = [&](double value) {
+      uint16_t bits = 0;
+      weights::convert(&value, M3D_FP64, &bits, dtype, 1);
+      return bits;
+    };
+    for (int code = 0; code < 0x10000; ++code) {
+      const std::string bytes = bytes_of<uint16_t>({static_cast<uint16_t>(code)});
+      const int size = code & 0x7FFF;
+      const double sign = size == code ? 1 : -1;
+      double wide = 0;
+      weights::convert(bytes.data(), dtype, &wide, M3D_FP64, 1);
+      ASSERT_EQ(weights::all_finite(bytes, dtype), size < infinity) << code;
+      if (size >= infinity) {
+        ASSERT_TRUE(size > infinity ? std::isnan(wide) : wide == sign * HUGE_VAL) << code;
+        ASSERT_EQ((narrowed(wide) & 0x7FFF) > infinity, size > infinity) << code;
+        continue;
+      }
+      ASSERT_EQ(wide, sign * value_of_code(size, type[1])) << code;
+      const double middle = (wide + sign * value_of_code(size + 1, type[1])) / 2;
+      ASSERT_EQ(narrowed(wide), code);
+      ASSERT_EQ(narrowed(std::nextafter(middle, 0)), code);
+      ASSERT_EQ(narrowed(middle), code + code % 2);
+      ASSERT_EQ(narrowed(std::nextafter(middle, 2 * middle)), code + 1);
+    }
+    EXPECT_EQ(narrowed(1e300), infinity);
+  }
 }
 
 TEST(Safetensors, NamesWhatIsWrongWithAFile) {
@@ -126,8 +167,8 @@ TEST(Checkpoints, TheNewestIsTheHighestWholeStep) {
 }
 
 Json model_of(const std::string& type, const std::string& keys) {
-  return weights::read_config(Json::parse(concat(R"({"model_type":")", type, "\",", keys, "}")),
-                              "config.json")
+  return huggingface::read_config(Json::parse(concat(R"({"model_type":")", type, "\",", keys, "}")),
+                                  "config.json")
       .model;
 }
 
@@ -168,10 +209,10 @@ TEST(HubConfig, ReadsPublishedConfigs) {
   M3D_NEEDS_TEST_DATA();
   std::map<std::string, int64_t> counts;
   for (const auto& file : std::filesystem::directory_iterator(data_file("configs/hf"))) {
-    const weights::HubModel source = weights::read_config(weights::read_json(file), file.path());
-    for (const weights::Link& link : weights::links_of(source)) {
-      if (link.ours != "output_embedding" && !link.ours.starts_with("head.score."))
-        counts[source.family->model_type] += weights::elements(link.shape);
+    const huggingface::HubModel source = huggingface::read_config(json::read_object(file), file.path());
+    for (const huggingface::Mapping& mapping : huggingface::mappings_of(source)) {
+      if (mapping.m3d_name != "output_embedding" && !mapping.m3d_name.starts_with("head.score."))
+        counts[source.family->model_type] += weights::elements(mapping.shape);
     }
   }
   // As Transformers counts GPT-2, SmolLM2-135M and BERT-base with its pretraining heads.

@@ -1,6 +1,7 @@
 // model.from and m3d export, as a user meets them.
 #include "tests/plugins/fetch/server.hpp"
 #include "tests/plugins/importer/support.hpp"
+#include "tests/program/project.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/program.hpp"
 #include "tests/support/run.hpp"
@@ -327,6 +328,24 @@ TEST_F(HuggingFace, ARunOnIndexedDataExportsNoTokenizer) {
   EXPECT_TRUE(exists(folder / "out/tokenizer.json"));
   EXPECT_TRUE(mentions(m3d({"export", "runs/ids", "out"}).err, "without a tokenizer"));
   EXPECT_FALSE(exists(folder / "out/tokenizer.json"));
+}
+
+TEST_F(HuggingFace, AThirdPartysTokenizerIsExportedIfItWritesItsFiles) {
+  const auto export_with = [&](const std::string& tokenizer) {
+    const std::string plugins = build_dir() / "tests/plugins/importer/plugins";
+    train(concat("[plugins]\npaths = ['", plugins, "']\n[tokenizer]\n", tokenizer));
+    return run_m3d({{"export", "runs/new", "out"}, folder.path(), {{"M3D_PLUGIN_PATH", plugins}}});
+  };
+  EXPECT_TRUE(
+      ends(export_with("type = 'letters'"), 2, {"tokenizer.type = \"letters\"", "no Hugging Face form"}));
+  EXPECT_TRUE(
+      ends(export_with("type = 'exported_letters'\nfile = '../config.json'"), 1, {"\"../config.json\""}));
+  EXPECT_FALSE(exists(folder / "out"));
+  ASSERT_TRUE(ends(export_with("type = 'exported_letters'"), 0));
+  EXPECT_EQ(read_file(folder / "out/vocab.txt"), "letters");
+  EXPECT_TRUE(mentions(read_file(folder / "out/config.json"), R"("bos_token_id": 5,)"));
+  EXPECT_TRUE(mentions(read_file(folder / "out/config.json"), R"("pad_token_id": 7,)"));
+  EXPECT_TRUE(mentions(export_refusal(), "M3D_PLUGIN_PATH"));
 }
 
 TEST_F(HuggingFace, AChangedTokenizerIsNotExported) {

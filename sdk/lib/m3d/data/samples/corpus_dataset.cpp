@@ -1,6 +1,6 @@
 #include <m3d/data/indexed/hash.hpp>
 #include <m3d/data/samples/corpus_dataset.hpp>
-#include <m3d/data/samples/unframed.hpp>
+#include <m3d/support/checkpoint/start_tokens.hpp>
 #include <m3d/support/text/words.hpp>
 
 namespace m3d::samples {
@@ -223,7 +223,7 @@ uint64_t CorpusDataset::key_of(const char* fact) const {
 void CorpusDataset::tell(int64_t index, Cursor cursor) const {
   cursor[key_of("tokens")] = index * settings_.seq_len;
   cursor[key_of("seq_len")] = settings_.seq_len;
-  if (lacks_start_) cursor[unframed_key] = 1;
+  if (lacks_start_) cursor[checkpoint::no_start_tokens_key] = 1;
   for (const Corpus& corpus : corpora_) {
     if (!corpus.tokens) continue;
     for (int64_t* count : content_counts(corpus, cursor)) *count = content_count(corpus);

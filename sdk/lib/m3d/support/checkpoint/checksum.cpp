@@ -1,3 +1,5 @@
+// Checksums through the xxHash library.
+#include <fmt/core.h>
 #include <xxhash.h>
 
 #include <m3d/support/checkpoint/checksum.hpp>
@@ -16,10 +18,6 @@ void RunningChecksum::add(std::string_view bytes) {
 
 uint64_t RunningChecksum::value() const { return XXH3_64bits_digest(state_.get()); }
 
-std::string hexadecimal(uint64_t value) {
-  std::string digits(16, '0');
-  for (std::size_t i = digits.size(); i-- > 0; value /= 16) digits[i] = "0123456789abcdef"[value % 16];
-  return digits;
-}
+std::string hexadecimal(uint64_t value) { return fmt::format("{:016x}", value); }
 
 }  // namespace m3d::checkpoint

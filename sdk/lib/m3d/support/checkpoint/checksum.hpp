@@ -12,7 +12,7 @@ namespace m3d::checkpoint {
 
 uint64_t checksum(std::string_view bytes);
 
-/// The checksum of bytes that come in pieces.
+/// The checksum of bytes that come in chunks.
 class RunningChecksum {
  public:
   RunningChecksum();

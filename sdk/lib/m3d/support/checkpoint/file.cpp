@@ -1,3 +1,4 @@
+// Reads, writes, renames and lists the files of checkpoints.
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -12,15 +13,13 @@ namespace fs = std::filesystem;
 
 File::File(fs::path path, int flags)
     : path_(std::move(path)), descriptor_(open(path_.c_str(), flags | O_CLOEXEC, 0666)) {
-  ++disk_answers;
-  if (descriptor_ >= 0) return;
+  ++completed_file_calls;
+  if (descriptor_) return;
   if (flags == O_RDONLY && errno == ENOENT) throw damage(path_, "is missing");
   fail(flags == O_RDONLY ? "read" : "write");
 }
 
 File File::create(fs::path path) { return {std::move(path), O_WRONLY | O_CREAT | O_EXCL}; }
-
-File::~File() { close(descriptor_); }
 
 void File::fail(const char* action) const {
   const std::string cause = std::generic_category().message(errno);
@@ -28,34 +27,29 @@ void File::fail(const char* action) const {
 }
 
 uint64_t File::size() const {
-  const off_t end = lseek(descriptor_, 0, SEEK_END);
+  const off_t end = lseek(descriptor(), 0, SEEK_END);
   if (end < 0) fail("read");
   return end;
 }
 
 void File::write(uint64_t offset, std::string_view bytes) const {
-  for (uint64_t at = 0; at < bytes.size(); ++disk_answers) {
-    const ssize_t done = pwrite(descriptor_, &bytes[at], bytes.size() - at, static_cast<off_t>(offset + at));
-    if (done < 0 && errno != EINTR) fail("write");
-    at += std::max<ssize_t>(done, 0);
-  }
+  if (!descriptor_.write_at(offset, bytes)) fail("write");
+  ++completed_file_calls;
 }
 
 std::string File::read(uint64_t offset, uint64_t bytes) const {
   std::string text(bytes, '\0');
-  for (uint64_t at = 0; at < bytes; ++disk_answers) {
-    const ssize_t done = pread(descriptor_, &text[at], bytes - at, static_cast<off_t>(offset + at));
-    if (done == 0) throw damage(path_, "is cut short");
-    if (done < 0 && errno == EIO) throw damage(path_, "cannot be read: the disk reports an error");
-    if (done < 0 && errno != EINTR) fail("read");
-    at += std::max<ssize_t>(done, 0);
-  }
+  const int64_t count = descriptor_.read_at(offset, text);
+  if (count < 0 && errno == EIO) throw damage(path_, "cannot be read: the disk reports an error");
+  if (count < 0) fail("read");
+  if (count < std::ssize(text)) throw damage(path_, "is cut short");
+  ++completed_file_calls;
   return text;
 }
 
 void File::sync() const {
-  if (fsync(descriptor_) != 0 && errno != EINVAL) fail("write");
-  ++disk_answers;
+  if (!descriptor_.sync()) fail("write");
+  ++completed_file_calls;
 }
 
 std::string unique_name() {
@@ -66,33 +60,18 @@ std::string unique_name() {
 void rename_file(const fs::path& from, const fs::path& to) {
   std::error_code error;
   fs::rename(from, to, error);
-  ++disk_answers;
+  ++completed_file_calls;
   // An NFS server that is sent the request twice reports the failure of the second (rename(2), BUGS).
   if (std::error_code absent; !error || (error == std::errc::no_such_file_or_directory && exists(to, absent)))
     return;
   throw failure("cannot rename ", from.native(), " to ", to.native(), ": ", error.message());
 }
 
-void replace_file(const fs::path& path, std::string_view contents) {
-  const fs::path unfinished = path.parent_path() / (".unfinished-" + unique_name());
-  try {
-    const File file = File::create(unfinished);
-    file.write(0, contents);
-    file.sync();
-    rename_file(unfinished, path);
-  } catch (const Error&) {
-    std::error_code stays;
-    fs::remove(unfinished, stays);
-    throw;
-  }
-}
-
 void refresh_names(const fs::path& folder) {
   fs::path above;
   for (const fs::path& part : "." / folder) {
-    const int descriptor = open((above /= part).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (descriptor >= 0) close(descriptor);
-    ++disk_answers;
+    const io::Descriptor opened(open((above /= part).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    ++completed_file_calls;
   }
 }
 
@@ -101,7 +80,7 @@ std::vector<std::string> names_in(const fs::path& folder) {
   std::error_code error;
   for (fs::directory_iterator entry(folder, error); !error && entry != end(entry); entry.increment(error))
     names.push_back(entry->path().filename());
-  ++disk_answers;
+  ++completed_file_calls;
   if (error == std::errc::no_such_file_or_directory && !fs::is_symlink(folder)) return {};
   if (error) throw failure("cannot read ", folder.native(), ": ", error.message());
   return names;

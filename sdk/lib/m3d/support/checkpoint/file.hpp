@@ -1,17 +1,18 @@
-// The files of a run's folder, which may be on NFS.
+// What a run's folder needs beyond io/file.hpp: errors that tell damage from other failures, a count of calls
+// for the timeout, and the rules of NFS's caches.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
 #include <filesystem>
-#include <m3d/error.hpp>
+#include <m3d/support/io/file.hpp>
 #include <map>
 #include <vector>
 
 namespace m3d::checkpoint {
 
 /// Counts the calls on these files that have returned, so that a disk that hangs can be told from a slow one.
-inline std::atomic<uint64_t> disk_answers = 0;
+inline std::atomic<uint64_t> completed_file_calls = 0;
 
 /// The error for a checkpoint that is not as it was written. An earlier one may be tried instead.
 inline Error damage(const std::filesystem::path& file, std::string_view what) {
@@ -24,12 +25,9 @@ class File {
   File(std::filesystem::path path, int flags);
   /// A new file. It fails if the name is taken, so no write can reach what is there.
   static File create(std::filesystem::path path);
-  File(const File&) = delete;
-  File& operator=(const File&) = delete;
-  ~File();
 
   const std::filesystem::path& path() const { return path_; }
-  int descriptor() const { return descriptor_; }
+  int descriptor() const { return descriptor_.get(); }
   uint64_t size() const;
   void write(uint64_t offset, std::string_view bytes) const;
   std::string read(uint64_t offset, uint64_t bytes) const;
@@ -39,16 +37,14 @@ class File {
   [[noreturn]] void fail(const char* action) const;
 
   std::filesystem::path path_;
-  int descriptor_;
+  io::Descriptor descriptor_;
 };
 
 /// Sixteen random hexadecimal digits.
 std::string unique_name();
 void rename_file(const std::filesystem::path& from, const std::filesystem::path& to);
-/// Readers see the old contents or the new.
-void replace_file(const std::filesystem::path& path, std::string_view contents);
 
-/// An NFS client remembers what a name led to, or that it was absent, for up to a minute, but asks the server
+/// An NFS client caches directory entries, and their absence, for up to a minute, but asks the server
 /// again when a folder is opened (nfs(5), "Directory entry caching"). This opens each folder down to this
 /// one.
 void refresh_names(const std::filesystem::path& folder);

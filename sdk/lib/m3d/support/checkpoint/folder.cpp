@@ -33,7 +33,7 @@ void remove_checkpoint(const fs::path& folder) {
   // A link leads to another run's checkpoint.
   for (const std::string& name : fs::is_symlink(folder) ? std::vector<std::string>() : names_in(folder)) {
     if (is_own_file(name)) fs::remove(folder / name, error);
-    ++disk_answers;
+    ++completed_file_calls;
   }
   fs::remove(folder, error);
 }

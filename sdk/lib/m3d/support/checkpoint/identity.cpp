@@ -1,3 +1,4 @@
+// Records a run's config file in .owner, and fingerprints the weights that it began from.
 #include <fcntl.h>
 #include <sys/stat.h>
 
@@ -14,7 +15,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* owner_name = ".owner";
 
-/// Three ways to know a config file again. On disk, each ends with a NUL.
+/// Three ways to identify a config file. On disk, each ends with a NUL.
 struct Owner {
   std::string absolute;  ///< It survives a move of the run.
   std::string relative;  ///< From the run. It survives a move of both.
@@ -41,11 +42,11 @@ Owner recorded_owner(const fs::path& run) {
   return owner;
 }
 
-/// A checksum of a few pieces of the first files of weights in a folder, or "" if there are none.
+/// A checksum of a few blocks of the first safetensors files in a folder, or "" if there are none.
 std::string sample_files(const fs::path& folder) {
   constexpr std::size_t most_files = 16;
-  constexpr uint64_t pieces = 8;
-  constexpr uint64_t piece_bytes = 4096;
+  constexpr uint64_t blocks = 8;
+  constexpr uint64_t sampled_bytes = 4096;
   std::error_code absent;
   std::vector<std::string> names =
       is_directory(folder, absent) ? names_in(folder) : std::vector<std::string>();
@@ -57,8 +58,8 @@ std::string sample_files(const fs::path& folder) {
   std::string sample;
   for (const std::string& name : names) {
     const File file(folder / name, O_RDONLY);
-    for (uint64_t i = 0, size = file.size(); i < pieces; ++i)
-      sample += file.read(size / pieces * i, std::min(piece_bytes, size - size / pieces * i));
+    for (uint64_t i = 0, size = file.size(); i < blocks; ++i)
+      sample += file.read(size / blocks * i, std::min(sampled_bytes, size - size / blocks * i));
   }
   return names.empty() ? "" : hexadecimal(checksum(sample));
 }
@@ -92,7 +93,7 @@ void require_owner(const fs::path& run, const fs::path& file) {
 void record_owner(const fs::path& run, const fs::path& file) {
   const Owner now = owner_for(run, file);
   if (now != recorded_owner(run))
-    replace_file(run / owner_name, concat(now.absolute, '\0', now.relative, '\0', now.inode, '\0'));
+    io::write_file(run / owner_name, concat(now.absolute, '\0', now.relative, '\0', now.inode, '\0'));
 }
 
 std::string sample_source(const fs::path& folder) {

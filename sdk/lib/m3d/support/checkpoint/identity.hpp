@@ -9,11 +9,11 @@ namespace m3d::checkpoint {
 
 /// The config file that a run belongs to, if that is not `file`. Otherwise, or if none is recorded, "".
 std::string other_owner(const std::filesystem::path& run, const std::filesystem::path& file);
-/// For a run whose folder nobody named. It throws, with the remedies, if there is another owner.
+/// For a run whose `run.dir` is the default. It throws if the run belongs to another config file.
 void require_owner(const std::filesystem::path& run, const std::filesystem::path& file);
 void record_owner(const std::filesystem::path& run, const std::filesystem::path& file);
 
-/// What tells a folder's weights from others, without reading them all. Empty if it has none.
+/// A fingerprint of a folder's weights, from a sample of their bytes. Empty if it has none.
 std::string sample_source(const std::filesystem::path& folder);
 
 enum class Source : uint8_t {

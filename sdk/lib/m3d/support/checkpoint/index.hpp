@@ -20,7 +20,7 @@ struct Index {          // NOLINT(bugprone-exception-escape): making a null JSON
 /// Whether a reader wants to know of a tensor's box.
 using BoxFilter = std::function<bool(const std::string& name, const Box& box)>;
 
-/// @{ These throw `damage`, or bad input if the file is whole but of another version, or impossible.
+/// @{ These throw `damage`, or bad input if the file is intact but of another version, or invalid.
 Index read_index(const std::filesystem::path& file, const BoxFilter& wanted);
 nlohmann::json read_head(const std::filesystem::path& file);
 /// One rank's part of an index, whose boxes need not cover their tensors.

@@ -1,3 +1,4 @@
+// Streams a checkpoint's index.json through nlohmann's SAX parser, and verifies its checksum.
 #include <fcntl.h>
 
 #include <istream>

@@ -1,3 +1,4 @@
+// Writes a checkpoint's index.json a block at a time, with its checksum in the first line.
 #include <m3d/support/checkpoint/checksum.hpp>
 #include <m3d/support/checkpoint/file.hpp>
 #include <m3d/support/checkpoint/index.hpp>

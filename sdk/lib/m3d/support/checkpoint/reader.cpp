@@ -1,3 +1,4 @@
+// Assembles a region of a global tensor from the boxes in a checkpoint's shards.
 #include <fcntl.h>
 #include <sys/resource.h>
 
@@ -75,24 +76,25 @@ std::shared_ptr<const File> Reader::open_shard(int64_t number) {
   return file;
 }
 
-Band Reader::read(const std::string& name, const Region& region, int64_t element, uint64_t most_bytes) {
+Chunk Reader::read(const std::string& name, const Region& region, int64_t element, uint64_t most_bytes) {
   const Tensor& tensor = tensors_.by_name.at(name);
   Region rows = region;
-  Band band;
+  Chunk chunk;
   if (!region.shape.empty()) {
     const int64_t row = elements(std::span(region.shape).subspan(1));
     const auto height = static_cast<int64_t>(std::max<uint64_t>(most_bytes / tensor.width() / row, 1));
     const int64_t top = element / row / height * height;
     rows.origin[0] += top;
     rows.shape[0] = std::min(height, region.shape[0] - top);
-    band.first = top * row;
+    chunk.first = top * row;
   }
-  band.count = elements(rows.shape);
-  band.bytes.resize(band.count * tensor.width());
+  chunk.count = elements(rows.shape);
+  chunk.bytes.resize(chunk.count * tensor.width());
   for (std::size_t i = 0; i < tensor.box_count(); ++i) {
-    if (const Box box = tensor.box(i); box.meets(rows)) read_box(name, tensor.width(), box, rows, band.bytes);
+    if (const Box box = tensor.box(i); box.meets(rows))
+      read_box(name, tensor.width(), box, rows, chunk.bytes);
   }
-  return band;
+  return chunk;
 }
 
 /// Copies what `saved` has of `wanted`, row by row. The rows rise, so each block is read once.

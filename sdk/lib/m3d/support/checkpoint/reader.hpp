@@ -1,4 +1,4 @@
-// Reads any block of a saved tensor, from whichever shards hold it.
+// Reads any region of a saved tensor, from whichever shards hold it.
 #pragma once
 
 #include <m3d/support/checkpoint/file.hpp>
@@ -8,7 +8,7 @@
 namespace m3d::checkpoint {
 
 /// Some consecutive rows of a region.
-struct Band {
+struct Chunk {
   int64_t first = 0;  ///< The row-major index in the region of its first element.
   int64_t count = 0;
   std::string bytes;
@@ -19,8 +19,8 @@ struct Band {
 /// It reads only the blocks that it needs, verifies each, and throws `damage`. One thread uses it at a time.
 class Reader {
  public:
-  /// Bands of this size keep memory small, and few blocks are read twice at their edges.
-  static constexpr uint64_t band_bytes = 32U << 20U;
+  /// Chunks of this size keep memory small, and few blocks are read twice at their edges.
+  static constexpr uint64_t chunk_bytes = 32U << 20U;
 
   Reader(std::filesystem::path folder, Tensors tensors);
 
@@ -28,8 +28,9 @@ class Reader {
   const std::map<std::string, Tensor>& tensors() const { return tensors_.by_name; }
   /// Checks every shard's size and header now, instead of at its first read.
   void open_shards();
-  /// The band of `region` with that element: one row, or as many as fit `most_bytes`.
-  Band read(const std::string& name, const Region& region, int64_t element, uint64_t most_bytes = band_bytes);
+  /// The chunk of `region` with that element: one row, or as many as fit `most_bytes`.
+  Chunk read(const std::string& name, const Region& region, int64_t element,
+             uint64_t most_bytes = chunk_bytes);
 
  private:
   std::shared_ptr<const File> open_shard(int64_t number);

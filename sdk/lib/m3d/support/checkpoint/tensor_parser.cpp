@@ -1,3 +1,4 @@
+// Parses and validates the `tensors` of a checkpoint's index.
 #include <m3d/tensor.h>
 
 #include <m3d/error.hpp>

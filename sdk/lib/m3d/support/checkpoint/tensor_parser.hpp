@@ -7,7 +7,7 @@
 namespace m3d::checkpoint {
 
 /// `depth` is the number of objects and lists around an event, within `tensors`. Each function throws if the
-/// index is impossible.
+/// index is invalid.
 class TensorParser {
  public:
   TensorParser(const BoxFilter& wanted, bool covering) : wanted_(wanted), covering_(covering) {}

@@ -1,3 +1,4 @@
+// The compact list of each saved tensor's boxes.
 #include <m3d/support/checkpoint/tensors.hpp>
 
 namespace m3d::checkpoint {

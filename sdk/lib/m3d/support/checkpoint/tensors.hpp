@@ -9,10 +9,10 @@
 
 namespace m3d::checkpoint {
 
-/// A box has a checksum for each so many of its bytes.
+/// A box has a checksum for each block of this size.
 constexpr uint64_t block_bytes = 1U << 20U;
 
-/// A block of a global tensor.
+/// A rectangular part of a global tensor.
 struct Region {
   std::vector<int64_t> origin;
   std::vector<int64_t> shape;
@@ -22,7 +22,7 @@ struct Region {
   }
 };
 
-/// A block that one shard holds, in row-major order. It borrows its lists.
+/// A region that one shard holds, in row-major order. It borrows its lists.
 struct Box {
   std::span<const int64_t> origin;
   std::span<const int64_t> shape;
@@ -45,7 +45,7 @@ class Tensor {
   uint64_t width() const { return dtype.ends_with("64") ? 8 : dtype.ends_with("32") ? 4 : 2; }
   std::size_t box_count() const { return checksum_ends_.size(); }
   Box box(std::size_t index) const;
-  /// All must have one rank.
+  /// All boxes must have the same number of dimensions.
   void add(const Box& box);
 
  private:

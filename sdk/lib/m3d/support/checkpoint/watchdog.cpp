@@ -15,8 +15,8 @@ void watch_disk(double timeout, int rank, const std::string& what, const std::fu
     constexpr std::chrono::duration<double> pause(0.1);
     double waited = 0;
     for (uint64_t seen = 0; ended.wait_for(pause) == std::future_status::timeout;) {
-      const uint64_t answers = disk_answers;
-      waited = std::exchange(seen, answers) == answers ? waited + pause.count() : 0;
+      const uint64_t calls = completed_file_calls;
+      waited = std::exchange(seen, calls) == calls ? waited + pause.count() : 0;
       if (waited <= timeout) continue;
       std::fputs(
           fmt::format("rank {} waited {} s (run.timeout) for the disk to {}\n", rank, timeout, what).c_str(),

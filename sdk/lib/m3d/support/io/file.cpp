@@ -1,7 +1,10 @@
+// The system calls behind mapped and atomic files.
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <m3d/support/io/file.hpp>
 #include <m3d/support/io/read_only_file.hpp>
@@ -18,6 +21,13 @@ std::filesystem::path folder_of(const std::filesystem::path& path) {
 
 /// The path by which a file with no name can be linked into a folder.
 std::string descriptor_path(const Descriptor& file) { return concat("/proc/self/fd/", file.get()); }
+
+bool is_at(const Descriptor& file, const std::filesystem::path& path) {
+  struct stat own {};
+  struct stat there {};
+  return fstat(file.get(), &own) == 0 && stat(path.c_str(), &there) == 0 && own.st_dev == there.st_dev &&
+         own.st_ino == there.st_ino;
+}
 
 /// Calls `create` with names beside `path` until one is free, and returns that name.
 template <class Create>
@@ -46,9 +56,45 @@ void make_folders(const std::filesystem::path& folder) {
   if (error) throw file_error(folder, "create the folder", error.value());
 }
 
+bool has_file(const std::filesystem::path& folder, std::initializer_list<const char*> names) {
+  std::error_code ignored;
+  return std::ranges::any_of(
+      names, [&](const char* name) { return exists(symlink_status(folder / name, ignored)); });
+}
+
+void refuse_lfs_pointer(std::string_view head, std::string_view file) {
+  if (head.starts_with("version https://git-lfs"))
+    throw bad_input(file, ": this is a Git LFS pointer, not the file itself; run `git lfs pull`");
+}
+
 Descriptor::~Descriptor() {
   if (number_ >= 0) close(number_);
 }
+
+int64_t Descriptor::read_at(uint64_t offset, std::span<char> buffer) const {
+  int64_t done = 0;
+  while (done < std::ssize(buffer)) {
+    const ssize_t count =
+        pread(number_, &buffer[done], buffer.size() - done, static_cast<off_t>(offset + done));
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) return -1;
+    if (count > 0) done += count;
+  }
+  return done;
+}
+
+bool Descriptor::write_at(uint64_t offset, std::string_view bytes) const {
+  for (uint64_t done = 0; done < bytes.size();) {
+    const ssize_t count =
+        pwrite(number_, &bytes[done], bytes.size() - done, static_cast<off_t>(offset + done));
+    if (count < 0 && errno != EINTR) return false;
+    if (count > 0) done += count;
+  }
+  return true;
+}
+
+// EINVAL comes from a file system that has nothing to sync.
+bool Descriptor::sync() const { return fsync(number_) == 0 || errno == EINVAL; }
 
 MappedFile::MappedFile(const std::filesystem::path& path) : MappedFile(ReadOnlyFile(path)) {}
 
@@ -103,8 +149,7 @@ void AtomicFile::write(std::string_view bytes) {
 void AtomicFile::append(AtomicFile& other) {
   std::string block(std::min<uint64_t>(buffer_bytes, other.flushed_), '\0');
   for (uint64_t done = 0; done < other.flushed_;) {
-    const ssize_t count = pread(other.file_.get(), block.data(), block.size(), static_cast<off_t>(done));
-    if (count < 0 && errno == EINTR) continue;
+    const int64_t count = other.file_.read_at(done, block);
     if (count <= 0) throw file_error(other.path_, "read the file back", count < 0 ? errno : EIO);
     write({block.data(), static_cast<std::size_t>(count)});
     done += count;
@@ -114,7 +159,7 @@ void AtomicFile::append(AtomicFile& other) {
 
 void AtomicFile::sync() {
   flush();
-  if (fsync(file_.get()) != 0) throw file_error(path_, "write the file", errno);
+  if (!file_.sync()) throw file_error(path_, "write the file", errno);
 }
 
 void AtomicFile::commit() {
@@ -125,11 +170,13 @@ void AtomicFile::commit() {
       return linkat(AT_FDCWD, source.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0;
     });
   }
-  if (rename(temporary_.c_str(), path_.c_str()) != 0) throw file_error(path_, "replace the file", errno);
+  const int error = rename(temporary_.c_str(), path_.c_str()) == 0 ? 0 : errno;
+  // An NFS server that is sent the request twice reports the failure of the second (rename(2), BUGS).
+  if (error != 0 && !is_at(file_, path_)) throw file_error(path_, "replace the file", error);
   temporary_.clear();
   // This makes the new name durable. Some file systems refuse, and the file is whole either way.
   const Descriptor folder(open(folder_of(path_).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (folder) fsync(folder.get());
+  if (folder) folder.sync();
 }
 
 void AtomicFile::flush() {
@@ -138,13 +185,8 @@ void AtomicFile::flush() {
 }
 
 void AtomicFile::write_through(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = ::write(file_.get(), bytes.data(), bytes.size());
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) throw file_error(path_, "write the file", errno);
-    bytes.remove_prefix(count);
-    flushed_ += count;
-  }
+  if (!file_.write_at(flushed_, bytes)) throw file_error(path_, "write the file", errno);
+  flushed_ += bytes.size();
 }
 
 void write_file(const std::filesystem::path& path, std::string_view bytes) {

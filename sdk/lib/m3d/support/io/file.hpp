@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <m3d/error.hpp>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -16,6 +17,12 @@ Error file_error(const std::filesystem::path& path, std::string_view action, int
 
 /// Creates a folder and those above it, unless they exist.
 void make_folders(const std::filesystem::path& folder);
+
+/// True if the folder has any of these. A broken link counts, so that reading it tells what is wrong.
+bool has_file(const std::filesystem::path& folder, std::initializer_list<const char*> names);
+
+/// Throws if a file that starts with `head` is what Git LFS checks out in place of a large file.
+void refuse_lfs_pointer(std::string_view head, std::string_view file);
 
 /// Owns a file descriptor.
 class Descriptor {
@@ -30,6 +37,12 @@ class Descriptor {
 
   explicit operator bool() const { return number_ >= 0; }
   int get() const { return number_; }
+  /// Fills `buffer`, or as much as the file has from `offset` on. Returns the count, or -1 and sets errno.
+  int64_t read_at(uint64_t offset, std::span<char> buffer) const;
+  /// @{ These return false and set errno if they fail.
+  bool write_at(uint64_t offset, std::string_view bytes) const;
+  bool sync() const;
+  /// @}
 
  private:
   int number_;

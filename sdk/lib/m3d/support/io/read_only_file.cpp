@@ -1,3 +1,4 @@
+// Opens a regular file, and reads it by position.
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -25,13 +26,8 @@ FileStatus ReadOnlyFile::status() const {
 }
 
 std::string_view ReadOnlyFile::read(int64_t offset, std::span<char> buffer) const {
-  int64_t done = 0;
-  while (done < std::ssize(buffer)) {
-    const ssize_t count = pread(file_.get(), &buffer[done], buffer.size() - done, offset + done);
-    if (count == 0) break;
-    if (count < 0 && errno != EINTR) throw file_error(path_, "read the file", errno);
-    if (count > 0) done += count;
-  }
+  const int64_t done = file_.read_at(offset, buffer);
+  if (done < 0) throw file_error(path_, "read the file", errno);
   return {buffer.data(), static_cast<std::size_t>(done)};
 }
 

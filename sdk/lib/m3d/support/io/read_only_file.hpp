@@ -2,7 +2,6 @@
 #pragma once
 
 #include <m3d/support/io/file.hpp>
-#include <span>
 
 namespace m3d::io {
 

@@ -1,1 +1,0 @@
-m3d_common_library(LIBRARIES m3d::support common_tokenizer m3d::support)

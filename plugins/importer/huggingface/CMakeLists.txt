@@ -1,0 +1,10 @@
+cmake_minimum_required(VERSION 3.22)
+project(plugin_importer_huggingface CXX)
+find_package(m3d REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
+
+m3d_plugin_folder(LIBRARIES m3d::data PkgConfig::PCRE2)
+file(GLOB sources CONFIGURE_DEPENDS export/*.cpp families/*.cpp)
+target_sources(${PROJECT_NAME} PRIVATE ${sources})
+target_include_directories(${PROJECT_NAME} PRIVATE .)

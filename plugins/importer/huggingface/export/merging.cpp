@@ -1,0 +1,79 @@
+// Calls an adapter's merger on each weight that is exported.
+#include "merging.hpp"
+
+#include <utility>
+
+namespace m3d::huggingface {
+namespace {
+
+/// The host's side of m3d_merge::saved.
+struct SavedLayer {
+  const m3d_tensor* load(const std::string& name) {
+    const std::string path = name.starts_with('.') ? name.substr(1) : concat(layer, ".", name);
+    const auto found = weights.find(path);
+    if (found == weights.end()) return nullptr;
+    const StoredTensor& tensor = found->second;
+    if (tensor.shape.size() > M3D_MAX_RANK) throw bad_input(name, " has too many dimensions");
+    unplaced.erase(path);
+    return loaded.try_emplace(path, path, tensor.shape, &tensor).first->second.raw();
+  }
+
+  std::string layer;
+  const Tensors& weights;
+  std::set<std::string>& unplaced;
+  std::map<std::string, Fp64Tensor> loaded;
+};
+
+}  // namespace
+
+Fp64Tensor::Fp64Tensor(const std::string& path, const Shape& shape, const StoredTensor* source)
+    : values_(elements(shape)), stored_{path, "F64", shape} {
+  if (source != nullptr) source->read(0, values_);
+  stored_.bytes = {reinterpret_cast<const char*>(values_.data()), values_.size() * sizeof(double)};
+  raw_ = {sizeof(m3d_tensor), values_.data(), M3D_FP64, M3D_SPACE_HOST, static_cast<uint32_t>(shape.size())};
+  int64_t stride = 1;
+  for (std::size_t i = shape.size(); i-- > 0; stride *= shape[i]) {
+    raw_.shape[i] = shape[i];
+    raw_.strides[i] = stride;
+  }
+}
+
+Json make_linear_plain(Json& model) {
+  const Json::json_pointer type("/linear/type");
+  if (!model.contains(type) || !model.at(type).is_string() || model.at(type) == "linear") return {};
+  return std::exchange(model["linear"], Json{{"type", "linear"}});
+}
+
+Merging::Merging(const Context& context, const Json& linear, const Tensors& weights,
+                 std::set<std::string>& unplaced, std::string source)
+    : weights_(weights), unplaced_(unplaced), source_(std::move(source)) {
+  if (linear.is_null()) return;
+  const std::vector<m3d_attribute> options = scalars_of(linear);
+  try {
+    merger_ = context.create_named(M3D_MERGER_KIND, linear.at("type").get<std::string>().c_str(),
+                                   {options.data(), options.size()});
+  } catch (const Error& error) {
+    throw Error(
+        error.status(),
+        concat(source_, ": model.linear = ", linear.at("type").dump(), " cannot be merged: ", error.what(),
+               "\nits plugin needs a merger, and must be installed or in M3D_PLUGIN_PATH"));
+  }
+}
+
+void Merging::merge(Fp64Tensor& tensor) const {
+  const std::string& path = tensor.stored().name;
+  const std::size_t dot = path.rfind('.');
+  SavedLayer saved{path.substr(0, dot), weights_, unplaced_};
+  const m3d_merge request{
+      sizeof(m3d_merge), &saved, path.c_str() + dot + 1, tensor.raw(),
+      [](const m3d_merge* self, const char* name, const m3d_tensor** found, const m3d_sink* sink) {
+        return guard(sink, [&] { *found = static_cast<SavedLayer*>(self->host)->load(name); });
+      }};
+  try {
+    call(static_cast<const m3d_merger*>(merger_.table)->merge, merger_.self, &request);
+  } catch (const Error& error) {
+    throw Error(error.status(), concat(source_, ": ", saved.layer, " cannot be merged: ", error.what()));
+  }
+}
+
+}  // namespace m3d::huggingface

@@ -1,0 +1,84 @@
+// Assembles each Hugging Face tensor from its parameters, a row at a time, in the chosen dtype.
+#include "weights_file.hpp"
+
+#include <cmath>
+#include <deque>
+#include <m3d/support/weights/safetensors.hpp>
+
+namespace m3d::huggingface {
+namespace {
+
+/// Reads one row of the Hugging Face tensor. A vector's row is one element.
+void read_row(const std::vector<Part>& parts, int64_t row, std::span<double> values) {
+  const Mapping& mapping = parts[0].mapping;
+  std::ranges::fill(values, 0.0);
+  for (const Part& part : parts) {
+    if (part.weights == nullptr) continue;
+    if (mapping.transposed) {
+      for (int64_t first = 0; first < mapping.shape[0];
+           first += parts.size() == 1 ? mapping.shape[0] : mapping.chunk_rows) {
+        const auto chunk = values.subspan(part.mapping.hf_row(first),
+                                          parts.size() == 1 ? mapping.shape[0] : mapping.chunk_rows);
+        part.weights->read_along(0, first * mapping.columns() + row, chunk);
+      }
+    } else if (row / mapping.chunk_rows % mapping.parts == part.mapping.part) {
+      part.weights->read(
+          (row / mapping.chunk_rows / mapping.parts * mapping.chunk_rows + row % mapping.chunk_rows) *
+              mapping.columns(),
+          values);
+    }
+  }
+}
+
+struct TensorWriter {
+  void write(const std::vector<Part>& parts) {
+    const Shape shape = parts[0].mapping.hf_shape();
+    std::vector<double> values(shape.size() == 2 ? shape[1] : 1);
+    std::vector<double> nearest(values.size());
+    std::string stored(values.size() * dtype.bytes(), '\0');
+    for (int64_t row = 0; row < shape[0]; ++row) {
+      read_row(parts, row, values);
+      convert(values.data(), M3D_FP64, stored.data(), dtype.id, values.size());
+      convert(stored.data(), dtype.id, nearest.data(), M3D_FP64, values.size());
+      rounded = rounded || nearest != values;
+      for (std::size_t i = 0; i < values.size(); ++i) {
+        if (std::isfinite(nearest[i]) || !std::isfinite(values[i])) continue;
+        throw bad_input(source, ": ", parts[0].mapping.hf_name, " has the value ", values[i],
+                        ", which is too large for ", dtype.name, "; choose a wider type with --dtype");
+      }
+      append(stored);
+    }
+  }
+
+  const Dtype& dtype;
+  const std::string& source;
+  const Destination::Append& append;
+  bool rounded = false;
+};
+
+}  // namespace
+
+bool write_weights(const Context& context, const Layout& layout, const Merging& merging, const Dtype& dtype,
+                   const std::string& source, const Destination::Append& append) {
+  std::map<std::string, TensorType> types;
+  for (const auto& [name, parts] : layout)
+    types[name] = {std::string(dtype.safetensors), parts[0].mapping.hf_shape()};
+  append(safetensors_header(types, "pt"));
+  TensorWriter writer{dtype, source, append};
+  std::size_t done = 0;
+  for (const auto& entry : layout) {
+    context.progress(concat("writing tensor ", ++done, " of ", layout.size()));
+    std::vector<Part> parts = entry.second;
+    std::deque<Fp64Tensor> merged;
+    for (Part& part : parts) {
+      if (!merging || !part.mapping.of_linear_slot) continue;
+      merging.merge(merged.emplace_back(part.mapping.m3d_name, part.mapping.shape, part.weights));
+      part.weights = &merged.back().stored();
+    }
+    writer.write(parts);
+  }
+  context.progress("");
+  return writer.rounded;
+}
+
+}  // namespace m3d::huggingface

@@ -1,0 +1,233 @@
+// The importer `auto`: checks the config against `model.from`, and reads each parameter from it.
+#include <m3d/importer.hpp>
+#include <m3d/random.hpp>
+#include <utility>
+
+#include "defaults.hpp"
+#include "new_rows.hpp"
+
+namespace m3d::huggingface {
+namespace {
+
+/// "a, b, c and 4 more".
+std::string some_of(const std::vector<std::string>& names) {
+  std::string text;
+  for (std::size_t i = 0; i < names.size() && i < 3; ++i) text += concat(i == 0 ? "" : ", ", names[i]);
+  return names.size() > 3 ? concat(text, " and ", names.size() - 3, " more") : text;
+}
+
+/// The heads of Transformers' other tasks.
+bool is_foreign_head(std::string_view name) {
+  constexpr std::array<std::string_view, 4> heads{"classifier.", "score.", "qa_outputs.",
+                                                  "multiple_choice_head."};
+  return std::ranges::any_of(heads, [&](std::string_view head) { return name.starts_with(head); });
+}
+
+bool has_row_for_each_token(std::string_view path) {
+  return path == "token_embedding" || path == "output_embedding" || path == "head.bias";
+}
+
+class Importer {
+ public:
+  explicit Importer(const Context& context) : context_(context), source_(context) {
+    if (context["download"]) source_.download();
+  }
+
+  const std::string& defaults() { return defaults_ = source_defaults(context_, source_); }
+
+  void check() const {
+    check_sizes();
+    check_tokenizer();
+    if (!source_.dropout_conflict().empty() && !context_.setting("model.hidden_dropout").given()) {
+      throw bad_input(source_.dropout_conflict(),
+                      ", and m3d has one rate for both; choose it with model.hidden_dropout");
+    }
+  }
+
+  void select(const m3d_parameter& parameter) {
+    if (!std::exchange(opened_, true)) open();
+    lora_.reset();
+    new_rows_.reset();
+    const std::string path = parameter.name;
+    const Shape shape(parameter.shape, parameter.shape + parameter.rank);
+    if (parameter.role == M3D_ROLE_STATE) return select_state(path, shape);
+    const auto mapping = source_.mappings.find(path);
+    const auto tensor =
+        source_.tensors.find(mapping != source_.mappings.end() ? mapping->second.hf_name : "");
+    if (mapping == source_.mappings.end()) {
+      // A new adapter, a zero bias and a head scale of 1 leave the function as it was.
+      if (belongs_to_head(path) || (parameter.flags & M3D_PARAMETER_ADAPTER) != 0 ||
+          parameter.role == M3D_ROLE_BIAS || path.ends_with(".head_scale"))
+        throw absent(path);
+      throw source_.error("has no weights for ", path, "; leave out the [model] key that adds them");
+    }
+    if (tensor == source_.tensors.end()) {
+      if (belongs_to_head(path) || lacks_whole_head(path)) throw absent(path);
+      throw source_.error("lacks the tensor ", mapping->second.hf_name, ", which its config.json calls for");
+    }
+    // Transformers' other tasks call their heads "classifier" too, and have a row for each label.
+    if (path.starts_with("head.score.") && tensor->second.shape != mapping->second.hf_shape())
+      throw absent(path);
+    mapping_ = &mapping->second;
+    tensor_ = &tensor->second;
+    check_shapes(path, shape);
+    tensor_->require_floats();
+    used_.insert(tensor->first);
+    if (const auto factors = source_.factors.find(tensor->first); factors != source_.factors.end())
+      lora_.emplace(factors->second);
+    if (shape != mapping_->shape) grow(parameter);
+  }
+
+  void read(int64_t first, std::span<double> values) const {
+    if (mapping_ == nullptr) return tensor_->read(first, values);
+    const int64_t stored = std::clamp<int64_t>(elements(mapping_->shape) - first, 0, std::ssize(values));
+    if (stored > 0) read_parameter(*mapping_, *tensor_, first, values.first(stored));
+    if (lora_) lora_->add(*mapping_, first, values.first(stored));
+    if (new_rows_) new_rows_->read(first + stored, values.subspan(stored));
+  }
+
+  void finish() const {
+    std::set<std::string> of_heads;
+    std::set<std::string> biases;
+    for (const auto& [path, mapping] : source_.mappings) {
+      if (belongs_to_head(path)) of_heads.insert(mapping.hf_name);
+      if (path.ends_with(".bias")) biases.insert(mapping.hf_name);
+    }
+    std::vector<std::string> heads;
+    std::vector<std::string> lost;
+    for (const auto& [name, tensor] : source_.tensors) {
+      if (used_.contains(name) || (biases.contains(name) && tensor.is_zero())) continue;
+      (of_heads.contains(name) || is_foreign_head(name) ? heads : lost).push_back(name);
+    }
+    if (!lost.empty()) {
+      throw source_.error("has weights that this model has no place for: ", some_of(lost),
+                          "; check keys such as model.bias, model.linear and model.tie_embeddings");
+    }
+    if (!heads.empty())
+      context_.note(concat("this task does not use ", some_of(heads), " of ", source_.name()));
+  }
+
+ private:
+  void open() {
+    source_.download();
+    const Json tied = source_.model().value("tie_embeddings", Json());
+    source_.open();
+    if (const AdapterConfig* adapter = source_.adapter())
+      context_.note(concat("the LoRA adapter of ", adapter->file(), " is merged into the weights"));
+    if (tied != source_.model().value("tie_embeddings", Json()))
+      context_.note(
+          concat("the input and output embeddings of ", source_.name(), " differ, so they are not tied"));
+  }
+
+  void grow(const m3d_parameter& parameter) {
+    const int64_t rows = mapping_->shape[0];
+    const int64_t columns = mapping_->columns();
+    const auto read_row = [&](int64_t row, std::span<double> values) { read(row * columns, values); };
+    const uint64_t key =
+        random_bits(context_.key(), mapping_->m3d_name == "token_embedding" ? 0 : 1, columns);
+    new_rows_ = NewRows(rows, columns, read_row, key);
+    const bool frozen = (parameter.flags & M3D_PARAMETER_FROZEN) != 0;
+    context_.note(concat(parameter.name, " grows from ", rows, " to ", parameter.shape[0],
+                         " rows for the tokenizer's added tokens, which start at the mean of the others",
+                         frozen ? " and are frozen; train all weights to learn them" : ""));
+  }
+
+  void select_state(const std::string& path, const Shape& shape) {
+    const auto state = source_.states.find(path);
+    if (state == source_.states.end()) throw absent(path);
+    if (state->second.shape != shape) {
+      context_.note(concat("the state ", path, " starts as zeros: it is ", shape_text(shape), ", but ",
+                           source_.name(), " has it as ", shape_text(state->second.shape)));
+      throw absent(path);
+    }
+    mapping_ = nullptr;
+    tensor_ = &state->second;
+    tensor_->require_floats();
+  }
+
+  /// Some of these change no tensor's shape, and would silently change what the weights mean.
+  void check_sizes() const {
+    std::string problems;
+    for (const std::string key : {"type", "layers", "hidden", "heads", "kv_heads", "head_size", "ffn_hidden",
+                                  "vocab", "max_positions", "token_types"}) {
+      const std::string path = "model." + key;
+      const Option option = context_.setting(path.c_str());
+      const Json of_source = source_.model().value(key, Json());
+      if (!option || of_source.is_null() || (key == "max_positions" && !has_position_table())) continue;
+      const Json configured = option.raw().form == M3D_INTEGER ? Json(option.integer()) : Json(option.text());
+      // Added tokens grow the embeddings, and an adapter's weights may hold resized ones.
+      const bool resized = key == "vocab" && (source_.adapter() != nullptr ||
+                                              of_source < context_.setting("tokenizer.vocab").integer_or(0));
+      if (configured == of_source || resized) continue;
+      problems += concat(problems.empty() ? "" : "\n",
+                         option
+                             .error("is ", configured.dump(), ", but \"", source_.name(), "\" has ",
+                                    of_source.dump(), "; leave it out to take that")
+                             .what());
+    }
+    if (!problems.empty()) throw bad_input(problems);
+  }
+
+  /// With other token ids the run would start without complaint, from embeddings that mean nothing.
+  void check_tokenizer() const {
+    const Option fingerprint = context_.setting("tokenizer.fingerprint");
+    if (!fingerprint) return;  // The data is ids already.
+    const int64_t vocab = context_.setting("model.vocab").integer();
+    if (!context_.setting("tokenizer").given() && source_.tokenizer().is_null() &&
+        context_.setting("tokenizer.vocab").integer() != vocab) {
+      throw source_.error("has no tokenizer for its ", vocab,
+                          " tokens; name the one that it was trained with in tokenizer.path");
+    }
+    if (source_.fingerprint().empty() || source_.fingerprint() == fingerprint.text()) return;
+    const Option path = context_.setting("tokenizer.path");
+    if (path && source_.tokenizer().value("path", Json()) == path.written()) {
+      throw source_.error("was trained with the tokenizer ", path.written(),
+                          ", which has changed since; put the old one back");
+    }
+    context_.note(concat("this is not the tokenizer that ", source_.name(),
+                         " was trained with, so its ids may mean something else"));
+  }
+
+  bool has_position_table() const {
+    const Json::json_pointer type("/position/type");
+    return source_.model().contains(type) && source_.model().at(type) == "learned";
+  }
+
+  /// An untied model that was saved without its head has no output layer either.
+  bool lacks_whole_head(const std::string& path) const {
+    return path == "output_embedding" && source_.mappings.contains("head.bias") &&
+           !source_.tensors.contains(source_.mappings.at("head.dense.weight").hf_name);
+  }
+
+  void check_shapes(const std::string& path, const Shape& wanted) const {
+    Shape grown = mapping_->shape;
+    if (has_row_for_each_token(path) && !grown.empty() && !wanted.empty())
+      grown[0] = std::max(grown[0], wanted[0]);
+    if (wanted != grown) {
+      throw source_.error("has ", path, " as ", shape_text(mapping_->shape), ", but [model] makes it ",
+                          shape_text(wanted));
+    }
+    if (tensor_->shape != mapping_->hf_shape()) {
+      throw bad_input(tensor_->file, ": ", tensor_->name, " is ", shape_text(tensor_->shape),
+                      ", but config.json makes it ", shape_text(mapping_->hf_shape()));
+    }
+  }
+
+  Error absent(const std::string& path) const { return declined(source_.name(), " has no ", path); }
+
+  Context context_;
+  Source source_;
+  std::string defaults_;
+  bool opened_ = false;
+  const Mapping* mapping_ = nullptr;
+  const StoredTensor* tensor_ = nullptr;
+  std::optional<LoraProduct> lora_;
+  std::optional<NewRows> new_rows_;
+  std::set<std::string> used_;
+};
+
+}  // namespace
+
+M3D_IMPORTER("auto", Importer);
+
+}  // namespace m3d::huggingface

@@ -1,0 +1,119 @@
+// Finds what `model.from` names: a run, a Hugging Face folder, a PEFT adapter or a hub name.
+#include "source.hpp"
+
+#include <m3d/data/fetch/fetch.hpp>
+#include <m3d/data/fetch/names.hpp>
+
+namespace m3d::huggingface {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool has_tokenizer(const fs::path& folder) {
+  return has_file(folder, {"tokenizer.json", "vocab.json", "vocab.txt", "tokenizer.model", "spiece.model",
+                           "sentencepiece.bpe.model"});
+}
+
+bool has_adapter(const fs::path& folder) {
+  return has_file(folder, {AdapterConfig::file_name, "adapter_model.safetensors", "adapter_model.bin"});
+}
+
+}  // namespace
+
+Source::Source(const Context& context)
+    : context_(context),
+      name_(context["from"].raw().written != nullptr ? context["from"].written() : context["from"].text()),
+      folder_(locate(context["from"])) {
+  if (const fs::path newest = checkpoint_to_load(folder_); !newest.empty()) {
+    describe_run(newest);
+  } else if (has_file(folder_, {"config.json"}) || has_adapter(folder_)) {
+    describe_folder();
+  } else {
+    throw error("holds neither a config.json nor an m3d checkpoint");
+  }
+}
+
+void Source::describe_folder() {
+  if (has_tokenizer(folder_)) tokenizer_["path"] = folder_.string();
+  if (has_adapter(folder_)) folder_ = locate_base(adapter_.emplace(folder_).config());
+  if (tokenizer_.is_null() && has_tokenizer(folder_)) tokenizer_["path"] = folder_.string();
+  const std::string file = (folder_ / "config.json").string();
+  described_ = read_config(json::read_object(file), file);
+  metadata_ = folder_metadata(folder_);
+}
+
+void Source::describe_run(const fs::path& newest) {
+  described_.model = checkpoint_.emplace(newest).model();
+  metadata_ = run_metadata(*checkpoint_);
+  tokenizer_ = checkpoint_->tokenizer();
+  if (tokenizer_.is_null()) return;
+  fingerprint_ = Object(tokenizer_, checkpoint_->file(), "tokenizer").text("fingerprint", "");
+  for (const char* measured : {"vocab", "fingerprint"}) tokenizer_.erase(measured);
+}
+
+fs::path Source::locate(const Option& from) {
+  std::error_code cause;
+  const fs::file_status status = fs::status(from.text(), cause);
+  if (is_directory(status)) return fs::absolute(from.text());
+  if (exists(status)) throw error("is a file; give the model's folder");
+  const auto unreadable = [&] { return error("cannot be read: ", from.text(), ": ", cause.message()); };
+  if (status.type() != fs::file_type::not_found || !fetch::may_mean_hub(name_, from.text()))
+    throw unreadable();
+  return fetch_config(name_, unreadable());
+}
+
+/// As in Transformers, a model beside the adapter goes before the one that it names, except on the hub.
+fs::path Source::locate_base(const AdapterConfig& adapter) {
+  const std::string& base = adapter.base();
+  if (has_file(folder_, {"config.json"}) && (!is_on_hub() || base.empty() || base == name_)) return folder_;
+  const auto problem = [&](const char* what) {
+    return bad_input(adapter.file(), ": base_model_name_or_path (\"", base, "\") ", what);
+  };
+  // PEFT writes the path as it was typed, in a working directory that is often the adapter's parent.
+  fs::path folder = has_file(base, {"config.json"}) ? fs::path(base) : folder_ / ".." / base;
+  if (base.empty() || !has_file(folder, {"config.json"})) {
+    constexpr const char* absent = "is no folder with a config.json; correct it, or put the model beside it";
+    if (!fetch::may_mean_hub(base, base)) throw problem(absent);
+    folder = fetch_config(adapter.revision().empty() ? base : concat(base, "@", adapter.revision()),
+                          problem(absent));
+  }
+  if (has_adapter(folder) && !fs::equivalent(folder, folder_))
+    throw problem("has an adapter of its own; merge that first, with PEFT's merge_and_unload");
+  return fs::canonical(folder);
+}
+
+/// `otherwise` says why the name is not a folder.
+fs::path Source::fetch_config(const std::string& repository, const Error& otherwise) {
+  try {
+    return fetch::hub_folder(context_, repositories_.emplace_back(repository), fetch::HubFiles::config);
+  } catch (const Error& failed) {
+    throw Error(failed.status(),
+                concat(otherwise.what(), "\nas a Hugging Face name it fails too: ", failed.what()));
+  }
+}
+
+void Source::download() const {
+  for (const std::string& repository : repositories_)
+    fetch::hub_folder(context_, repository, fetch::HubFiles::model);
+}
+
+void Source::open() {
+  if (checkpoint_) {
+    tensors = checkpoint_->weights();
+    states = checkpoint_->states();
+    for (const auto& [path, tensor] : tensors) mappings[path] = {path, path, tensor.shape};
+  } else {
+    const TensorNames names(described_);
+    tensors = with_canonical_names(stored_weights(folder_, shards_.emplace(folder_)), names);
+    metadata_.dtype = commonest_dtype(tensors);
+    resolve_tied_embeddings(tensors, names, described_);
+    if (adapter_) factors = adapter_->apply(tensors, names, described_);
+    for (const Mapping& mapping : mappings_of(described_)) mappings[mapping.m3d_name] = mapping;
+  }
+  // The user may untie them, and then both start alike.
+  if (model().value("tie_embeddings", Json()) == true && mappings.contains("token_embedding")) {
+    mappings["output_embedding"] = mappings["token_embedding"];
+  }
+}
+
+}  // namespace m3d::huggingface

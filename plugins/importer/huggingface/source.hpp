@@ -1,0 +1,68 @@
+// What `model.from` names: a config, and weights that are opened only when they are needed.
+#pragma once
+
+#include <m3d/context.hpp>
+
+#include "adapter.hpp"
+#include "families/metadata.hpp"
+
+namespace m3d::huggingface {
+
+class Source {
+ public:
+  explicit Source(const Context& context);
+
+  /// As the user wrote it.
+  const std::string& name() const { return name_; }
+  /// An error about the source. It names the key `model.from` only if a file has it, since commands such as
+  /// `m3d generate` set that key from an argument.
+  template <class... Parts>
+  Error error(const Parts&... parts) const {
+    const Option from = context_["from"];
+    if (std::string_view(from.raw().place) == "--set") return bad_input("\"", name_, "\" ", parts...);
+    return from.error("(\"", name_, "\") ", parts...);
+  }
+  /// The weights may untie or resize the embeddings, so `open` can change it.
+  const Json& model() const { return described_.model; }
+  const SourceMetadata& metadata() const { return metadata_; }
+  /// Null if there is none.
+  const Json& tokenizer() const { return tokenizer_; }
+  /// Of the tokenizer that a run was trained with. Empty for any other source.
+  const std::string& fingerprint() const { return fingerprint_; }
+  const std::string& dropout_conflict() const { return described_.dropout_conflict; }
+  bool is_run() const { return checkpoint_.has_value(); }
+  bool is_on_hub() const { return !repositories_.empty(); }
+  /// Null if there is none.
+  const AdapterConfig* adapter() const { return adapter_ ? &adapter_->config() : nullptr; }
+
+  /// Fetches the weights that are on the hub.
+  void download() const;
+  /// Maps the weights, and fills in the members below.
+  void open();
+
+  std::map<std::string, Mapping> mappings;  ///< By parameter path. The tensor of one may be missing.
+  Tensors tensors;
+  std::map<std::string, LoraFactors> factors;  ///< What the adapter adds, by the tensor's name.
+  Tensors states;                              ///< Of layers, by path.
+
+ private:
+  std::filesystem::path locate(const Option& from);
+  std::filesystem::path locate_base(const AdapterConfig& adapter);
+  std::filesystem::path fetch_config(const std::string& repository, const Error& otherwise);
+  void describe_folder();
+  void describe_run(const std::filesystem::path& newest);
+
+  Context context_;
+  std::string name_;
+  std::vector<std::string> repositories_;
+  std::filesystem::path folder_;  ///< With an adapter, the base model's.
+  HubModel described_;
+  SourceMetadata metadata_;
+  Json tokenizer_;
+  std::string fingerprint_;
+  std::optional<Checkpoint> checkpoint_;
+  std::optional<Adapter> adapter_;
+  std::optional<Shards> shards_;
+};
+
+}  // namespace m3d::huggingface
