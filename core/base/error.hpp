@@ -33,7 +33,6 @@ class Reasons {
   Reasons() = default;
   Reasons(const Reasons&) = delete;
   Reasons& operator=(const Reasons&) = delete;
-  ~Reasons() = default;
 
   const m3d_sink* sink() { return &sink_; }
   std::string text() const { return text_.empty() ? "no reason was given" : text_; }

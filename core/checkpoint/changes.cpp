@@ -2,9 +2,13 @@
 
 #include <algorithm>
 #include <m3d/support/checkpoint/checksum.hpp>
+#include <m3d/support/checkpoint/file.hpp>
 #include <m3d/support/checkpoint/identity.hpp>
+#include <m3d/support/checkpoint/index.hpp>
+#include <m3d/support/checkpoint/watchdog.hpp>
 #include <m3d/support/text/redaction.hpp>
 
+#include "core/checkpoint/state.hpp"
 #include "core/config/findings.hpp"
 
 namespace m3d::core {
@@ -34,20 +38,19 @@ std::map<std::string, Change> compare(const Setting& saved, const Setting& now) 
   return changes;
 }
 
-/// The starting weights may move or be left out, but other ones could not take effect.
-checkpoint::Source review_source(const Setting& saved, const Setting& now) {
+/// The initial weights may move or be left out, but other ones could not take effect.
+checkpoint::Source review_source(const Setting& saved, const Setting* from) {
   const auto text = [&](const char* key) { return saved.find(key) != nullptr ? saved.at(key).text : ""; };
-  const Setting* from = now.find("model.from");
   if (from == nullptr) return checkpoint::Source::same;
   return checkpoint::compare_sources(text("model.from"), from->portable_text(),
                                      text("measured.source_sample"));
 }
 
 /// True if the data's paths lead elsewhere only because the project has moved.
-bool has_same_data_paths(const Setting& saved, const Setting& now) {
+bool has_same_data_paths(const Setting& saved, const Setting& now, const std::string& run_dir) {
   const Setting* written = saved.find("measured.data_paths");
   return written != nullptr && written->text == written_data_paths(now) &&
-         checkpoint::other_owner(now.at("run.dir").text, now.place.source).empty();
+         checkpoint::other_owner(run_dir, now.place.source).empty();
 }
 
 /// True if the saved tensors, or the random streams, would mean something else.
@@ -72,6 +75,39 @@ bool changes_results(const std::string& path, const Change& change) {
          std::ranges::none_of(of_execution, [&](const char* start) { return path.starts_with(start); });
 }
 
+/// Nothing if it cannot be read. Whoever loads the checkpoint reports what is wrong with it.
+template <class Read>
+auto try_reading(const std::filesystem::path& path, double timeout, int rank, const Read& read) {
+  std::optional<decltype(read())> result;
+  try {
+    checkpoint::watch_disk(timeout, rank, "read " + path.string(), [&] { result = read(); });
+  } catch (const Error&) {
+    result.reset();
+  }
+  return result;
+}
+
+void keep_from(Setting& now, const Setting& saved) {
+  const Setting* type = saved.child("type");
+  if (now.component != nullptr && type != nullptr && type->text == now.component->name) {
+    for (const OptionSpec& option : now.component->options) {
+      Setting* value = now.find(option.name);
+      if (!option.earlier_default || value == nullptr || value->given) continue;
+      const Setting* own = saved.child(option.name);
+      const Setting& kept = own != nullptr ? *own : *option.earlier_default;
+      std::tie(value->integer, value->number) = std::pair(kept.integer, kept.number);
+      value->text = value->written = kept.text;
+    }
+  }
+  for (std::size_t i = 0; i < now.children.size(); ++i) {
+    // An element that was added to a list follows the last of the others.
+    const bool listed = now.form == M3D_LIST && saved.form == M3D_LIST && !saved.children.empty();
+    const Setting* twin =
+        listed ? &saved.children[std::min(i, saved.children.size() - 1)] : saved.child(now.children[i].key);
+    if (twin != nullptr) keep_from(now.children[i], *twin);
+  }
+}
+
 }  // namespace
 
 std::string written_data_paths(const Setting& config) {
@@ -89,13 +125,13 @@ Changes review_changes(const Setting& saved, const Host& host) {
   std::erase_if(
       changes, [&](const auto& entry) { return !entry.second.given && host.reads().is_unread(entry.first); });
   const std::string stopped =
-      fmt::format("so the checkpoint in {} cannot be continued", now.at("run.dir").text);
+      fmt::format("so the checkpoint in {} cannot be continued", host.options().run.dir.value);
   Findings refused;
   Changes applied;
   constexpr int most_lines = 40;  // A blend may change in each of thousands of sources.
   int count = 0;
-  const checkpoint::Source source = review_source(saved, now);
-  const bool same_paths = has_same_data_paths(saved, now);
+  const checkpoint::Source source = review_source(saved, host.options().model.from);
+  const bool same_paths = has_same_data_paths(saved, now, host.options().run.dir.value);
   bool meant = false;     // Some key says that the data is to be different.
   bool upgraded = false;  // An earlier release read it.
   for (const auto& [path, change] : changes) {
@@ -127,6 +163,29 @@ Changes review_changes(const Setting& saved, const Host& host) {
       "{} is as it was, but its files have changed, {}; put them back, or give the new data a new path (a "
       "URL's query does not count)",
       now.at("data").where(), stopped);
+}
+
+Setting with_earlier_defaults(const Config& config, int rank) {
+  Setting shown = config.root;
+  const double timeout = config.options.run.timeout;
+  const std::filesystem::path folder = std::filesystem::path(config.options.run.dir.value) / "checkpoints";
+  auto all = try_reading(folder, timeout, rank, [&] {
+    checkpoint::refresh_names(folder);
+    return checkpoint::checkpoints_in(folder);
+  });
+  for (; all && !all->empty(); all->erase(std::prev(all->end()))) {
+    const std::filesystem::path& newest = all->rbegin()->second;
+    const auto read = [&] {
+      return SavedState::of(checkpoint::read_head(newest / checkpoint::index_name), newest).config;
+    };
+    const auto saved = try_reading(newest, timeout, rank, read);
+    if (!saved) continue;
+    const Setting* source = saved->child("source");
+    if (source != nullptr && config.options.model.from == nullptr) shown.set("source", *source);
+    keep_from(shown, *saved);
+    break;
+  }
+  return shown;
 }
 
 }  // namespace m3d::core

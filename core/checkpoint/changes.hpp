@@ -1,4 +1,5 @@
-// What a resumed run makes of a config that has changed since its checkpoint.
+// Resuming under a changed config: which of the user's changes are allowed, and keeping the defaults that the
+// run began with when a release has changed them.
 #pragma once
 
 #include "core/registry/host.hpp"
@@ -17,5 +18,10 @@ std::string written_data_paths(const Setting& config);
 
 /// It throws for all the changes that the saved state cannot follow.
 Changes review_changes(const Setting& saved, const Host& host);
+
+/// The config's tree, in which each option that has an `earlier_default`, and that the user has not set, has
+/// the value that the run's newest checkpoint was trained with. A run that now leaves `model.from` out keeps
+/// its [source].
+Setting with_earlier_defaults(const Config& config, int rank);
 
 }  // namespace m3d::core

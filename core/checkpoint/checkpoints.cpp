@@ -12,8 +12,8 @@ namespace m3d::core {
 
 namespace fs = std::filesystem;
 
-Checkpoints::Checkpoints(Setup& setup, World& world, Machine& machine)
-    : setup_(setup), world_(world), machine_(machine), buffers_(buffers_to_write(*setup.plan)) {
+Checkpoints::Checkpoints(Setup& setup, World& world, Runtime& runtime)
+    : setup_(setup), world_(world), runtime_(runtime), buffers_(buffers_to_write(*setup.plan)) {
   if (setup.options().checkpoint.saves()) require_shared();
   // The first touch of its pages takes far longer than a copy, so that is done during the first steps.
   if (reserve_snapshot())
@@ -99,7 +99,7 @@ std::string Checkpoints::try_loading(const fs::path& folder, SavedState& state) 
     try {
       checkpoint::watch_disk(timeout_, setup_.mesh.rank, "read " + folder.string(), [&] {
         checkpoint::refresh_names(folder);
-        load_checkpoint(folder, machine_, *setup_.plan, review);
+        load_checkpoint(folder, runtime_, *setup_.plan, review);
       });
     } catch (const Error& error) {
       if (error.status() != M3D_DECLINED) throw Error(error.status(), error.what() + changes);
@@ -191,9 +191,9 @@ bool Checkpoints::take_snapshot() {
   if (written_.valid()) written_.wait();
   std::byte* next = snapshot_->data();
   for (const auto& [name, buffer] : buffers_)
-    machine_.fetch(std::exchange(next, next + aligned(bytes_of(buffer->part))), *buffer,
+    runtime_.fetch(std::exchange(next, next + aligned(bytes_of(buffer->part))), *buffer,
                    bytes_of(buffer->part));
-  machine_.finish();
+  runtime_.finish();
   return true;
 }
 
@@ -202,7 +202,7 @@ void Checkpoints::write_part(bool from_snapshot) {
   const Contents contents = [&](const Buffer& buffer, const std::function<void(std::string_view)>& take) {
     const uint64_t bytes = bytes_of(buffer.part);
     if (from_snapshot) return take({std::exchange(next, next + aligned(bytes)), bytes});
-    machine_.read(buffer, [&](uint64_t /*offset*/, std::span<std::byte> piece) {
+    runtime_.read(buffer, [&](uint64_t /*offset*/, std::span<std::byte> piece) {
       take({reinterpret_cast<const char*>(piece.data()), piece.size()});
     });
   };

@@ -10,13 +10,13 @@
 
 namespace m3d::core {
 
-/// Each rank writes its shard and then its part of the index, on a thread of its own. Another thread of
-/// rank 0 waits for the parts and publishes. They meet through files, so training goes on meanwhile.
-/// All ranks must call `load`, `save` and `wait`, and all get the same errors.
+/// Each rank writes its shard and then its part of the index, on a thread of its own. Another thread of rank
+/// 0 waits for the parts and publishes. They synchronize through files, so training goes on. All ranks must
+/// call `load`, `save` and `wait`, and all get the same errors.
 class Checkpoints {
  public:
   /// Takes the run's lock.
-  Checkpoints(Setup& setup, World& world, Machine& machine);
+  Checkpoints(Setup& setup, World& world, Runtime& runtime);
   Checkpoints(const Checkpoints&) = delete;
   Checkpoints& operator=(const Checkpoints&) = delete;
   ~Checkpoints() { abandoned_ = true; }
@@ -48,7 +48,7 @@ class Checkpoints {
 
   Setup& setup_;
   World& world_;
-  Machine& machine_;
+  Runtime& runtime_;
   SavedBuffers buffers_;
   double timeout_ = setup_.options().run.timeout;
   std::filesystem::path run_ = setup_.options().run.dir.value;

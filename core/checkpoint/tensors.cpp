@@ -35,9 +35,9 @@ std::string saved_dtype(const Buffer& buffer) {
 
 SavedBuffers held_buffers(const Plan& plan) {
   SavedBuffers buffers;
-  for (const Holding& holding : plan.holdings) {
-    const Parameter& parameter = *holding.parameter;
-    if (!parameter.constant()) buffers["weights/" + parameter.path] = holding.master;
+  for (const LocalParameter& local : plan.local_parameters) {
+    const Parameter& parameter = *local.parameter;
+    if (!parameter.constant()) buffers["weights/" + parameter.path] = local.master;
   }
   for (const Buffer& buffer : plan.store.all()) {
     if (buffer.use == Use::optimizer && buffer.present) buffers["optimizer/" + buffer.path] = &buffer;
@@ -68,7 +68,7 @@ std::string shard_header(const SavedBuffers& buffers) {
 }
 
 void load_buffer(checkpoint::Reader& reader, const std::string& name, const Buffer& buffer,
-                 Machine& machine) {
+                 Runtime& runtime) {
   const auto found = reader.tensors().find(name);
   // A frozen weight is saved in the run's precision, which may have changed since.
   const m3d_dtype dtype = found != reader.tensors().end() ? dtype_of(found->second) : 0;
@@ -79,7 +79,7 @@ void load_buffer(checkpoint::Reader& reader, const std::string& name, const Buff
   const checkpoint::Region mine = region_of(buffer);
   const uint64_t width = M3D_DTYPE_BITS(buffer.type.dtype) / 8;
   checkpoint::Band band;
-  machine.write(buffer, [&](uint64_t offset, std::span<std::byte> piece) {
+  runtime.write(buffer, [&](uint64_t offset, std::span<std::byte> piece) {
     for (uint64_t done = 0; done < piece.size();) {
       if (const auto element = static_cast<int64_t>((offset + done) / width); !band.has(element)) {
         band = reader.read(name, mine, element);
@@ -96,7 +96,7 @@ void load_buffer(checkpoint::Reader& reader, const std::string& name, const Buff
 SavedBuffers buffers_to_write(const Plan& plan) {
   const Mesh& mesh = plan.store.mesh();
   std::map<const Parameter*, bool> is_first_holder;
-  for (const Holding& holding : plan.holdings) is_first_holder[holding.parameter] = holding.first;
+  for (const LocalParameter& local : plan.local_parameters) is_first_holder[local.parameter] = local.first;
   // For the replicas along each set of axes: the bytes that each has so far, and its number.
   std::map<std::array<int, 2>, std::set<std::pair<uint64_t, int>>> loads;
   SavedBuffers mine;
@@ -160,7 +160,7 @@ checkpoint::Tensors write_shard(const fs::path& file, const SavedBuffers& buffer
   return part;
 }
 
-void load_checkpoint(const fs::path& folder, Machine& machine, const Plan& plan,
+void load_checkpoint(const fs::path& folder, Runtime& runtime, const Plan& plan,
                      const std::function<void(SavedState)>& review) {
   const SavedBuffers buffers = held_buffers(plan);
   std::unordered_map<std::string, checkpoint::Region> regions;
@@ -172,7 +172,7 @@ void load_checkpoint(const fs::path& folder, Machine& machine, const Plan& plan,
                                                    });
   review(SavedState::of(index.head, folder));
   checkpoint::Reader reader(folder, std::move(index.tensors));
-  for (const auto& [name, buffer] : buffers) load_buffer(reader, name, *buffer, machine);
+  for (const auto& [name, buffer] : buffers) load_buffer(reader, name, *buffer, runtime);
 }
 
 }  // namespace m3d::core

@@ -4,7 +4,7 @@
 #include <m3d/support/checkpoint/tensors.hpp>
 
 #include "core/checkpoint/state.hpp"
-#include "core/execute/machine.hpp"
+#include "core/execute/runtime.hpp"
 #include "core/plan/plan.hpp"
 
 namespace m3d::core {
@@ -12,7 +12,7 @@ namespace m3d::core {
 /// By their names in a checkpoint.
 using SavedBuffers = std::map<std::string, const Buffer*>;
 
-/// The boxes that this rank writes. Those that several ranks hold are dealt out, so each has one writer.
+/// The shards that this rank writes. Each replicated one has one writer, chosen to balance the load.
 SavedBuffers buffers_to_write(const Plan& plan);
 /// The host memory that a copy of them takes.
 uint64_t snapshot_bytes(const SavedBuffers& buffers);
@@ -25,7 +25,7 @@ checkpoint::Tensors write_shard(const std::filesystem::path& file, const SavedBu
                                 const Contents& contents);
 
 /// Gives `review` the checkpoint's state, and then fills the master weights and the optimizer's state.
-void load_checkpoint(const std::filesystem::path& folder, Machine& machine, const Plan& plan,
+void load_checkpoint(const std::filesystem::path& folder, Runtime& runtime, const Plan& plan,
                      const std::function<void(SavedState)>& review);
 
 }  // namespace m3d::core

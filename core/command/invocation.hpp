@@ -4,13 +4,15 @@
 #include <m3d/logger.h>
 
 #include <chrono>
+#include <m3d/support/io/messages.hpp>
 #include <m3d/support/os/launcher.hpp>
 #include <span>
 
-#include "core/base/messages.hpp"
 #include "core/config/config.hpp"
 
 namespace m3d::core {
+
+using io::Messages;
 
 struct Command;
 

@@ -30,8 +30,8 @@ void introduce(const Rank& rank, const os::Launch& launch) {
                   setup.derived().precision,
                   setup.device_reason.empty() ? "" : "; auto took it: " + setup.device_reason));
   if (launch.ranks > 1) {
-    rank.messages.note(fmt::format("ranks: {} on {} node{} ({}, {}): {}", launch.ranks, rank.world.nodes(),
-                                   rank.world.nodes() > 1 ? "s" : "", launch.launcher, rank.world.backend(),
+    rank.messages.note(fmt::format("ranks: {} on {} ({}, {}): {}", launch.ranks,
+                                   counted(rank.world.nodes(), "node"), launch.launcher, rank.world.backend(),
                                    describe_layout(setup)));
   }
   const int64_t all = setup.host.parameters().count();

@@ -8,7 +8,6 @@
 #include "core/base/sized.hpp"
 #include "core/config/toml.hpp"
 #include "core/execute/initialization.hpp"
-#include "core/train/agreement.hpp"
 #include "core/train/imported_config.hpp"
 #include "core/train/ranks.hpp"
 #include "core/train/task_metrics.hpp"
@@ -38,7 +37,7 @@ class Session {
     world_.expect_same({{"the last part of model.from", from.filename()}}, true);
     world_.together([&] {
       engine_ = std::make_unique<Engine>(setup_, world_);
-      lacking_ = initialize_weights(engine_->machine(), setup_.host, *setup_.plan, true);
+      lacking_ = initialize_weights(engine_->runtime(), setup_.host, *setup_.plan, true);
     });
     engine_->refresh_weights();
   }
@@ -49,12 +48,9 @@ class Session {
   int64_t open(m3d_split split) {
     int64_t samples = 0;
     world_.together([&] {
-      if (!std::exchange(fetched_, true)) Feed(setup_).fetch();
-      try {
-        setup_.dataset->call(&m3d_dataset::open, split, &samples);
-      } catch (const Error& error) {
-        throw Error(error.status() == M3D_DECLINED ? M3D_BAD_INPUT : error.status(), error.what());
-      }
+      if (!std::exchange(fetched_, true)) DataLoader(setup_).fetch();
+      if (const auto reason = setup_.dataset->declines(&m3d_dataset::open, split, &samples))
+        throw Error(M3D_BAD_INPUT, *reason);
     });
     world_.expect_same({{"the data's fingerprint", setup_.derived().data_fingerprint}}, true);
     return samples;
@@ -206,10 +202,6 @@ void CommandServices::offer(Host& host) {
 
 CommandServices& CommandServices::of(const m3d_context* context) {
   return *static_cast<CommandServices*>(static_cast<Component*>(context->host)->host().service_owner);
-}
-
-Setting CommandServices::written(const m3d_config_request& request) const {
-  return caller_.read_config(request.file, {request.assignments, request.assignment_count});
 }
 
 void CommandServices::open(const m3d_config_request& request, bool with_weights, m3d_session_body* body,

@@ -19,7 +19,9 @@ class CommandServices {
 
  private:
   static CommandServices& of(const m3d_context* context);
-  Setting written(const m3d_config_request& request) const;
+  Setting written(const m3d_config_request& request) const {
+    return caller_.read_config(request.file, {request.assignments, request.assignment_count});
+  }
   void open(const m3d_config_request& request, bool with_weights, m3d_session_body* body, void* argument);
 
   const Caller& caller_;

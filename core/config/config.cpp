@@ -1,7 +1,6 @@
 #include "core/config/config.hpp"
 
 #include <algorithm>
-#include <filesystem>
 #include <m3d/support/text/words.hpp>
 #include <sstream>
 

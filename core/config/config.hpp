@@ -32,7 +32,6 @@ class Config {
       : catalog(std::move(plugins)), root(std::move(keys)), options(root, root) {}
   Config(const Config&) = delete;
   Config& operator=(const Config&) = delete;
-  ~Config() = default;
 
   const std::string& file() const { return root.place.source; }
 

@@ -1,3 +1,5 @@
+// Walks the schema and the written tree together. A table that picks a component continues with the options
+// of that component's manifest.
 #include "core/config/resolver.hpp"
 
 #include <algorithm>

@@ -12,12 +12,6 @@ Setting Setting::of_integer(int64_t value) {
   return {.form = M3D_INTEGER, .integer = value, .number = static_cast<double>(value)};
 }
 
-Setting Setting::of_text(std::string value) {
-  Setting result{.form = M3D_TEXT, .text = value};
-  result.written = std::move(value);
-  return result;
-}
-
 Setting Setting::of(const m3d_attribute& attribute) {
   Setting value = attribute.form == M3D_TEXT ? of_text(attribute.text) : of_integer(attribute.integer);
   value.form = attribute.form;

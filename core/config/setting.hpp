@@ -47,7 +47,9 @@ struct Setting {
   static Setting of_boolean(bool value) { return {.form = M3D_BOOLEAN, .integer = value ? 1 : 0}; }
   static Setting of_integer(int64_t value);
   static Setting of_number(double value) { return {.form = M3D_NUMBER, .number = value}; }
-  static Setting of_text(std::string value);
+  static Setting of_text(const std::string& value) {
+    return {.form = M3D_TEXT, .text = value, .written = value};
+  }
   static Setting of(const m3d_attribute& attribute);
 
   /// The value at a dotted path below this table, or nullptr.

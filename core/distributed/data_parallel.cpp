@@ -1,3 +1,6 @@
+// A pass is rewritten one segment at a time. Sharded weights (ZeRO-3, FSDP) are all-gathered `prefetch`
+// segments ahead of their use. Sharded gradients (ZeRO-2 and 3) are reduce-scattered after each segment.
+// Unsharded ones are reduced in buckets, in a step's last micro-batch only.
 #include "core/distributed/data_parallel.hpp"
 
 #include "core/distributed/transfers.hpp"
@@ -5,62 +8,67 @@
 namespace m3d::core {
 namespace {
 
-/// Consecutive nodes of one section.
-struct Run {
+/// Consecutive nodes with one Origin::segment.
+struct Segment {
   std::vector<Node*> nodes;
-  std::vector<m3d_value> weights;    ///< Those that are cut. These lists are in the order of first use.
-  std::vector<m3d_value> gradients;  ///< Cut or not.
-  std::unordered_map<m3d_value, m3d_value> stand_ins;  ///< The transient whole for each cut buffer.
+  std::vector<m3d_value> weights;    ///< The sharded ones. These lists are in the order of first use.
+  std::vector<m3d_value> gradients;  ///< Sharded or not.
+  std::unordered_map<m3d_value, m3d_value> unsharded_of;  ///< The temporary copy of each sharded buffer.
   const Node* gather = nullptr;
 };
 
-bool is_cut(const Buffer& buffer) { return buffer.placement[data_axis] >= 0; }
+bool is_sharded(const Buffer& buffer) { return buffer.placement[data_axis] >= 0; }
 
-std::vector<Run> runs_of(const Graph& graph, const std::vector<Node*>& nodes) {
-  std::vector<Run> runs;
+std::vector<Segment> segments_of(const Graph& graph, const std::vector<Node*>& nodes) {
+  std::vector<Segment> segments;
   for (Node* node : nodes) {
-    if (runs.empty() || runs.back().nodes.back()->origin.section != node->origin.section) runs.emplace_back();
-    Run& run = runs.back();
-    run.nodes.push_back(node);
+    if (segments.empty() || segments.back().nodes.back()->origin.segment != node->origin.segment)
+      segments.emplace_back();
+    Segment& segment = segments.back();
+    segment.nodes.push_back(node);
     for (const m3d_value value : node->inputs) {
       const Buffer* buffer = value != 0 ? graph[value].buffer : nullptr;
-      if (buffer == nullptr || (buffer->use != Use::gradient && !is_cut(*buffer))) continue;
-      std::vector<m3d_value>& list = buffer->use == Use::gradient ? run.gradients : run.weights;
+      if (buffer == nullptr || (buffer->use != Use::gradient && !is_sharded(*buffer))) continue;
+      std::vector<m3d_value>& list = buffer->use == Use::gradient ? segment.gradients : segment.weights;
       if (std::ranges::find(list, value) == list.end()) list.push_back(value);
     }
   }
-  return runs;
+  return segments;
 }
 
-class Sharding {
+class DataParallelPass {
  public:
-  Sharding(Graph& graph, const Pass& pass, const m3d_overlap& overlap, std::set<const Buffer*>& reduced)
-      : graph_(graph), overlap_(overlap), runs_(runs_of(graph, pass.nodes)), bucket_(graph, data_group) {
-    for (Run& run : runs_) {
-      if (!run.weights.empty()) gathering_.push_back(&run);
-      for (const m3d_value gradient : run.gradients) {
-        if (!reduced.contains(graph[gradient].buffer)) last_writer_[graph[gradient].buffer] = &run;
+  DataParallelPass(Graph& graph, const Pass& pass, const m3d_overlap& overlap,
+                   std::set<const Buffer*>& reduced)
+      : graph_(graph),
+        overlap_(overlap),
+        segments_(segments_of(graph, pass.nodes)),
+        bucket_(graph, data_group) {
+    for (Segment& segment : segments_) {
+      if (!segment.weights.empty()) gathering_.push_back(&segment);
+      for (const m3d_value gradient : segment.gradients) {
+        if (!reduced.contains(graph[gradient].buffer)) last_writer_[graph[gradient].buffer] = &segment;
       }
     }
     for (const auto& entry : last_writer_) reduced.insert(entry.first);
   }
 
   void rewrite() {
-    for (Run& run : runs_) {
-      graph_.enter(run.nodes.front()->origin);
-      gather_for(run);
-      for (Node* node : run.nodes) substitute(run, *node);
+    for (Segment& segment : segments_) {
+      graph_.enter(segment.nodes.front()->origin);
+      gather_for(segment);
+      for (Node* node : segment.nodes) substitute(segment, *node);
       graph_.leave();
-      graph_.enter(run.nodes.back()->origin);
-      reduce_after(run);
-      if (&run == &runs_.back()) await(scatter_);
+      graph_.enter(segment.nodes.back()->origin);
+      reduce_after(segment);
+      if (&segment == &segments_.back()) await(scatter_);
       graph_.leave();
     }
   }
 
  private:
-  std::vector<int64_t> bounds(m3d_value whole) const {
-    return bounds_of(graph_[whole].type, 0, graph_.store().mesh().size[data_axis]);
+  std::vector<int64_t> bounds(m3d_value unsharded) const {
+    return bounds_of(graph_[unsharded].type, 0, graph_.store().mesh().size[data_axis]);
   }
 
   static Node* start(Transfers& transfers) {
@@ -69,7 +77,7 @@ class Sharding {
     return node;
   }
 
-  /// Its operands live until here.
+  /// Waits for a background collective, and keeps its operands alive until then.
   void await(const Node* exchange) {
     if (exchange == nullptr) return;
     Node node{.inputs = exchange->inputs, .action = Action::await, .awaited = exchange};
@@ -78,57 +86,59 @@ class Sharding {
     graph_.add_own(std::move(node));
   }
 
-  void gather_for(const Run& run) {
-    if (run.weights.empty()) return;
+  void gather_for(const Segment& segment) {
+    if (segment.weights.empty()) return;
     for (++used_; started_ < std::min<int64_t>(used_ + overlap_.prefetch, std::ssize(gathering_));
          ++started_) {
-      Run& ahead = *gathering_[started_];
+      Segment& ahead = *gathering_[started_];
       Transfers gather(graph_, data_group);
       for (const m3d_value weight : ahead.weights) {
-        ahead.stand_ins[weight] = gather.add(M3D_ALL_GATHER, graph_.part(*graph_[weight].buffer),
-                                             graph_[weight].type, bounds(weight));
+        ahead.unsharded_of[weight] = gather.add(M3D_ALL_GATHER, graph_.part(*graph_[weight].buffer),
+                                                graph_[weight].type, bounds(weight));
       }
       ahead.gather = start(gather);
     }
-    await(run.gather);
+    await(segment.gather);
   }
 
-  void substitute(Run& run, Node& node) {
+  void substitute(Segment& segment, Node& node) {
     for (m3d_value& value : node.inputs) {
-      if (value == 0 || graph_[value].buffer == nullptr || !is_cut(*graph_[value].buffer)) continue;
-      m3d_value& whole = run.stand_ins[value];
-      if (whole == 0) whole = graph_.zeros(graph_[value].type);
-      value = whole;
+      if (value == 0 || graph_[value].buffer == nullptr || !is_sharded(*graph_[value].buffer)) continue;
+      m3d_value& unsharded = segment.unsharded_of[value];
+      if (unsharded == 0) unsharded = graph_.zeros(graph_[value].type);
+      value = unsharded;
     }
     graph_.order().push_back(&node);
   }
 
-  void reduce_after(const Run& run) {
+  void reduce_after(const Segment& segment) {
     Transfers scatter(graph_, data_group);
-    for (const m3d_value gradient : run.gradients) {
+    for (const m3d_value gradient : segment.gradients) {
       const Buffer& buffer = *graph_[gradient].buffer;
-      if (is_cut(buffer)) {
-        scatter.add(M3D_REDUCE_SCATTER_ADD, run.stand_ins.at(gradient), graph_.part(buffer),
+      if (is_sharded(buffer)) {
+        scatter.add(M3D_REDUCE_SCATTER_ADD, segment.unsharded_of.at(gradient), graph_.part(buffer),
                     bounds(gradient));
-      } else if (last_writer_[&buffer] == &run) {
-        const Buffer& share = graph_.store().gradient_share(*buffer.parameter);
-        if (is_cut(share)) bucket_.add(M3D_REDUCE_SCATTER, gradient, graph_.part(share), bounds(gradient));
-        if (!is_cut(share)) bucket_.add(M3D_ALL_REDUCE, gradient, gradient);
+      } else if (last_writer_[&buffer] == &segment) {
+        const Buffer& shard = graph_.store().gradient_shard(*buffer.parameter);
+        if (is_sharded(shard))
+          bucket_.add(M3D_REDUCE_SCATTER, gradient, graph_.part(shard), bounds(gradient));
+        if (!is_sharded(shard)) bucket_.add(M3D_ALL_REDUCE, gradient, gradient);
       }
     }
     if (scatter.bytes() > 0) await(std::exchange(scatter_, start(scatter)));
-    if (static_cast<int64_t>(bucket_.bytes()) < overlap_.bucket_bytes && &run != &runs_.back()) return;
+    if (static_cast<int64_t>(bucket_.bytes()) < overlap_.bucket_bytes && &segment != &segments_.back())
+      return;
     // These are persistent, so nothing waits for them before the step's end.
     if (Node* node = start(bucket_)) node->last_only = true;
   }
 
   Graph& graph_;
   const m3d_overlap& overlap_;
-  std::vector<Run> runs_;
-  std::vector<Run*> gathering_;
+  std::vector<Segment> segments_;
+  std::vector<Segment*> gathering_;
   int64_t started_ = 0;  ///< How many of those have their gather queued.
   int64_t used_ = 0;
-  std::map<const Buffer*, const Run*> last_writer_;
+  std::map<const Buffer*, const Segment*> last_writer_;
   Transfers bucket_;
   const Node* scatter_ = nullptr;
 };
@@ -142,9 +152,10 @@ Node copy_node(std::vector<m3d_value> inputs, std::vector<m3d_value> outputs) {
 
 }  // namespace
 
-void shard_pass(Graph& graph, Pass& pass, const m3d_overlap& overlap, std::set<const Buffer*>& reduced) {
+void add_data_parallel_collectives(Graph& graph, Pass& pass, const m3d_overlap& overlap,
+                                   std::set<const Buffer*>& reduced) {
   if (graph.store().mesh().size[data_axis] == 1) return;
-  Sharding(graph, pass, overlap, reduced).rewrite();
+  DataParallelPass(graph, pass, overlap, reduced).rewrite();
   pass.nodes = graph.take_order();
 }
 

@@ -1,4 +1,5 @@
-// The data axis's communication: gathering cut weights, and reducing gradients. See m3d/sharder.h.
+// Data parallelism, from DDP to ZeRO-3 (FSDP): the all-gathers of sharded weights, and the all-reduces and
+// reduce-scatters of gradients. A sharder plugin (m3d/sharder.h) picks the level.
 #pragma once
 
 #include <set>
@@ -7,12 +8,13 @@
 
 namespace m3d::core {
 
-/// Adds the gathers and reductions to a pass. They run in the background, a unit ahead or behind.
-/// A whole gradient is reduced once, in a step's last pass through the lowest chunk that adds to it.
-/// So call this for a rank's chunks in rising order, with one set of those that are `reduced`.
-void shard_pass(Graph& graph, Pass& pass, const m3d_overlap& overlap, std::set<const Buffer*>& reduced);
+/// Adds those collectives to a pass. They run in the background, a block ahead or behind. An unsharded
+/// gradient is reduced once, in a step's last pass through the lowest chunk that adds to it. So call this for
+/// a rank's chunks in rising order, with one set of those that are `reduced`.
+void add_data_parallel_collectives(Graph& graph, Pass& pass, const m3d_overlap& overlap,
+                                   std::set<const Buffer*>& reduced);
 
-/// Has each node work on device copies of the buffers that live in host memory.
+/// CPU offload: has each node work on device copies of the buffers that live in host memory.
 void stage_host_buffers(Graph& graph);
 
 }  // namespace m3d::core

@@ -13,15 +13,15 @@ class Slots {
  public:
   explicit Slots(int64_t chunks) : counts(chunks), free_(chunks) {}
 
-  PipelineAction turn(const m3d_action& action) {
+  PipelineAction assign(const m3d_action& action) {
     const auto [entry, is_new] = taken_.try_emplace({action.chunk, action.micro_batch});
     std::set<int>& free = free_[action.chunk];
     if (is_new) entry->second = free.empty() ? counts[action.chunk]++ : free.extract(free.begin()).value();
     return {action, entry->second};
   }
-  void release(const PipelineAction& turn) {
-    taken_.erase({turn.chunk, turn.micro_batch});
-    free_[turn.chunk].insert(turn.slot);
+  void release(const PipelineAction& action) {
+    taken_.erase({action.chunk, action.micro_batch});
+    free_[action.chunk].insert(action.slot);
   }
 
   std::vector<int> counts;
@@ -47,9 +47,9 @@ class Clock {
 
   bool finished() const { return left_ == 0; }
   int64_t chunks() const { return chunks_; }
-  /// The piece of the model that gets an action's results, which is outside it at the two ends.
-  int64_t next_piece(int stage, const m3d_action& action) const {
-    return piece(stage, action) + (action.backward != 0 ? -1 : 1);
+  /// The model's chunk that gets an action's results. At the two ends it is out of range.
+  int64_t next_chunk(int stage, const m3d_action& action) const {
+    return global_chunk(stage, action) + (action.backward != 0 ? -1 : 1);
   }
 
   /// Each stage whose next action has its inputs does it.
@@ -60,7 +60,7 @@ class Clock {
         taken.emplace_back(stage, waiting_[stage].front());
     }
     for (const auto& [stage, action] : taken) {
-      ++done_[piece(stage, action)].at(action.backward);
+      ++done_[global_chunk(stage, action)].at(action.backward);
       waiting_[stage].pop_front();
     }
     left_ -= taken.size();
@@ -68,11 +68,13 @@ class Clock {
   }
 
  private:
-  int64_t piece(int stage, const m3d_action& action) const { return int64_t{action.chunk} * stages_ + stage; }
+  int64_t global_chunk(int stage, const m3d_action& action) const {
+    return int64_t{action.chunk} * stages_ + stage;
+  }
 
   bool ready(int stage, const m3d_action& action) const {
     if (action.chunk < 0 || action.chunk >= chunks_ || action.backward > 1) return false;
-    const int64_t own = piece(stage, action);
+    const int64_t own = global_chunk(stage, action);
     const int64_t batch = action.micro_batch;
     if (done_[own].at(action.backward) != batch) return false;
     if (action.backward == 0) return own == 0 || done_[own - 1][0] > batch;
@@ -82,7 +84,7 @@ class Clock {
   int stages_;
   int64_t chunks_;
   std::vector<std::deque<m3d_action>> waiting_;
-  std::vector<std::array<int64_t, 2>> done_;  ///< For each piece and pass, how many micro-batches.
+  std::vector<std::array<int64_t, 2>> done_;  ///< For each chunk and pass, how many micro-batches.
   std::size_t left_ = 0;
 };
 
@@ -116,13 +118,13 @@ PipelineSchedule make_schedule(const Component& schedule, const Mesh& mesh, int6
     }
     Tick tick;
     for (const auto& [stage, action] : taken) {
-      if (stage == me) tick.work = slots.turn(action);
-      const int64_t next = clock.next_piece(stage, action);
+      if (stage == me) tick.work = slots.assign(action);
+      const int64_t next = clock.next_chunk(stage, action);
       if (next < 0 || next == stages * clock.chunks()) continue;
       const auto peer = static_cast<int>(next % stages);
-      if (stage == me) tick.messages.push_back({slots.turn(action), true, peer});
+      if (stage == me) tick.messages.push_back({slots.assign(action), true, peer});
       const m3d_action consumer{action.micro_batch, static_cast<int32_t>(next / stages), action.backward};
-      if (peer == me) tick.messages.push_back({slots.turn(consumer), false, stage});
+      if (peer == me) tick.messages.push_back({slots.assign(consumer), false, stage});
     }
     if (tick.work && (tick.work->backward != 0 || !backward_too)) slots.release(*tick.work);
     if (tick.work || !tick.messages.empty()) table.ticks.push_back(std::move(tick));

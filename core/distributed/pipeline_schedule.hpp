@@ -1,4 +1,5 @@
-// When a pipeline stage computes, sends and receives.
+// Pipeline parallelism: when a stage computes, sends and receives. The order of its actions (GPipe, 1F1B or
+// interleaved) comes from a plugin in plugins/pipeline.
 #pragma once
 
 #include <m3d/pipeline.h>
@@ -15,9 +16,9 @@ struct PipelineAction : m3d_action {
   int slot;
 };
 
-/// The tensors that leave after a turn, or that arrive for one.
+/// The tensors that are sent after an action, or received for one.
 struct Message {
-  PipelineAction turn;
+  PipelineAction action;
   bool sent;
   int peer;  ///< A stage.
 };
@@ -36,8 +37,8 @@ struct PipelineSchedule {
 /// The chunks on each stage, which are at least 1.
 int64_t chunks_of(const Component& schedule);
 
-/// Plays every stage's actions on one clock, and returns this rank's part. A send and its receive fall
-/// in the same tick, so no stage waits for one that is waiting for it, even if nothing is buffered.
+/// Simulates every stage's actions in lockstep, and returns this rank's part. A send and its receive fall in
+/// the same tick, so no stages deadlock, even if nothing is buffered.
 PipelineSchedule make_schedule(const Component& schedule, const Mesh& mesh, int64_t micro_batches,
                                bool backward_too);
 

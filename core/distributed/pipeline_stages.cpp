@@ -18,11 +18,11 @@ struct Reach {
 
 }  // namespace
 
-std::vector<double> section_costs(const Graph& graph) {
+std::vector<double> segment_costs(const Graph& graph) {
   std::vector<double> costs;
   for (const Node* node : graph.order()) {
-    costs.resize(std::max<std::size_t>(costs.size(), node->origin.section + 1));
-    double& cost = costs[node->origin.section] += node->flops + 1;
+    costs.resize(std::max<std::size_t>(costs.size(), node->origin.segment + 1));
+    double& cost = costs[node->origin.segment] += node->flops + 1;
     for (const m3d_value output : node->outputs)
       cost += flops_per_element * static_cast<double>(elements_of(graph[output].type));
   }
@@ -49,17 +49,17 @@ std::vector<int> balance(const std::vector<double>& costs, int chunks) {
     }
     least = std::move(next);
   }
-  std::vector<int> sections(costs.size());
+  std::vector<int> segment_chunks(costs.size());
   for (std::size_t end = costs.size(); chunks-- > 0; end = starts[chunks][end])
-    std::fill(sections.data() + starts[chunks][end], sections.data() + end, chunks);
-  return sections;
+    std::fill(segment_chunks.data() + starts[chunks][end], segment_chunks.data() + end, chunks);
+  return segment_chunks;
 }
 
-std::vector<Chunk> cut_into_chunks(Graph& graph, const std::vector<int>& sections) {
-  std::vector<Chunk> chunks(sections.back() + 1);
+std::vector<Chunk> split_into_chunks(Graph& graph, const std::vector<int>& segment_chunks) {
+  std::vector<Chunk> chunks(segment_chunks.back() + 1);
   std::unordered_map<m3d_value, Reach> reaches;
   for (Node* node : graph.take_order()) {
-    const int chunk = chunk_of(*node, sections);
+    const int chunk = chunk_of(*node, segment_chunks);
     const bool forward = chunks.size() == 1 || node->origin.phase == Phase::forward;
     chunks[chunk][forward ? 0 : 1].nodes.push_back(node);
     for (const m3d_value output : node->outputs) reaches[output] = {chunk, chunk, forward};

@@ -1,4 +1,4 @@
-// Cutting a model's graph into the chunks of a pipeline.
+// Splitting a model's graph into the chunks of a pipeline, so that their costs are balanced.
 #pragma once
 
 #include "core/graph/graph.hpp"
@@ -15,18 +15,18 @@ struct Pass {
 /// The forward and the backward pass. Without a pipeline, the first holds both.
 using Chunk = std::array<Pass, 2>;
 
-/// The estimated cost of each section, by Origin::section. It is 0 for one with no nodes.
-std::vector<double> section_costs(const Graph& graph);
+/// The estimated cost of each Origin::segment. It is 0 for one with no nodes.
+std::vector<double> segment_costs(const Graph& graph);
 
-/// The chunk of each section, so that the costliest chunk costs about as little as can be. There must
-/// be a section with a cost for each chunk.
+/// The chunk of each segment, by dynamic programming, so that the costliest chunk costs about as little as
+/// can be. There must be a segment with a cost for each chunk.
 std::vector<int> balance(const std::vector<double>& costs, int chunks);
 
-inline int chunk_of(const Node& node, const std::vector<int>& sections) {
-  return sections[std::min<std::size_t>(node.origin.section, sections.size() - 1)];
+inline int chunk_of(const Node& node, const std::vector<int>& segment_chunks) {
+  return segment_chunks[std::min<std::size_t>(node.origin.segment, segment_chunks.size() - 1)];
 }
 
-/// Deals out the graph's nodes. A value that skips a chunk is passed along by it.
-std::vector<Chunk> cut_into_chunks(Graph& graph, const std::vector<int>& sections);
+/// Assigns the graph's nodes to chunks. A value that skips a chunk is passed along by it.
+std::vector<Chunk> split_into_chunks(Graph& graph, const std::vector<int>& segment_chunks);
 
 }  // namespace m3d::core

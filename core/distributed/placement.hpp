@@ -1,12 +1,13 @@
-// From a graph of whole tensors to one rank's share of it. See m3d/placement.h.
+// Tensor parallelism and sequence parallelism: rewrites a graph of global tensors into one rank's local
+// tensors and collectives, as DTensor does. See m3d/placement.h.
 #pragma once
 
 #include "core/graph/graph.hpp"
 
 namespace m3d::core {
 
-/// Rewrites a pruned graph for this rank's place along the tensor or the data axis. The cuts start at
-/// the persistent buffers. All ranks along the axis add the same collectives, in the same order.
-void split_along(Graph& graph, Axis axis);
+/// Rewrites a pruned graph for this rank along the tensor or the data axis. Placements propagate from the
+/// persistent buffers. All ranks along the axis add the same collectives, in the same order.
+void propagate_placements(Graph& graph, Axis axis);
 
 }  // namespace m3d::core

@@ -1,4 +1,4 @@
-// Adding a node that moves tensors between ranks.
+// Adding a collective (all-reduce, reduce-scatter or all-gather) to a graph.
 #pragma once
 
 #include "core/graph/graph.hpp"
@@ -25,7 +25,7 @@ class Transfers {
   uint64_t bytes_ = 0;
 };
 
-/// The bounds of a tensor's parts, when it is cut along a dimension and the parts are stored in turn.
+/// The element offsets of a tensor's shards along a dimension, when they are stored one after another.
 std::vector<int64_t> bounds_of(const m3d_type& type, m3d_placement dimension, int64_t parts);
 
 }  // namespace m3d::core

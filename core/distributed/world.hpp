@@ -1,4 +1,5 @@
-// A rank's link to the other ranks of its job.
+// A rank's process groups and host collectives. The rendezvous and the transport are the backend's: see
+// plugins/communicator.
 #pragma once
 
 #include <m3d/communicator.h>
@@ -7,7 +8,6 @@
 #include <functional>
 #include <mutex>
 
-#include "core/config/config.hpp"
 #include "core/registry/host.hpp"
 
 namespace m3d::core {
@@ -18,8 +18,8 @@ struct RankInfo {
   int ranks = 1;
   int local_rank = 0;
   int ranks_on_node = 1;
-  int cores = usable_cores();  ///< Its share of them.
-  int sharers = 1;             ///< The ranks that may run on the same cores, itself included.
+  int cores = os::usable_cores();  ///< Its share of them.
+  int sharers = 1;                 ///< The ranks that may run on the same cores, itself included.
 };
 
 /// The functions that involve other ranks must be called by all of them, in one order.

@@ -30,7 +30,7 @@ Batch::Batch(const Setup& setup)
                                                    setup.plan->micro_batches * bytes_of(input->type)));
   }
   for (std::size_t field = 0; field < pointers_.size(); ++field)
-    whole_.emplace_back(elements_of(full_.type(field, 1)));
+    full_sample_.emplace_back(elements_of(full_.type(field, 1)));
 }
 
 uint64_t Batch::sample_bytes(std::size_t input) const {
@@ -39,11 +39,11 @@ uint64_t Batch::sample_bytes(std::size_t input) const {
 
 int64_t Batch::micro_batches() const {
   const Mesh& mesh = setup_.mesh;
-  if (mesh.size[pipeline_axis] > 1) return setup_.plan->micro_batches;  // Its timetable is for so many.
+  if (mesh.size[pipeline_axis] > 1) return setup_.plan->micro_batches;  // Its schedule is for so many.
   return (part_of(request_.count, mesh.size[data_axis], 0).count + micro_batch_ - 1) / micro_batch_;
 }
 
-Range Batch::share() const {
+Range Batch::local_samples() const {
   const Range mine = setup_.mesh.part(data_axis, request_.count);
   return {request_.first + mine.first, mine.count};
 }
@@ -65,7 +65,7 @@ void Batch::read(const BatchRequest& request) {
   std::ranges::fill(counts_, 0);
   auto* indices = reinterpret_cast<int64_t*>(inputs_.back()->data());
   auto* weights = reinterpret_cast<double*>(inputs_[pointers_.size()]->data());
-  const Range mine = share();
+  const Range mine = local_samples();
   for (int64_t row = 0; row < micro_batches() * micro_batch_; ++row) {
     indices[row] = mine.first + row;
     weights[row] = row < mine.count ? 1 : 0;
@@ -94,7 +94,8 @@ int64_t Batch::count(const char* counter, int64_t row) {
 
 /// Reads a sample, and copies the start of each of its sequences.
 void Batch::place_sample(int64_t row, int64_t index) {
-  for (std::size_t field = 0; field < pointers_.size(); ++field) pointers_[field] = whole_[field].data();
+  for (std::size_t field = 0; field < pointers_.size(); ++field)
+    pointers_[field] = full_sample_[field].data();
   if (request_.fields == nullptr)
     setup_.dataset->call(&m3d_dataset::read, request_.split, index, pointers_.data());
   const void* const* sample = request_.fields != nullptr ? request_.fields : pointers_.data();
@@ -123,10 +124,50 @@ void Batch::pad(int64_t row) {
   }
 }
 
-void Batch::send(Machine& machine, int64_t micro_batch) const {
+void Batch::send(Runtime& runtime, int64_t micro_batch) const {
   for (std::size_t i = 0; i < inputs_.size(); ++i) {
     const uint64_t bytes = micro_batch_ * sample_bytes(i);
-    machine.send(*setup_.plan->inputs[i], inputs_[i]->data() + micro_batch * bytes, bytes);
+    runtime.send(*setup_.plan->inputs[i], inputs_[i]->data() + micro_batch * bytes, bytes);
+  }
+}
+
+ReadAhead::~ReadAhead() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  changed_.notify_all();
+  thread_.join();
+}
+
+void ReadAhead::request(const BatchRequest& request) {
+  const std::lock_guard lock(mutex_);
+  pending_ = request;
+  changed_.notify_all();
+}
+
+const Batch& ReadAhead::take() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return !pending_; });
+  if (error_) std::rethrow_exception(error_);
+  return *std::exchange(filling_, filling_ == &first_ ? &second_ : &first_);
+}
+
+void ReadAhead::work() {
+  std::unique_lock lock(mutex_);
+  for (;;) {
+    changed_.wait(lock, [&] { return pending_ || stopping_; });
+    if (stopping_ || !pending_) return;
+    const BatchRequest request = *pending_;
+    lock.unlock();
+    try {
+      filling_->read(request);
+    } catch (...) {
+      error_ = std::current_exception();
+    }
+    lock.lock();
+    pending_.reset();
+    changed_.notify_all();
   }
 }
 

@@ -23,9 +23,9 @@ Engine::Engine(Setup& setup, World& world)
       full_length_(setup.options().data.seq_len.value),
       counts_(plan_.losses.size()),
       losses_{0, std::vector<double>(plan_.losses.size())},
-      machine_(*setup.device, plan_.store, plan_.memory().activations, &world) {
-  machine_.attach({plan_.refresh.get()});
-  if (plan_.update) machine_.attach({plan_.update.get()});
+      runtime_(*setup.device, plan_.store, plan_.memory().activations, &world) {
+  runtime_.attach({plan_.refresh.get()});
+  if (plan_.update) runtime_.attach({plan_.update.get()});
   if (plan_.update) executor(M3D_MODE_TRAIN, full_length_);
   executor(M3D_MODE_EVALUATE, full_length_);
 }
@@ -38,34 +38,34 @@ Executor& Engine::executor(m3d_mode mode, int64_t length) {
     return setup_.curriculum && entry.first.first == mode && entry.first.second < length;
   });
   std::optional<PipelineProgram>& shortened = prepared_[{mode, length}].shortened;
-  if (!shortened && length < full_length_) shortened = plan_.routine_at(mode, length);
-  const PipelineProgram& routine = shortened                ? *shortened
+  if (!shortened && length < full_length_) shortened = plan_.pipeline_program_at(mode, length);
+  const PipelineProgram& program = shortened                ? *shortened
                                    : mode == M3D_MODE_TRAIN ? plan_.train
                                                             : plan_.evaluate;
   // The arena holds the full length, but shorter values may pack worse.
-  const uint64_t before = machine_.allocated_bytes();
-  machine_.reserve(routine.arena_bytes());
-  if (machine_.allocated_bytes() != before) {
+  const uint64_t before = runtime_.allocated_bytes();
+  runtime_.reserve(program.arena_bytes());
+  if (runtime_.allocated_bytes() != before) {
     for (auto& [key, each] : prepared_) each.executor.reset();
-    machine_.attach({plan_.refresh.get()});
-    if (plan_.update) machine_.attach({plan_.update.get()});
+    runtime_.attach({plan_.refresh.get()});
+    if (plan_.update) runtime_.attach({plan_.update.get()});
   }
-  return known.emplace(machine_, routine);
+  return known.emplace(runtime_, program);
 }
 
 void Engine::refresh_weights() {
-  machine_.replay(*plan_.refresh);
-  machine_.finish();
+  runtime_.replay(*plan_.refresh);
+  runtime_.finish();
 }
 
 void Engine::send_scalar(const Buffer& to, std::size_t slot, double value) {
   *scalar(slot) = value;
-  machine_.send(to, scalar(slot), sizeof(double));
+  runtime_.send(to, scalar(slot), sizeof(double));
 }
 
 void Engine::start_losses() {
   std::ranges::fill(counts_, 0);
-  for (const LossTerm& term : plan_.losses) machine_.send(*term.total, scalar(zero_slot), sizeof(double));
+  for (const LossTerm& term : plan_.losses) runtime_.send(*term.total, scalar(zero_slot), sizeof(double));
 }
 
 /// The ranks that share a data rank's samples have each counted them.
@@ -76,9 +76,9 @@ void Engine::sum_counts() {
 
 void Engine::finish_losses() {
   for (std::size_t i = 0; i < counts_.size(); ++i) {
-    machine_.fetch(scalar(first_loss_slot + 2 * i + 1), *plan_.losses[i].total, sizeof(double));
+    runtime_.fetch(scalar(first_loss_slot + 2 * i + 1), *plan_.losses[i].total, sizeof(double));
   }
-  machine_.finish();
+  runtime_.finish();
   for (std::size_t i = 0; i < counts_.size(); ++i) losses_.each[i] = *scalar(first_loss_slot + 2 * i + 1);
   world_.sum(losses_.each, "summing losses");
   losses_.objective = 0;
@@ -90,7 +90,7 @@ void Engine::finish_losses() {
 
 void Engine::accumulate(const Batch& batch, double loss_scale) {
   Executor& passes = executor(M3D_MODE_TRAIN, batch.request().length);
-  training_ = &passes.routine();
+  training_ = &passes.program();
   training_length_ = batch.request().length;
   start_losses();
   loss_scale_ = loss_scale;
@@ -101,15 +101,15 @@ void Engine::accumulate(const Batch& batch, double loss_scale) {
         plan_.losses[i].weight * loss_scale / static_cast<double>(std::max<int64_t>(counts_[i], 1));
     send_scalar(*plan_.losses[i].seed, first_loss_slot + 2 * i, seed);
   }
-  passes.play(batch);
+  passes.run(batch);
 }
 
 double Engine::update(double learning_rate, int64_t number) {
   send_scalar(plan_.scalars.learning_rate, rate_slot, learning_rate);
   send_scalar(plan_.scalars.update_number, number_slot, static_cast<double>(number));
   send_scalar(plan_.scalars.unscale, unscale_slot, 1 / loss_scale_);
-  machine_.replay(*plan_.update);
-  machine_.fetch(scalar(squares_slot), plan_.scalars.gradient_squares, sizeof(double));
+  runtime_.replay(*plan_.update);
+  runtime_.fetch(scalar(squares_slot), plan_.scalars.gradient_squares, sizeof(double));
   finish_losses();
   return std::sqrt(*scalar(squares_slot)) / loss_scale_;
 }
@@ -117,16 +117,16 @@ double Engine::update(double learning_rate, int64_t number) {
 void Engine::evaluate(const BatchRequest& request) {
   validation_.read(request);
   Executor& passes = executor(M3D_MODE_EVALUATE, validation_.request().length);
-  passes.play(validation_, plan_.results, results_.data());
-  machine_.finish();  // The next read reuses the batch's memory.
-  if (on_outcome && passes.routine().results_chunk >= 0) hand_out(passes.routine());
+  passes.run(validation_, plan_.results, results_.data());
+  runtime_.finish();  // The next read reuses the batch's memory.
+  if (on_outcome && passes.program().results_chunk >= 0) report_outcomes(passes.program());
 }
 
-void Engine::hand_out(const PipelineProgram& routine) {
-  const m3d_type& type = routine.results;
+void Engine::report_outcomes(const PipelineProgram& program) {
+  const m3d_type& type = program.results;
   const int64_t width = elements_of(type) / type.shape[0];
   const BatchRequest& request = validation_.request();
-  const Range mine = validation_.share();
+  const Range mine = validation_.local_samples();
   for (int64_t row = 0, used = 0; row < mine.count; ++row) {
     if (row % plan_.micro_batch == 0) used = 0;
     const int64_t rows =

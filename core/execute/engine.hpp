@@ -1,4 +1,4 @@
-// Runs a plan on a device, one step at a time.
+// Runs a plan on a device, one step at a time: gradient accumulation over the micro-batches, then the update.
 #pragma once
 
 #include <m3d/task.h>
@@ -20,11 +20,11 @@ class Engine {
   /// Allocates the plan's memory, and involves no other rank. The caller then sets the weights.
   Engine(Setup& setup, World& world);
 
-  Machine& machine() { return machine_; }
+  Runtime& runtime() { return runtime_; }
   /// Call this after changing master weights.
   void refresh_weights();
 
-  /// Queues the forward and backward passes of each micro-batch.
+  /// Gradient accumulation: queues the forward and backward passes of each micro-batch.
   void accumulate(const Batch& batch, double loss_scale);
   /// Queues the update, waits, and returns the gradient's norm before clipping. If that or a loss is not
   /// finite, the weights and the optimizer's state are as they were.
@@ -32,7 +32,7 @@ class Engine {
   /// The losses of the last `update` or `validate`.
   const Losses& losses() const { return losses_; }
 
-  /// The routine of the last `accumulate`.
+  /// The program of the last `accumulate`.
   const PipelineProgram& training() const { return *training_; }
   int64_t training_length() const { return training_length_; }
 
@@ -58,7 +58,7 @@ class Engine {
   void finish_losses();
   void sum_counts();
   Executor& executor(m3d_mode mode, int64_t length);
-  void hand_out(const PipelineProgram& routine);
+  void report_outcomes(const PipelineProgram& program);
 
   Setup& setup_;
   World& world_;
@@ -74,7 +74,7 @@ class Engine {
   std::vector<int64_t> counts_;
   double loss_scale_ = 1;
   Losses losses_;
-  Machine machine_;  ///< Last, so that its streams end before any memory goes.
+  Runtime runtime_;  ///< Last, so that its streams end before any memory goes.
 };
 
 }  // namespace m3d::core

@@ -1,4 +1,4 @@
-// Queues a routine on a machine, tick by tick.
+// Queues a pipeline program on the device, in the order of its schedule.
 #pragma once
 
 #include "core/execute/batch.hpp"
@@ -7,13 +7,54 @@ namespace m3d::core {
 
 class Executor {
  public:
-  /// The machine's arena must hold the routine, and stay where it is.
-  Executor(Machine& machine, const PipelineProgram& routine);
+  /// The runtime's arena must hold the program, and stay where it is.
+  Executor(Runtime& runtime, const PipelineProgram& program) : runtime_(runtime), program_(program) {
+    std::size_t events = 0;
+    for (std::size_t chunk = 0; chunk < program.chunks.size(); ++chunk) {
+      runtime.attach({program.chunks[chunk].get()});
+      slots_.emplace_back();
+      for (int i = 0; i < program.schedule.slots[chunk]; ++i) {
+        slots_.back().push_back(
+            {{program.chunks[chunk].get(), runtime.arena() + program.stash_offset(chunk, i)},
+             runtime.spare_event(events++)});
+      }
+    }
+    for (const Tick& tick : program.schedule.ticks) {
+      Exchange& exchange =
+          exchanges_.emplace_back(Exchange{.group = pipeline_group, .world = runtime.world()});
+      for (const auto& [action, sent, peer] : tick.messages) {
+        program.chunks[action.chunk]->add_messages(action.backward, sent, peer, slot(action).stash.memory,
+                                                   exchange);
+        exchange.label +=
+            fmt::format("{}{} micro-batch {} {} stage {}", exchange.label.empty() ? "" : ", ",
+                        sent ? "sending" : "receiving", action.micro_batch, sent ? "to" : "from", peer);
+      }
+    }
+  }
 
-  /// Queues every micro-batch's passes, sends and receives. It allocates nothing. If the routine has results
+  /// Queues every micro-batch's passes, sends and receives. It allocates nothing. If the program has results
   /// for this rank, each micro-batch's are copied from `results` to `host`, one after the other.
-  void play(const Batch& batch, const Buffer* results = nullptr, std::byte* host = nullptr);
-  const PipelineProgram& routine() const { return routine_; }
+  void run(const Batch& batch, const Buffer* results = nullptr, std::byte* host = nullptr) {
+    for (std::size_t at = 0; at < exchanges_.size(); ++at) {
+      const auto& [work, messages] = program_.schedule.ticks[at];
+      if (work && work->micro_batch < batch.micro_batches()) {
+        runtime_.wait(Runtime::pipeline_stream, slot(*work).exchanged);
+        batch.send(runtime_, work->micro_batch);
+        runtime_.replay(slot(*work).stash, work->backward, work->micro_batch + 1 == batch.micro_batches());
+        if (work->chunk == program_.results_chunk) {
+          const uint64_t bytes = bytes_of(program_.results);
+          runtime_.fetch(host + work->micro_batch * bytes, *results, bytes);
+        }
+      }
+      if (messages.empty()) continue;
+      runtime_.exchange(Runtime::pipeline_stream, exchanges_[at]);
+      for (const Message& message : messages)
+        runtime_.record(Runtime::pipeline_stream, slot(message.action).exchanged);
+    }
+    runtime_.join();
+  }
+
+  const PipelineProgram& program() const { return program_; }
 
  private:
   struct Slot {
@@ -21,10 +62,10 @@ class Executor {
     m3d_event* exchanged;  ///< After the last send from it, or receive into it.
   };
 
-  Slot& slot(const PipelineAction& turn) { return slots_[turn.chunk][turn.slot]; }
+  Slot& slot(const PipelineAction& action) { return slots_[action.chunk][action.slot]; }
 
-  Machine& machine_;
-  const PipelineProgram& routine_;
+  Runtime& runtime_;
+  const PipelineProgram& program_;
   std::vector<std::vector<Slot>> slots_;
   std::vector<Exchange> exchanges_;  ///< For each tick.
 };

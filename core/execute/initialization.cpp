@@ -10,10 +10,10 @@
 
 namespace m3d::core {
 
-void fill_buffer(Machine& machine, ThreadPool& threads, const Buffer& buffer, const ValueSource& source) {
+void fill_buffer(Runtime& runtime, ThreadPool& threads, const Buffer& buffer, const ValueSource& source) {
   constexpr int64_t grain = 4096;
   const uint64_t width = M3D_DTYPE_BITS(buffer.type.dtype) / 8;
-  machine.write(buffer, [&](uint64_t offset, std::span<std::byte> bytes) {
+  runtime.write(buffer, [&](uint64_t offset, std::span<std::byte> bytes) {
     const auto count = static_cast<int64_t>(bytes.size() / width);
     std::mutex mutex;
     std::exception_ptr error;
@@ -45,41 +45,32 @@ namespace {
 
 /// False if the source rightly lacks the parameter.
 bool select(Host& host, const Component& importer, const Parameter& parameter) {
-  try {
-    importer.call(&m3d_importer::select, &parameter.declared);
-  } catch (const Error& error) {
-    if (error.status() != M3D_DECLINED) throw;
-    if (parameter.adapter()) return false;
-    host.messages().note(fmt::format("{} starts afresh{}: {}", parameter.path,
-                                     parameter.trained() ? "" : ", and is frozen", error.what()));
-    return false;
+  const std::optional<std::string> reason = importer.declines(&m3d_importer::select, &parameter.declared);
+  if (reason && !parameter.adapter()) {
+    host.messages().note(fmt::format("{} is newly initialized{}: {}", parameter.path,
+                                     parameter.trained() ? "" : ", and is frozen", *reason));
   }
-  return true;
+  return !reason;
 }
 
-void import_state(Machine& machine, ThreadPool& threads, const Component& importer, const Buffer& state) {
+void import_state(Runtime& runtime, ThreadPool& threads, const Component& importer, const Buffer& state) {
   m3d_parameter asked{
       .size = sizeof asked, .name = state.path.c_str(), .role = M3D_ROLE_STATE, .rank = state.type.rank};
   std::ranges::copy(shape_of(state.type), asked.shape);
-  try {
-    importer.call(&m3d_importer::select, &asked);
-  } catch (const Error& error) {
-    if (error.status() == M3D_DECLINED) return;
-    throw;
-  }
-  fill_buffer(machine, threads, state, [&](int64_t first, int64_t count, double* values) {
+  if (importer.declines(&m3d_importer::select, &asked)) return;
+  fill_buffer(runtime, threads, state, [&](int64_t first, int64_t count, double* values) {
     importer.call(&m3d_importer::read, first, count, values);
   });
 }
 
 }  // namespace
 
-std::vector<const Parameter*> initialize_weights(Machine& machine, Host& host, Plan& plan, bool saved_too) {
+std::vector<const Parameter*> initialize_weights(Runtime& runtime, Host& host, Plan& plan, bool saved_too) {
   std::vector<const Parameter*> lacking;
   const std::unique_ptr<Component> importer =
       saved_too && host.options().model.from != nullptr ? create_importer(host) : nullptr;
   std::set<const Parameter*> held;
-  for (const Holding& holding : plan.holdings) held.insert(holding.parameter);
+  for (const LocalParameter& local : plan.local_parameters) held.insert(local.parameter);
   for (const Parameter& parameter : plan.store.parameters().all()) {
     if (!parameter.constant() && !saved_too) continue;
     // Another stage's parameter is selected too, so that the importer can tell what nothing asked for.
@@ -88,7 +79,7 @@ std::vector<const Parameter*> initialize_weights(Machine& machine, Host& host, P
     if (asked && !imported && !parameter.adapter()) lacking.push_back(&parameter);
     if (!held.contains(&parameter) || (!imported && parameter.declared.initialize == nullptr)) continue;
     const uint64_t key = host.key_for(parameter.path);
-    fill_buffer(machine, host.threads(), plan.store.master(parameter),
+    fill_buffer(runtime, host.threads(), plan.store.master(parameter),
                 [&](int64_t first, int64_t count, double* values) {
                   if (imported) return importer->call(&m3d_importer::read, first, count, values);
                   parameter.initialize(key, first, count, values);
@@ -97,7 +88,7 @@ std::vector<const Parameter*> initialize_weights(Machine& machine, Host& host, P
   if (!importer) return lacking;
   for (const Buffer& buffer : plan.store.all()) {
     if (plan.store.layer_state.contains(&buffer) && !is_integer(buffer.type.dtype))
-      import_state(machine, host.threads(), *importer, buffer);
+      import_state(runtime, host.threads(), *importer, buffer);
   }
   importer->call(&m3d_importer::finish);
   return lacking;

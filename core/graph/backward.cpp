@@ -14,7 +14,6 @@ class Gradients {
   explicit Gradients(Graph& graph) : graph_(graph) {}
   Gradients(const Gradients&) = delete;
   Gradients& operator=(const Gradients&) = delete;
-  ~Gradients() = default;
 
   const m3d_backward* raw() const { return &raw_; }
 
@@ -80,17 +79,17 @@ class Gradients {
       }};
 };
 
-/// Adds a unit's forward nodes again. The gradient's nodes then read the copies, and pruning drops
-/// the copies that none of them needs.
-void repeat_unit(Graph& graph, std::span<Node* const> forward, int unit, Recompute recompute) {
-  const auto in_unit = [&](const Node* node) { return node->origin.unit == unit; };
-  const auto first = std::find_if_not(forward.rbegin(), forward.rend(), in_unit).base();
+/// Activation checkpointing: adds a block's forward nodes again. The gradient's nodes then read the copies,
+/// and pruning drops the copies that none of them needs.
+void recompute_block(Graph& graph, std::span<Node* const> forward, int block, Recompute recompute) {
+  const auto in_block = [&](const Node* node) { return node->origin.block == block; };
+  const auto first = std::find_if_not(forward.rbegin(), forward.rend(), in_block).base();
   const std::span<Node* const> nodes(first, forward.end());
-  // A unit that changes state cannot be run twice, and its nodes may have read the old state.
+  // A block that changes state cannot be run twice, and its nodes may have read the old state.
   if (std::ranges::any_of(nodes, [](const Node* node) { return !node->updated.empty(); })) return;
   for (const Node* node : nodes) {
     if (recompute == Recompute::selective && node->flops > 0) continue;
-    graph.enter({node->origin.path, unit, Phase::recompute, "", node->origin.section});
+    graph.enter({node->origin.path, block, Phase::recompute, "", node->origin.segment});
     const Node& again = graph.apply(node->raw.op, node->inputs, node->attributes);
     graph.leave();
     for (std::size_t i = 0; i < node->outputs.size(); ++i) graph.replace(node->outputs[i], again.outputs[i]);
@@ -104,20 +103,20 @@ void differentiate(Graph& graph, const std::vector<m3d_value>& seeds, Recompute 
   Gradients gradients(graph);
   for (std::size_t i = 0; i < seeds.size(); ++i) {
     const m3d_value loss = graph.losses().at(i).value;
-    graph.enter({.phase = Phase::backward, .section = graph[loss].section});
+    graph.enter({.phase = Phase::backward, .segment = graph[loss].segment});
     const m3d_value like = graph.shape_like(loss, graph[loss].type.dtype);
     gradients.add(loss, graph.add(M3D_OP_FULL, {like, seeds[i]}, {number_attribute("value", 1)}));
     graph.leave();
   }
 
-  int unit = -1;
+  int block = -1;
   for (std::size_t done = forward.size(); done > 0; --done) {
     const Node& node = *forward[done - 1];
-    if (node.origin.unit != unit && node.origin.unit >= 0 && recompute != Recompute::none) {
-      repeat_unit(graph, {forward.data(), done}, node.origin.unit, recompute);
+    if (node.origin.block != block && node.origin.block >= 0 && recompute != Recompute::none) {
+      recompute_block(graph, {forward.data(), done}, node.origin.block, recompute);
     }
-    unit = node.origin.unit;
-    graph.enter({node.origin.path, unit, Phase::backward, node.raw.op, node.origin.section});
+    block = node.origin.block;
+    graph.enter({node.origin.path, block, Phase::backward, node.raw.op, node.origin.segment});
     bool reached = false;
     for (const m3d_value output : node.outputs) reached |= gradients.settle(output);
     if (reached && node.op->table<m3d_op>().gradient == nullptr) {

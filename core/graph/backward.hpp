@@ -1,4 +1,5 @@
-// Reverse-mode differentiation: each op adds the nodes of its own gradient.
+// Autograd, in which each op adds the nodes of its own gradient, and activation checkpointing
+// (recomputation).
 #pragma once
 
 #include "core/config/options.hpp"

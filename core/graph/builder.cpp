@@ -1,4 +1,4 @@
-#include "core/graph/builder.hpp"
+// The functions of m3d_graph, through which plugins add nodes. Each checks its arguments and calls Graph.
 
 #include "core/base/sized.hpp"
 #include "core/graph/graph.hpp"
@@ -46,6 +46,8 @@ m3d_status state(const m3d_graph* graph, const char* path, const m3d_type* state
 
 m3d_value find(const m3d_graph* graph, const char* name) { return of(graph).find(name); }
 
+void leave(const m3d_graph* graph) { of(graph).leave(); }
+
 m3d_status publish(const m3d_graph* graph, const char* name, m3d_value value, const m3d_sink* sink) {
   return guard(sink, [&] { of(graph).publish(name, value); });
 }
@@ -64,8 +66,6 @@ m3d_status enter(const m3d_graph* graph, const char* path, uint32_t flags, const
     of(graph).enter(path, flags == M3D_SCOPE_UNIT);
   });
 }
-
-void leave(const m3d_graph* graph) { of(graph).leave(); }
 
 }  // namespace
 

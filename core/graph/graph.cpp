@@ -6,8 +6,6 @@
 #include <algorithm>
 #include <m3d/support/text/words.hpp>
 
-#include "core/graph/builder.hpp"
-
 namespace m3d::core {
 
 Graph::Graph(OpTable& ops, Store& store, m3d_mode mode)
@@ -25,8 +23,8 @@ m3d_value Graph::add_value(Value value) {
   return static_cast<m3d_value>(values_.size());
 }
 
-void Graph::place_in(m3d_value value, m3d_value whole, int64_t column) {
-  values_.at(value - 1).whole = whole;
+void Graph::place_in(m3d_value value, m3d_value base, int64_t column) {
+  values_.at(value - 1).base = base;
   values_.at(value - 1).column = column;
 }
 
@@ -65,8 +63,8 @@ const Node& Graph::apply(const std::string& op, std::vector<m3d_value> inputs,
     if (input != 0 && !has(input)) throw failure("{} was given a value of another graph", op);
   }
   Node& node = nodes_.emplace_back(Node{.op = &ops_[op], .origin = origin(), .inputs = std::move(inputs)});
-  if (node.origin.section < 0)
-    node.origin.section = node.origin.unit >= 0 ? 2 * node.origin.unit + 1 : 2 * units_;
+  if (node.origin.segment < 0)
+    node.origin.segment = node.origin.block >= 0 ? 2 * node.origin.block + 1 : 2 * blocks_;
   for (m3d_attribute attribute : attributes) {
     // An attribute that is 0 is as good as left out, and must not make a kernel be passed over.
     if (attribute.form != M3D_TEXT && attribute.integer == 0 && attribute.number == 0) continue;
@@ -118,7 +116,7 @@ void Graph::infer(Node& node) {
   for (const m3d_type& type : found.types) {
     node.outputs.push_back(add_value({.type = type,
                                       .needs_gradient = differentiated && !is_integer(type.dtype),
-                                      .section = node.origin.section}));
+                                      .segment = node.origin.segment}));
   }
   node.raw.outputs = node.outputs.data();
   node.raw.output_count = static_cast<uint32_t>(node.outputs.size());
@@ -190,15 +188,11 @@ void Graph::add_loss(Loss loss) {
   losses_.push_back(std::move(loss));
 }
 
-void Graph::enter(const std::string& path, bool unit) {
+void Graph::enter(const std::string& path, bool block) {
   Origin inner = origin();
   inner.path = path;
-  if (unit && inner.unit < 0) inner.unit = units_++;
+  if (block && inner.block < 0) inner.block = blocks_++;
   enter(std::move(inner));
-}
-
-void Graph::leave() {
-  if (origins_.size() > 1) origins_.pop_back();
 }
 
 void Graph::prune() {

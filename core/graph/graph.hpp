@@ -1,19 +1,36 @@
 // A graph: values, and the nodes that compute them, in the order in which they run.
 #pragma once
 
+#include <m3d/op.h>
+
 #include <map>
 
 #include "core/graph/node.hpp"
-#include "core/graph/op_table.hpp"
+#include "core/registry/host.hpp"
 
 namespace m3d::core {
+
+/// Loads each op's plugin when its name is first used.
+class OpTable {
+ public:
+  explicit OpTable(Host& host) : host_(host) {}
+
+  const Component& operator[](const std::string& name) {
+    std::unique_ptr<Component>& op = ops_[name];
+    if (!op) op = host_.create(M3D_OP_KIND, host_.choose(M3D_OP_KIND, name));
+    return *op;
+  }
+
+ private:
+  Host& host_;
+  std::map<std::string, std::unique_ptr<Component>> ops_;
+};
 
 class Graph {
  public:
   Graph(OpTable& ops, Store& store, m3d_mode mode);
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
-  ~Graph() = default;
 
   /// The builder that plugins see.
   const m3d_graph* raw() const { return &raw_; }
@@ -26,7 +43,7 @@ class Graph {
   /// A persistent buffer as a value. `type` may be a smaller one than the buffer's own.
   m3d_value persistent(const Buffer& buffer, const m3d_type& type);
   m3d_value persistent(const Buffer& buffer) { return persistent(buffer, buffer.type); }
-  /// This rank's box of a buffer, as a new value.
+  /// This rank's shard of a buffer, as a new value.
   m3d_value part(const Buffer& buffer) { return add_value({buffer.part, &buffer}); }
   m3d_value parameter(const Parameter& parameter);
   /// A stand-in with a value's shape, for an op that reads only that. It keeps nothing alive.
@@ -34,10 +51,10 @@ class Graph {
   m3d_value shape(const m3d_type& type) { return add_value({.type = type, .shape_only = true}); }
   m3d_value zeros(const m3d_type& type);
   m3d_value add_value(Value value);
-  /// Makes a value some columns of `whole`, or with 0, gives it memory of its own again.
-  void place_in(m3d_value value, m3d_value whole, int64_t column);
+  /// Makes a value a view of some columns of `base`, or with 0, gives it memory of its own again.
+  void place_in(m3d_value value, m3d_value base, int64_t column);
   /// The value that owns this one's memory.
-  m3d_value home(m3d_value value) const { return (*this)[value].whole != 0 ? (*this)[value].whole : value; }
+  m3d_value home(m3d_value value) const { return (*this)[value].base != 0 ? (*this)[value].base : value; }
 
   /// Adds a node, after its op has checked it.
   const Node& apply(const std::string& op, std::vector<m3d_value> inputs,
@@ -64,8 +81,10 @@ class Graph {
 
   /// Later nodes get this origin, until the matching `leave`.
   void enter(Origin origin) { origins_.push_back(std::move(origin)); }
-  void enter(const std::string& path, bool unit);
-  void leave();
+  void enter(const std::string& path, bool block);
+  void leave() {
+    if (origins_.size() > 1) origins_.pop_back();
+  }
   const Origin& origin() const { return origins_.back(); }
 
   std::vector<Node*>& order() { return order_; }
@@ -75,7 +94,7 @@ class Graph {
   /// Drops the nodes whose results reach no persistent buffer, and forgets the replacements.
   void prune();
 
-  /// Calls `visit` for each value that a node touches, with the counts and the wholes that they depend on.
+  /// Calls `visit` for each value that a node touches, with the counts and the bases that they depend on.
   template <class Visit>
   void for_each_operand(const Node& node, const Visit& visit) const {
     for (const std::vector<m3d_value>* list : {&node.inputs, &node.outputs}) {
@@ -83,7 +102,7 @@ class Graph {
         if (value == 0) continue;
         visit(value);
         if ((*this)[value].type.count != 0) visit((*this)[value].type.count);
-        if ((*this)[value].whole != 0) visit((*this)[value].whole);
+        if ((*this)[value].base != 0) visit((*this)[value].base);
       }
     }
   }
@@ -98,7 +117,7 @@ class Graph {
   std::deque<Node> nodes_;
   std::vector<Node*> order_;
   std::vector<Origin> origins_{1};
-  int units_ = 0;
+  int blocks_ = 0;
   std::unordered_map<const Buffer*, m3d_value> persistent_;
   std::unordered_map<m3d_value, m3d_value> replaced_;
   std::map<std::string, m3d_value> named_;
@@ -111,5 +130,8 @@ inline m3d_attribute number_attribute(const char* name, double value) {
 inline m3d_attribute integer_attribute(const char* name, int64_t value) {
   return {name, M3D_INTEGER, 0, value, 0, nullptr};
 }
+
+/// The host's side of m3d_graph, in builder.cpp.
+m3d_graph builder_for(Graph& graph, m3d_mode mode, m3d_dtype dtype);
 
 }  // namespace m3d::core

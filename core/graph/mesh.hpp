@@ -1,4 +1,4 @@
-// How a job's ranks are arranged, and which part of a length each takes.
+// The device mesh: how a job's ranks are arranged, and which shard of a length each takes.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +8,7 @@
 
 namespace m3d::core {
 
-/// Ranks count fastest along the first, so that those which talk most are neighbours.
+/// Ranks count fastest along the first, so that those which communicate most are neighbours.
 enum Axis : uint8_t { tensor_axis, data_axis, pipeline_axis };
 
 /// The ids of a rank's groups. Each set of stages that ties a weight has one more, after these.
@@ -30,7 +30,7 @@ constexpr Range part_of(int64_t length, int64_t parts, int64_t index) {
 struct Mesh {
   std::array<int, 3> size{1, 1, 1};
   int rank = 0;
-  bool sequence = false;  ///< Partial sums of [batch, seq, ...] are scattered along seq.
+  bool sequence = false;  ///< Sequence parallelism: Partial [batch, seq, ...] is reduce-scattered.
 
   int ranks() const { return size[0] * size[1] * size[2]; }
   int stride(Axis axis) const {

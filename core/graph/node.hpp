@@ -19,9 +19,15 @@ struct Value {
   const Parameter* parameter = nullptr;  ///< Set if it is a parameter's weight.
   bool needs_gradient = false;
   bool shape_only = false;  ///< It stands for a type, and has no memory.
-  int section = 0;          ///< Of the node that computes it.
-  m3d_value whole = 0;      ///< Set if its memory is that value's columns, from `column` on.
+  int segment = 0;          ///< Of the node that computes it.
+  m3d_value base = 0;       ///< Set if it is a view of that value's columns, from `column` on.
   int64_t column = 0;
+
+  /// Identifies its memory. The shards of a buffer have the buffer's.
+  const void* storage() const {
+    if (buffer == nullptr) return this;
+    return buffer->within != nullptr ? buffer->within : buffer;
+  }
 };
 
 enum class Phase { forward, backward, recompute, update };
@@ -29,13 +35,18 @@ enum class Phase { forward, backward, recompute, update };
 /// Where in the model a node comes from.
 struct Origin {
   std::string path;
-  int unit = -1;  ///< Units are numbered in the order in which they are built.
+  int block = -1;  ///< The transformer block (an M3D_SCOPE_UNIT), numbered in the order of building.
   Phase phase = Phase::forward;
   std::string forward_op;  ///< For a gradient's node: the op that it differentiates.
-  /// Unit u is section 2u + 1, and what lies around the units has the even numbers. Pipelines cut
-  /// between sections. Left at -1, it follows from the units built so far.
-  int section = -1;
+  /// A segment is a block, or the nodes before, between or after blocks. Block b is segment 2b + 1. A
+  /// pipeline's chunk is consecutive segments. Left at -1, it follows from the blocks built so far.
+  int segment = -1;
 };
+
+/// "blocks.0.mlp" gives "blocks.0", and "blocks" gives "".
+inline std::string_view parent_of(std::string_view path) {
+  return path.substr(0, path.find('.') == std::string_view::npos ? 0 : path.rfind('.'));
+}
 
 /// The nodes that are not `compute` are the host's own, and have no op.
 enum class Action {

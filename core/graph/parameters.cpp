@@ -12,7 +12,7 @@ void Parameter::initialize(uint64_t key, int64_t first, int64_t count, double* v
       declared.initialize(declared.initializer, key, first, count, values, reasons.sink());
   if (status != M3D_OK) {
     throw Error(status == M3D_BAD_INPUT ? M3D_BAD_INPUT : M3D_FAILED,
-                fmt::format("{} got no starting values: {}", path, reasons.text()));
+                fmt::format("{} could not be initialized: {}", path, reasons.text()));
   }
 }
 
@@ -28,7 +28,7 @@ m3d_parameter_id Parameters::declare(const std::string& owner, const m3d_paramet
       (parameter.split_granule < 0 || parameter.split_dimension < 0 ||
        parameter.split_dimension >= type.rank ||
        type.shape[parameter.split_dimension] % parameter.split_granule != 0)) {
-    throw failure("{} cannot be cut into granules of {} along dimension {}", fresh.path,
+    throw failure("{} cannot be sharded into granules of {} along dimension {}", fresh.path,
                   parameter.split_granule, parameter.split_dimension);
   }
 

@@ -7,12 +7,12 @@
 namespace m3d::core {
 namespace {
 
-/// A parameter whose granules cannot be dealt out fairly stays whole.
-m3d_placement tensor_cut(const m3d_parameter& declared, int64_t parts) {
-  if (parts == 1 || declared.split_granule == 0) return M3D_WHOLE;
+/// A parameter whose granules do not divide evenly among the ranks is replicated.
+m3d_placement tensor_placement(const m3d_parameter& declared, int64_t parts) {
+  if (parts == 1 || declared.split_granule == 0) return M3D_REPLICATE;
   const int64_t granules = declared.shape[declared.split_dimension] / declared.split_granule;
   const bool fair = declared.split_granule == 1 ? granules >= parts : granules % parts == 0;
-  return fair ? static_cast<m3d_placement>(declared.split_dimension) : M3D_WHOLE;
+  return fair ? static_cast<m3d_placement>(declared.split_dimension) : M3D_REPLICATE;
 }
 
 }  // namespace
@@ -33,7 +33,7 @@ Range Buffer::run_at(int64_t at) const {
 
 const Buffer& Store::add(Buffer buffer) {
   const Buffer*& found =
-      by_name_[(buffer.within != nullptr ? "share " : "") + name_of(buffer.use, buffer.path)];
+      by_name_[(buffer.within != nullptr ? "shard " : "") + name_of(buffer.use, buffer.path)];
   if (found != nullptr) {
     if (found->type.dtype == buffer.type.dtype && bytes_of(found->type) >= bytes_of(buffer.type))
       return *found;
@@ -53,9 +53,9 @@ const Buffer& Store::add(Buffer buffer) {
 }
 
 void Store::place(Buffer& buffer) {
-  if (const Buffer* whole = buffer.within) {
-    const uint64_t row = bytes_of(whole->part) / std::max<int64_t>(whole->part.shape[0], 1);
-    buffer.offset = whole->offset + (buffer.origin[0] - whole->origin[0]) * row;
+  if (const Buffer* full = buffer.within) {
+    const uint64_t row = bytes_of(full->part) / std::max<int64_t>(full->part.shape[0], 1);
+    buffer.offset = full->offset + (buffer.origin[0] - full->origin[0]) * row;
   } else if (buffer.present) {
     buffer.offset = bytes_.at(buffer.space);
     bytes_.at(buffer.space) += aligned(bytes_of(buffer.part));
@@ -63,8 +63,8 @@ void Store::place(Buffer& buffer) {
 }
 
 void Store::keep_only(const std::function<bool(const Parameter&)>& held) {
-  // Parameters of one role lie in the order of their declaration, so that a kernel finds a layer's matrices
-  // one after the other, and can take them as one. A share is placed after its whole.
+  // Parameters of one role lie in the order of their declaration, so that a kernel can take a layer's
+  // matrices as one. A shard is placed after the buffer that it lies within.
   std::unordered_map<const Parameter*, std::pair<m3d_role, std::size_t>> rank_of;
   for (const Parameter& parameter : parameters_.all())
     rank_of.emplace(&parameter, std::pair(parameter.declared.role, rank_of.size()));
@@ -82,14 +82,15 @@ void Store::keep_only(const std::function<bool(const Parameter&)>& held) {
 }
 
 Buffer Store::shaped_as(const Parameter& parameter, Use use, m3d_dtype dtype,
-                        m3d_shard_level cut_from) const {
+                        m3d_shard_level shard_from) const {
   Buffer buffer{parameter.path, use, parameter.type(dtype), &parameter};
-  const m3d_placement cut = buffer.placement[tensor_axis] =
-      tensor_cut(parameter.declared, mesh_.size[tensor_axis]);
+  const m3d_placement placement = buffer.placement[tensor_axis] =
+      tensor_placement(parameter.declared, mesh_.size[tensor_axis]);
   if (parameter.constant() || !sharder_) return buffer;
   const m3d_residence residence = sharder_(parameter);
-  const int64_t rows = cut == 0 ? mesh_.part(tensor_axis, buffer.type.shape[0]).count : buffer.type.shape[0];
-  if (residence.level >= cut_from && mesh_.size[data_axis] > 1 && rows >= mesh_.size[data_axis])
+  const int64_t rows =
+      placement == 0 ? mesh_.part(tensor_axis, buffer.type.shape[0]).count : buffer.type.shape[0];
+  if (residence.level >= shard_from && mesh_.size[data_axis] > 1 && rows >= mesh_.size[data_axis])
     buffer.placement[data_axis] = 0;
   if (use == Use::master || use == Use::optimizer) buffer.space = residence.state_space;
   return buffer;
@@ -105,7 +106,7 @@ const Buffer& Store::buffer(Use use, const std::string& path, const m3d_type& ty
 }
 
 const Buffer& Store::scalar(const std::string& path, m3d_placement placement) {
-  return add({path, Use::other, make_type(M3D_FP64), nullptr, {placement, M3D_WHOLE}});
+  return add({path, Use::other, make_type(M3D_FP64), nullptr, {placement, M3D_REPLICATE}});
 }
 
 const Buffer& Store::weight(const Parameter& parameter) {
@@ -115,21 +116,21 @@ const Buffer& Store::weight(const Parameter& parameter) {
 
 const Buffer& Store::gradient(const Parameter& parameter) {
   Buffer buffer = shaped_as(parameter, Use::gradient, wide(dtype_), M3D_SHARD_GRADIENTS);
-  if (buffer.placement[tensor_axis] == M3D_WHOLE && mesh_.size[tensor_axis] > 1)
+  if (buffer.placement[tensor_axis] == M3D_REPLICATE && mesh_.size[tensor_axis] > 1)
     buffer.placement[tensor_axis] = M3D_PARTIAL;
   return add(std::move(buffer));
 }
 
-const Buffer& Store::share_of(const Buffer& whole) {
-  Buffer share = shaped_as(*whole.parameter, whole.use, whole.type.dtype, M3D_SHARD_STATE);
-  if (share.placement == whole.placement) return whole;
-  share.within = &whole;
-  return add(std::move(share));
+const Buffer& Store::shard_of(const Buffer& full) {
+  Buffer shard = shaped_as(*full.parameter, full.use, full.type.dtype, M3D_SHARD_STATE);
+  if (shard.placement == full.placement) return full;
+  shard.within = &full;
+  return add(std::move(shard));
 }
 
 const Buffer& Store::master(const Parameter& parameter) {
   if (!parameter.trained()) return weight(parameter);
-  if (wide(dtype_) == dtype_) return weight_share(parameter);
+  if (wide(dtype_) == dtype_) return weight_shard(parameter);
   return add(shaped_as(parameter, Use::master, wide(dtype_), M3D_SHARD_STATE));
 }
 

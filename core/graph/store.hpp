@@ -25,24 +25,24 @@ enum class Use {
   other       ///< Inputs, scalars, constants and layers' state.
 };
 
-/// A whole tensor, of which this rank holds a box.
+/// A global tensor, of which this rank holds a shard.
 struct Buffer {
   std::string path;
   Use use;
   m3d_type type;
   const Parameter* parameter = nullptr;  ///< The one that it belongs to, if any.
   /// Along the tensor axis, and then, within that part, along the data axis.
-  std::array<m3d_placement, 2> placement{M3D_WHOLE, M3D_WHOLE};
+  std::array<m3d_placement, 2> placement{M3D_REPLICATE, M3D_REPLICATE};
   m3d_space space = M3D_SPACE_DEVICE;
   const Buffer* within = nullptr;  ///< Set if its memory is some rows of that one's.
 
-  m3d_type part{};  ///< The box's type.
+  m3d_type part{};  ///< The shard's type.
   std::array<int64_t, M3D_MAX_RANK> origin{};
   bool present = true;  ///< False if only other pipeline stages hold it.
   uint64_t offset = 0;  ///< In the rank's persistent memory of that space.
 
-  /// Where the box's element numbered `at` is in the whole tensor, row-major, and how many elements
-  /// from there on are consecutive in both.
+  /// The row-major index in the global tensor of the shard's element `at`, and how many elements from there
+  /// on are consecutive in both.
   Range run_at(int64_t at) const;
 };
 
@@ -58,20 +58,20 @@ class Store {
   m3d_dtype dtype() const { return dtype_; }
   const Mesh& mesh() const { return mesh_; }
 
-  /// The buffer with this use and path, which is added if it is new. It must be large enough.
-  /// Optimizer state of a parameter's shape, at a path that starts with its own, is cut as it is.
+  /// The buffer with this use and path, which is added if it is new. It must be large enough. Optimizer state
+  /// with a parameter's shape, at a path that starts with the parameter's, is sharded like it.
   const Buffer& buffer(Use use, const std::string& path, const m3d_type& type);
   bool has(Use use, const std::string& path) const { return by_name_.contains(name_of(use, path)); }
   /// An fp64 scalar. A partial one is the sum of the tensor ranks'.
-  const Buffer& scalar(const std::string& path, m3d_placement placement = M3D_WHOLE);
+  const Buffer& scalar(const std::string& path, m3d_placement placement = M3D_REPLICATE);
 
   const Buffer& weight(const Parameter& parameter);
-  /// What the backward pass adds to. If tensor parallelism does not cut it, it is a partial sum.
+  /// What the backward pass adds to. If tensor parallelism does not shard it, it is Partial.
   const Buffer& gradient(const Parameter& parameter);
   /// The rows of those two that this rank updates, once the gradient is reduced.
-  const Buffer& weight_share(const Parameter& parameter) { return share_of(weight(parameter)); }
-  const Buffer& gradient_share(const Parameter& parameter) { return share_of(gradient(parameter)); }
-  /// What is initialized, updated and saved: the weight's share, unless that has 16 bits. For a parameter
+  const Buffer& weight_shard(const Parameter& parameter) { return shard_of(weight(parameter)); }
+  const Buffer& gradient_shard(const Parameter& parameter) { return shard_of(gradient(parameter)); }
+  /// What is initialized, updated and saved: the weight's shard, unless that has 16 bits. For a parameter
   /// that is not trained, it is the weight itself.
   const Buffer& master(const Parameter& parameter);
 
@@ -92,9 +92,9 @@ class Store {
   static std::string name_of(Use use, const std::string& path) {
     return std::to_string(static_cast<int>(use)) + path;
   }
-  /// A buffer of the parameter's shape, which the sharder cuts from the level `cut_from` on.
-  Buffer shaped_as(const Parameter& parameter, Use use, m3d_dtype dtype, m3d_shard_level cut_from) const;
-  const Buffer& share_of(const Buffer& whole);
+  /// A buffer of the parameter's shape. The data ranks shard it from the ZeRO level `shard_from` on.
+  Buffer shaped_as(const Parameter& parameter, Use use, m3d_dtype dtype, m3d_shard_level shard_from) const;
+  const Buffer& shard_of(const Buffer& full);
   const Buffer& add(Buffer buffer);
   void place(Buffer& buffer);
 

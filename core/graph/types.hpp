@@ -2,6 +2,7 @@
 #pragma once
 
 #include <m3d/graph.h>
+#include <m3d/tensor.h>
 
 #include <span>
 #include <string>
@@ -12,6 +13,9 @@ namespace m3d::core {
 m3d_type make_type(m3d_dtype dtype, std::span<const int64_t> shape = {});
 
 inline std::span<const int64_t> shape_of(const m3d_type& type) { return {type.shape, type.rank}; }
+inline m3d_type type_of(const m3d_tensor& tensor) {
+  return make_type(tensor.dtype, {tensor.shape, tensor.rank});
+}
 /// A checked copy of a type from a plugin.
 m3d_type read_type(const m3d_type* given);
 

@@ -1,3 +1,4 @@
+// Finds each value's last use, then walks the nodes in order, allocating outputs and freeing dead values.
 #include "core/plan/arena.hpp"
 
 #include <algorithm>
@@ -52,7 +53,7 @@ class Offsets {
 }  // namespace
 
 ArenaLayout lay_out(const Graph& graph, const std::vector<const Node*>& order,
-                    const std::vector<uint64_t>& workspace_bytes, std::size_t turn,
+                    const std::vector<uint64_t>& workspace_bytes, std::size_t backward_start,
                     const std::vector<m3d_value>& kept) {
   std::vector<std::size_t> last_use(graph.value_count() + 1);
   for (std::size_t at = 0; at < order.size(); ++at) {
@@ -75,7 +76,7 @@ ArenaLayout lay_out(const Graph& graph, const std::vector<const Node*>& order,
     const Node& node = *order[at];
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       const m3d_value output = graph.home(node.outputs[i]);
-      if (at < turn && last_use[output] >= turn) stash(output);
+      if (at < backward_start && last_use[output] >= backward_start) stash(output);
       if (layout.stashed[output] || held[output] != 0) continue;
       const uint64_t bytes = aligned(bytes_of(graph[output].type));
       const m3d_value input =

@@ -1,4 +1,4 @@
-// Places a graph's short-lived values in one block of memory.
+// Memory planning: places a graph's activations at fixed offsets in one allocation.
 #pragma once
 
 #include "core/graph/graph.hpp"
@@ -22,11 +22,11 @@ struct ArenaLayout {
   std::vector<Freed> freed;
 };
 
-/// Values share memory when their lives do not overlap, and an output takes over the input that it
-/// may overwrite when nothing later reads that. Those that are `kept`, or that live across the node
-/// numbered `turn`, have a place of their own in a stash. A whole lives as long as any of its columns.
+/// Values share memory when their lifetimes do not overlap, and an output takes over the input that it may
+/// overwrite when nothing later reads that. Those that are `kept`, or that live across the node numbered
+/// `backward_start`, go in the stash. A base lives as long as any of its views.
 ArenaLayout lay_out(const Graph& graph, const std::vector<const Node*>& order,
-                    const std::vector<uint64_t>& workspace_bytes, std::size_t turn,
+                    const std::vector<uint64_t>& workspace_bytes, std::size_t backward_start,
                     const std::vector<m3d_value>& kept);
 
 }  // namespace m3d::core

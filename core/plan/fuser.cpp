@@ -1,8 +1,8 @@
-#include "core/plan/fuser.hpp"
-
+// Kernel fusion. The fusion plugins are offered each node with the one that it must follow, and then matrix
+// products that share an operand. A fusion is kept only if the same provider runs the fused node.
 #include <m3d/fusion.h>
 
-#include "core/plan/adjoiner.hpp"
+#include "core/plan/program.hpp"
 
 namespace m3d::core {
 namespace {
@@ -10,39 +10,148 @@ namespace {
 /// A product's siblings are looked for among this many nodes.
 constexpr std::size_t reach = 16;
 
-/// Products of one op, in one pass of one section, of which the second reads an operand of the first.
+/// Products of one op, in one pass of one segment, of which the second reads an operand of the first.
 bool are_siblings(const Node& first, const Node& second) {
   const auto reads = [&](m3d_value value) { return std::ranges::count(second.inputs, value) > 0; };
-  return second.op == first.op && second.origin.section == first.origin.section &&
+  return second.op == first.op && second.origin.segment == first.origin.segment &&
          second.origin.phase == first.origin.phase &&
          (std::ranges::any_of(first.inputs, reads) || std::ranges::any_of(first.outputs, reads));
 }
 
 /// Whether `other` touches memory that `writer` writes.
 bool writes_into(const Graph& graph, const Node& writer, const Node& other) {
-  const auto memory = [&](m3d_value value) -> const void* {
-    const Buffer* buffer = graph[value].buffer;
-    if (buffer == nullptr) return &graph[value];
-    return buffer->within != nullptr ? buffer->within : buffer;
-  };
   bool found = false;
   graph.for_each_operand(other, [&](m3d_value value) {
     for (const m3d_value output : writer.outputs) found |= output == value;
-    for (const uint32_t port : writer.updated) found |= memory(writer.inputs[port]) == memory(value);
+    for (const uint32_t port : writer.updated)
+      found |= graph[writer.inputs[port]].storage() == graph[value].storage();
   });
   return found;
 }
 
-/// Cuts a path down to the layer that also has the other.
+/// Shortens a path to the deepest layer that also contains the other.
 void widen_path(std::string& path, const std::string& other) {
-  while (!path.empty() && !(other + '.').starts_with(path + '.'))
-    path.resize(path.find('.') != std::string::npos ? path.rfind('.') : 0);
+  while (!path.empty() && !(other + '.').starts_with(path + '.')) path.resize(parent_of(path).size());
 }
+
+/// Lays a fused op's operands side by side as views of one matrix, so that a concatenation such as Q, K and V
+/// needs no copy. See m3d_signature::adjoins.
+class Concatenator {
+ public:
+  Concatenator(Graph& graph, const Chunk& chunk, KernelChooser& chooser)
+      : graph_(graph), chunk_(chunk), chooser_(chooser) {}
+
+  /// Places the operands of a node that is to replace the chunk's nodes `parts`. It changes nothing and
+  /// returns false unless their provider takes it, and every other node keeps its own.
+  bool admit(const Node& joined, const std::vector<const Node*>& parts) {
+    std::vector<m3d_value> placed;
+    bool fits =
+        std::ranges::all_of(joined.adjoined, [&](Range ports) { return place(joined, ports, placed); });
+    const Component* taker = fits ? choice(joined, false).provider : nullptr;
+    fits = taker != nullptr && std::ranges::all_of(parts, [&](const Node* part) {
+             return choice(*part, true).provider == taker;
+           });
+    if (fits && users_.empty()) index_chunk();
+    for (const m3d_value value : placed) {
+      fits = fits && std::ranges::all_of(users_[value], [&](const Node* user) {
+               return std::ranges::count(parts, user) > 0 || takes_strides(user);
+             });
+    }
+    if (fits) {
+      keep_in_place(placed, parts);
+      index(joined);
+    } else {
+      for (const m3d_value value : placed) graph_.place_in(value, 0, 0);
+    }
+    return fits;
+  }
+
+ private:
+  /// False if they cannot be the columns of one matrix. The values that it moves join `placed`.
+  bool place(const Node& node, Range ports, std::vector<m3d_value>& placed) {
+    std::vector<m3d_value> values(ports.count);
+    for (std::size_t i = 0; i < values.size(); ++i) values[i] = node.operand(ports.first + i);
+    if (std::ranges::count(values, 0U) > 0 || graph_[values[0]].type.rank < 2) return false;
+    const Value first = graph_[values[0]];
+    const uint32_t last = first.type.rank - 1;
+    m3d_type type = first.type;
+    type.shape[last] = 0;
+    for (const m3d_value value : values) type.shape[last] += graph_[value].type.shape[last];
+    // An earlier node may have asked for the same.
+    const m3d_value base = first.base != 0 ? first.base : graph_.add_value({type});
+    int64_t column = first.column;
+    for (const m3d_value id : values) {
+      const Value& value = graph_[id];
+      type.shape[last] = value.type.shape[last];
+      if (!same_type(value.type, type) || value.type.count != 0 || value.buffer != nullptr ||
+          value.shape_only)
+        return false;
+      if (first.base == 0 && value.base == 0) graph_.place_in(placed.emplace_back(id), base, column);
+      if (value.base != base || value.column != column) return false;
+      column += type.shape[last];
+    }
+    return true;
+  }
+
+  /// Where a placed value's one reader may overwrite it, as RoPE does, the result takes its columns.
+  void keep_in_place(const std::vector<m3d_value>& placed, const std::vector<const Node*>& parts) {
+    std::vector<m3d_value> results;
+    for (const m3d_value value : placed) {
+      std::vector<const Node*> readers = users_[value];
+      std::erase_if(readers, [&](const Node* user) { return std::ranges::count(parts, user) > 0; });
+      if (readers.size() != 1 || readers[0]->outputs.size() != 1) continue;
+      const Node& reader = *readers[0];
+      const m3d_value result = reader.outputs[0];
+      if (reader.may_overwrite[0] >= reader.inputs.size() ||
+          reader.inputs[reader.may_overwrite[0]] != value || graph_[result].base != 0 ||
+          !same_type(graph_[result].type, graph_[value].type))
+        continue;
+      graph_.place_in(results.emplace_back(result), graph_[value].base, graph_[value].column);
+    }
+    const auto is_taken = [&](m3d_value result) {
+      return std::ranges::all_of(users_[result], [&](const Node* user) { return takes_strides(user); });
+    };
+    if (std::ranges::all_of(results, is_taken)) return;
+    for (const m3d_value result : results) graph_.place_in(result, 0, 0);
+  }
+
+  KernelChoice choice(const Node& node, bool dense) const {
+    return chooser_.choose(node, Launch(graph_, node, dense).call);
+  }
+
+  bool takes_strides(const Node* node) const {
+    if (node == nullptr || node->action != Action::compute) return false;
+    const KernelChoice strided = choice(*node, false);
+    // A provider may compile a kernel to answer, so the first choice is not asked twice.
+    return strided.provider != nullptr &&
+           (strided.declined.empty() || strided.provider == choice(*node, true).provider);
+  }
+
+  void index_chunk() {
+    for (const Pass& pass : chunk_) {
+      for (const Node* node : pass.nodes) index(*node);
+      for (const m3d_value value : pass.incoming) users_[value].push_back(nullptr);
+      for (const m3d_value value : pass.outgoing) users_[value].push_back(nullptr);
+    }
+  }
+
+  void index(const Node& node) {
+    graph_.for_each_operand(node, [&](m3d_value value) {
+      if (graph_[value].buffer == nullptr) users_[value].push_back(&node);
+    });
+  }
+
+  Graph& graph_;
+  const Chunk& chunk_;
+  KernelChooser& chooser_;
+  /// The nodes that read or write each value, and nullptr for one that passes between stages.
+  std::unordered_map<m3d_value, std::vector<const Node*>> users_;
+};
 
 class Fuser {
  public:
   Fuser(Host& host, Graph& graph, const Chunk& chunk, KernelChooser& chooser)
-      : host_(host), graph_(graph), chooser_(chooser), adjoiner_(graph, chunk, chooser) {
+      : host_(host), graph_(graph), chooser_(chooser), concatenator_(graph, chunk, chooser) {
     for (const ComponentSpec* spec : host.catalog().of_kind("fusion")) {
       if (spec->unusable.empty())
         fusions_.push_back(host.create(M3D_FUSION_KIND, host.choose(M3D_FUSION_KIND, spec->name)));
@@ -111,7 +220,7 @@ class Fuser {
       parts.push_back(next);
       joined = both;
     }
-    if (parts.size() == 1 || !adjoiner_.admit(*joined, parts)) return false;
+    if (parts.size() == 1 || !concatenator_.admit(*joined, parts)) return false;
     before.push_back(joined);
     before.insert(before.end(), after.begin(), after.end());
     const auto end = std::ranges::copy(before, nodes.begin() + static_cast<std::ptrdiff_t>(start)).out;
@@ -153,7 +262,7 @@ class Fuser {
   Host& host_;
   Graph& graph_;
   KernelChooser& chooser_;
-  Adjoiner adjoiner_;
+  Concatenator concatenator_;
   std::vector<std::unique_ptr<Component>> fusions_;
   std::unordered_map<m3d_value, int64_t> reads_;  ///< Before any fusion, which adds none.
 };

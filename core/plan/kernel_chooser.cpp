@@ -8,7 +8,6 @@
 
 #include "core/base/sized.hpp"
 #include "core/config/findings.hpp"
-#include "core/graph/graph.hpp"
 
 namespace m3d::core {
 namespace {
@@ -53,9 +52,8 @@ std::string unknown_layer(const Setting& pattern, const Graph& graph) {
   std::set<std::string> outermost;
   for (const Node* node : graph.order()) {
     for (std::string path = node->origin.path; !path.empty() && layers.insert(path).second;) {
-      const std::size_t dot = path.rfind('.');
-      if (dot == std::string::npos) outermost.insert(path);
-      path.resize(dot != std::string::npos ? dot : 0);
+      if (path.find('.') == std::string::npos) outermost.insert(path);
+      path.resize(parent_of(path).size());
     }
   }
   const std::string near = nearest(pattern.text, {layers.begin(), layers.end()});

@@ -3,12 +3,9 @@
 
 #include <m3d/kernels.h>
 
-#include "core/graph/node.hpp"
-#include "core/registry/host.hpp"
+#include "core/graph/graph.hpp"
 
 namespace m3d::core {
-
-class Graph;
 
 /// Checked copies of a provider's kernels for a device, best first. None has NULL for its attributes.
 std::vector<m3d_kernel> kernels_of(const Component& provider, const std::string& device);
@@ -19,8 +16,8 @@ struct KernelChoice {
   std::vector<std::string> declined;   ///< "provider: reason", for each that was passed over.
 };
 
-/// Tries the providers that `[kernels]` names, then those that the chosen components bring, then
-/// the device's by priority. A provider is loaded only when its turn comes.
+/// Tries the providers that `[kernels]` names, then those that the chosen components bring, then the device's
+/// by priority. A provider is loaded only when it is first tried.
 class KernelChooser {
  public:
   KernelChooser(Host& host, std::string device) : host_(host), device_(std::move(device)) {}

@@ -1,3 +1,5 @@
+// Planning builds the global graph of a micro-batch, differentiates it, shards it along the tensor axis,
+// splits it into pipeline chunks, adds the data axis's collectives, and makes a Program of each local chunk.
 #include "core/plan/plan.hpp"
 
 #include <m3d/ops.h>
@@ -23,8 +25,8 @@ int64_t even_share(int64_t batch, int64_t limit) {
 }
 
 /// The most samples that a data rank takes in a step.
-int64_t rank_batch(const Blueprint& blueprint) {
-  return part_of(blueprint.host.options().train.batch, blueprint.mesh.size[data_axis], 0).count;
+int64_t rank_batch(const PlanSpec& plan_spec) {
+  return part_of(plan_spec.host.options().train.batch, plan_spec.mesh.size[data_axis], 0).count;
 }
 
 Store::Sharder asking(const Component& sharder) {
@@ -61,13 +63,13 @@ void refuse_changing_state(const Graph& graph) {
 
 }  // namespace
 
-Plan::Plan(const Blueprint& blueprint, int64_t samples_at_once)
+Plan::Plan(const PlanSpec& plan_spec, int64_t samples_at_once)
     : micro_batch(samples_at_once),
-      micro_batches((rank_batch(blueprint) + micro_batch - 1) / micro_batch),
-      store(blueprint.host.parameters(), blueprint.dtype, blueprint.mesh, asking(blueprint.sharder)),
-      blueprint_(blueprint) {
-  const int64_t length = blueprint.host.options().data.seq_len.value;
-  const SampleShape shape(blueprint.samples, length);
+      micro_batches((rank_batch(plan_spec) + micro_batch - 1) / micro_batch),
+      store(plan_spec.host.parameters(), plan_spec.dtype, plan_spec.mesh, asking(plan_spec.sharder)),
+      spec_(plan_spec) {
+  const int64_t length = plan_spec.host.options().data.seq_len.value;
+  const SampleShape shape(plan_spec.samples, length);
   for (std::size_t i = 0; i < shape.fields().size(); ++i) {
     inputs.push_back(&store.buffer(Use::other, fmt::format("input.{}", shape.fields()[i].name),
                                    shape.type(i, micro_batch)));
@@ -75,23 +77,23 @@ Plan::Plan(const Blueprint& blueprint, int64_t samples_at_once)
   for (const auto& [path, dtype] :
        {std::pair{"input." M3D_SAMPLE_WEIGHT, M3D_FP64}, std::pair{"input." M3D_SAMPLE_INDEX, M3D_INT64}})
     inputs.push_back(&store.buffer(Use::other, path, make_type(dtype, {&micro_batch, 1})));
-  groups[world_group].resize(blueprint.mesh.ranks());
+  groups[world_group].resize(plan_spec.mesh.ranks());
   std::iota(groups[world_group].begin(), groups[world_group].end(), 0);
   for (const Axis axis : {tensor_axis, data_axis, pipeline_axis})
-    groups[group_along(axis)] = blueprint.mesh.line(axis);
+    groups[group_along(axis)] = plan_spec.mesh.line(axis);
 
-  const std::shared_ptr<Graph> training = blueprint.trains ? model_graph(M3D_MODE_TRAIN, length) : nullptr;
+  const std::shared_ptr<Graph> training = plan_spec.trains ? model_graph(M3D_MODE_TRAIN, length) : nullptr;
   const std::shared_ptr<Graph> evaluation = model_graph(M3D_MODE_EVALUATE, length);
-  if (training) blueprint.kernels.check_layers(*training);
+  if (training) plan_spec.kernels.check_layers(*training);
   const Graph& longer = training ? *training : *evaluation;
   recomputed_flops_ = flops_of(longer, true) / static_cast<double>(micro_batch);
-  assign_sections(longer);
+  assign_chunks(longer);
   assign_parameters({&longer, evaluation.get()});
-  if (training) train = routine(training);
-  evaluate = routine(evaluation);
+  if (training) train = pipeline_program(training);
+  evaluate = pipeline_program(evaluation);
   if (training) update = weights_program(true);
   refresh = weights_program(false);
-  for (Holding& holding : holdings) holding.master = &store.master(*holding.parameter);
+  for (LocalParameter& local : local_parameters) local.master = &store.master(*local.parameter);
 }
 
 const LossTerm& Plan::term_of(const Loss& loss) {
@@ -103,9 +105,9 @@ const LossTerm& Plan::term_of(const Loss& loss) {
 }
 
 std::shared_ptr<Graph> Plan::model_graph(m3d_mode mode, int64_t length) {
-  auto owned = std::make_shared<Graph>(blueprint_.ops, store, mode);
+  auto owned = std::make_shared<Graph>(spec_.ops, store, mode);
   Graph& graph = *owned;
-  SampleShape shape(blueprint_.samples, blueprint_.host.options().data.seq_len.value);
+  SampleShape shape(spec_.samples, spec_.host.options().data.seq_len.value);
   shape.set_length(length);
   for (std::size_t i = 0; i < shape.fields().size(); ++i) {
     graph.publish(shape.fields()[i].name, graph.persistent(*inputs[i], shape.type(i, micro_batch)));
@@ -113,29 +115,29 @@ std::shared_ptr<Graph> Plan::model_graph(m3d_mode mode, int64_t length) {
   graph.publish(M3D_SAMPLE_WEIGHT, graph.persistent(*inputs[shape.fields().size()]));
   graph.publish(M3D_SAMPLE_INDEX, graph.persistent(*inputs.back()));
 
-  const m3d_instance model = blueprint_.model.instance();
-  graph.enter(blueprint_.task.path(), false);
-  const Component& task = blueprint_.task;
+  const m3d_instance model = spec_.model.instance();
+  graph.enter(spec_.task.path(), false);
+  const Component& task = spec_.task;
   Reasons reasons;
   const m3d_status status = task.table<m3d_task>().build(task.self(), graph.raw(), &model, reasons.sink());
   // A failure leaves open the scope of the layer in which it began.
-  const Component* layer = blueprint_.model.find(graph.origin().path);
+  const Component* layer = spec_.model.find(graph.origin().path);
   if (layer == nullptr) layer = task.find(graph.origin().path);
   (layer != nullptr ? *layer : task).check(status, reasons);
   graph.leave();
   if (mode == M3D_MODE_EVALUATE) keep_results(graph);
-  if (graph.losses().empty() && (blueprint_.trains || results == nullptr))
-    throw failure("the task {} added no loss", in_quotes(blueprint_.task.spec().name));
+  if (graph.losses().empty() && (spec_.trains || results == nullptr))
+    throw failure("the task {} added no loss", in_quotes(spec_.task.spec().name));
 
   if (mode == M3D_MODE_TRAIN) refuse_changing_state(graph);
 
   std::vector<m3d_value> seeds;
   for (const Loss& loss : graph.losses()) seeds.push_back(graph.persistent(*term_of(loss).seed));
-  if (mode == M3D_MODE_TRAIN) differentiate(graph, seeds, blueprint_.recompute);
+  if (mode == M3D_MODE_TRAIN) differentiate(graph, seeds, spec_.recompute);
   // These come last, since a gradient's node may have computed the loss in the forward node's stead.
   for (const Loss& loss : graph.losses()) {
     graph.enter({.phase = mode == M3D_MODE_TRAIN ? Phase::backward : Phase::forward,
-                 .section = graph[loss.value].section});
+                 .segment = graph[loss.value].segment});
     graph.add(M3D_OP_SUM, {loss.value, graph.persistent(*term_of(loss).total)});
     graph.leave();
   }
@@ -152,42 +154,43 @@ void Plan::keep_results(Graph& graph) {
                   describe(type));
   type.dtype = wide(type.dtype);
   results = &store.buffer(Use::other, M3D_RESULTS, make_type(type.dtype, shape_of(type)));
-  graph.enter({.section = graph[value].section});
+  graph.enter({.segment = graph[value].segment});
   graph.add(M3D_OP_ASSIGN, {value, graph.persistent(*results, type)});
   graph.leave();
 }
 
-void Plan::assign_sections(const Graph& graph) {
-  const Mesh& mesh = blueprint_.mesh;
+void Plan::assign_chunks(const Graph& graph) {
+  const Mesh& mesh = spec_.mesh;
   const int stages = mesh.size[pipeline_axis];
-  sections = {0};
+  segment_chunks = {0};
   if (stages == 1) return;
-  const int64_t chunks = chunks_of(blueprint_.pipeline);
-  const std::vector<double> costs = section_costs(graph);
-  const int64_t pieces = std::ranges::count_if(costs, [](double cost) { return cost > 0; });
-  if (stages * chunks > pieces) {
-    int64_t nearest = std::max<int64_t>(pieces / chunks, 1);
+  const int64_t chunks = chunks_of(spec_.pipeline);
+  const std::vector<double> costs = segment_costs(graph);
+  const int64_t segments = std::ranges::count_if(costs, [](double cost) { return cost > 0; });
+  if (stages * chunks > segments) {
+    int64_t nearest = std::max<int64_t>(segments / chunks, 1);
     while (mesh.ranks() / mesh.size[tensor_axis] % nearest != 0) --nearest;
     throw bad_input(
-        "{} ({}){} needs more pieces than the model's {}, which are its blocks and what lies before and "
+        "{} ({}){} needs more chunks than the model's {} segments, which are its blocks and what lies before "
+        "and "
         "after them; try {}pipeline = {}",
-        blueprint_.host.options().parallel.pipeline.setting->where(), stages,
-        chunks != 1 ? fmt::format(", with {} chunks on each stage,", chunks) : "", pieces,
-        stages <= pieces ? fmt::format("chunks = {}, or ", pieces / stages) : "", nearest);
+        spec_.host.options().parallel.pipeline.setting->where(), stages,
+        chunks != 1 ? fmt::format(", with {} chunks on each stage,", chunks) : "", segments,
+        stages <= segments ? fmt::format("chunks = {}, or ", segments / stages) : "", nearest);
   }
-  sections = balance(costs, static_cast<int>(stages * chunks));
+  segment_chunks = balance(costs, static_cast<int>(stages * chunks));
 }
 
 /// A stage holds the parameters that its nodes use. The first also holds those that none does.
 void Plan::assign_parameters(std::initializer_list<const Graph*> graphs) {
-  const Mesh& mesh = blueprint_.mesh;
+  const Mesh& mesh = spec_.mesh;
   const int me = mesh.index(pipeline_axis);
   std::map<const Parameter*, std::set<int>> users;
   for (const Graph* graph : graphs) {
     for (const Node* node : graph->order()) {
       graph->for_each_operand(*node, [&](m3d_value value) {
         if (const Buffer* buffer = (*graph)[value].buffer)
-          users[buffer->parameter].insert(chunk_of(*node, sections) % mesh.size[pipeline_axis]);
+          users[buffer->parameter].insert(chunk_of(*node, segment_chunks) % mesh.size[pipeline_axis]);
       });
     }
   }
@@ -199,51 +202,51 @@ void Plan::assign_parameters(std::initializer_list<const Graph*> graphs) {
         tied ? ties.try_emplace(stages, first_tie_group + static_cast<int>(ties.size())).first->second : 0;
     if (!stages.contains(me)) continue;
     store.weight(parameter);  // One that no node uses is loaded and saved all the same.
-    holdings.push_back({&parameter, tie, *stages.begin() == me});
+    local_parameters.push_back({&parameter, tie, *stages.begin() == me});
     if (!tied || groups.contains(tie)) continue;
     for (const int stage : stages) groups[tie].push_back(mesh.rank_at(pipeline_axis, stage));
   }
   store.keep_only([&](const Parameter& parameter) { return users.at(&parameter).contains(me); });
 }
 
-PipelineProgram Plan::routine(const std::shared_ptr<Graph>& graph) {
-  const Mesh& mesh = blueprint_.mesh;
+PipelineProgram Plan::pipeline_program(const std::shared_ptr<Graph>& graph) {
+  const Mesh& mesh = spec_.mesh;
   m3d_overlap overlap{.size = sizeof(m3d_overlap)};
-  blueprint_.sharder.call(&m3d_sharder::overlap, &overlap);
+  spec_.sharder.call(&m3d_sharder::overlap, &overlap);
   const bool training = graph->raw()->mode == M3D_MODE_TRAIN;
   PipelineProgram mine{{},
-                       make_schedule(blueprint_.pipeline, mesh, micro_batches, training),
+                       make_schedule(spec_.pipeline, mesh, micro_batches, training),
                        flops_of(*graph, false) / static_cast<double>(micro_batch)};
   for (const Node* node : graph->order()) {
     if (results == nullptr || node->inputs.empty() || (*graph)[node->inputs.back()].buffer != results)
       continue;
-    const int piece = chunk_of(*node, sections);
+    const int chunk = chunk_of(*node, segment_chunks);
     mine.results = (*graph)[node->inputs.back()].type;
-    if (piece % mesh.size[pipeline_axis] == mesh.index(pipeline_axis) && mesh.index(tensor_axis) == 0)
-      mine.results_chunk = piece / mesh.size[pipeline_axis];
+    if (chunk % mesh.size[pipeline_axis] == mesh.index(pipeline_axis) && mesh.index(tensor_axis) == 0)
+      mine.results_chunk = chunk / mesh.size[pipeline_axis];
   }
-  split_along(*graph, tensor_axis);
-  std::vector<Chunk> chunks = cut_into_chunks(*graph, sections);
+  propagate_placements(*graph, tensor_axis);
+  std::vector<Chunk> chunks = split_into_chunks(*graph, segment_chunks);
   std::set<const Buffer*> reduced;
   for (std::size_t i = mesh.index(pipeline_axis); i < chunks.size(); i += mesh.size[pipeline_axis]) {
-    for (Pass& pass : chunks[i]) shard_pass(*graph, pass, overlap, reduced);
-    mine.chunks.push_back(std::make_unique<Program>(graph, std::move(chunks[i]), blueprint_.kernels));
+    for (Pass& pass : chunks[i]) add_data_parallel_collectives(*graph, pass, overlap, reduced);
+    mine.chunks.push_back(std::make_unique<Program>(graph, std::move(chunks[i]), spec_.kernels));
   }
   return mine;
 }
 
 std::unique_ptr<Program> Plan::weights_program(bool with_update) {
-  auto graph = std::make_shared<Graph>(blueprint_.ops, store, M3D_MODE_UPDATE);
+  auto graph = std::make_shared<Graph>(spec_.ops, store, M3D_MODE_UPDATE);
   if (with_update) {
     std::vector<const Buffer*> totals(losses.size());
     std::ranges::transform(losses, totals.begin(), &LossTerm::total);
-    add_update(*graph, holdings, blueprint_.optimizer, scalars, totals,
-               blueprint_.host.options().train.clip_norm);
+    add_update(*graph, local_parameters, spec_.optimizer, scalars, totals,
+               spec_.host.options().train.clip_norm);
   }
-  add_refresh(*graph, holdings);
+  add_refresh(*graph, local_parameters);
   stage_host_buffers(*graph);
   Chunk all{Pass{graph->take_order()}};
-  return std::make_unique<Program>(std::move(graph), std::move(all), blueprint_.kernels);
+  return std::make_unique<Program>(std::move(graph), std::move(all), spec_.kernels);
 }
 
 MemoryUse Plan::memory() const {
@@ -266,21 +269,21 @@ std::vector<const Launch*> Plan::training_kernels() const {
   return all;
 }
 
-std::unique_ptr<Plan> choose_plan(const Blueprint& blueprint, const m3d_device_facts& device) {
-  const int64_t batch = rank_batch(blueprint);
-  int64_t size = blueprint.host.options().train.micro_batch;
-  if (size > 0) return std::make_unique<Plan>(blueprint, std::min(size, batch));
+std::unique_ptr<Plan> choose_plan(const PlanSpec& plan_spec, const m3d_device_facts& device) {
+  const int64_t batch = rank_batch(plan_spec);
+  int64_t size = plan_spec.host.options().train.micro_batch;
+  if (size > 0) return std::make_unique<Plan>(plan_spec, std::min(size, batch));
 
   // The choice affects rounding, so it follows the device's size, not what is free just now.
   const uint64_t budget = device.memory_bytes / 5 * 4;
   // Four micro-batches for each stage keep a pipeline busy for four fifths of a step.
-  const int64_t stages = blueprint.mesh.size[pipeline_axis];
+  const int64_t stages = plan_spec.mesh.size[pipeline_axis];
   const int64_t most = stages == 1 ? batch : std::max<int64_t>(batch / (4 * stages), 1);
   int64_t limit = std::clamp<int64_t>(
-      device.micro_batch_tokens / std::max<int64_t>(blueprint.samples.tokens, 1), 1, most);
+      device.micro_batch_tokens / std::max<int64_t>(plan_spec.samples.tokens, 1), 1, most);
   for (;; limit = size / 2) {
     size = even_share(batch, limit);
-    auto plan = std::make_unique<Plan>(blueprint, size);
+    auto plan = std::make_unique<Plan>(plan_spec, size);
     if (size == 1 || plan->memory().total() <= budget) return plan;
     if (plan->memory().state() > budget) size = 2;  // No micro-batch fits: go straight to 1.
   }

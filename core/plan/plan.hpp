@@ -1,15 +1,36 @@
 // All the programs of a rank, and the memory that they need.
 #pragma once
 
+#include "core/distributed/pipeline_schedule.hpp"
 #include "core/graph/backward.hpp"
-#include "core/plan/pipeline_program.hpp"
+#include "core/plan/program.hpp"
 #include "core/plan/sample_shape.hpp"
 #include "core/plan/update.hpp"
 
 namespace m3d::core {
 
+struct PipelineProgram {
+  std::vector<std::unique_ptr<Program>> chunks;
+  PipelineSchedule schedule;
+  double sample_flops = 0;  ///< Of the whole model's matrix products, without recomputation.
+  m3d_type results{};       ///< Of M3D_RESULTS, in Plan::results.
+  int results_chunk = -1;   ///< The chunk that computes those, if this rank is the one to read them.
+
+  /// Where a stash is in the arena. The scratch memory comes first.
+  uint64_t stash_offset(std::size_t chunk, int slot) const {
+    uint64_t offset = 0;
+    for (const std::unique_ptr<Program>& program : chunks)
+      offset = std::max(offset, program->scratch_bytes());
+    for (std::size_t i = 0; i < chunk; ++i) offset += schedule.slots[i] * chunks[i]->stash_bytes();
+    return offset + slot * chunks[chunk]->stash_bytes();
+  }
+  uint64_t arena_bytes() const {
+    return chunks.empty() ? 0 : stash_offset(chunks.size() - 1, schedule.slots.back());
+  }
+};
+
 /// What a plan is made from.
-struct Blueprint {
+struct PlanSpec {
   Host& host;
   OpTable& ops;
   KernelChooser& kernels;
@@ -46,15 +67,17 @@ struct MemoryUse {
   uint64_t total() const { return state() + activations + buffers; }
 };
 
-/// A step plays `train`, and then replays `update`. Making a plan involves no other rank.
+/// A step runs `train`, and then `update`. Making a plan involves no other rank.
 class Plan {
  public:
-  Plan(const Blueprint& blueprint, int64_t samples_at_once);
+  Plan(const PlanSpec& plan_spec, int64_t samples_at_once);
 
   /// The whole model's graph for a micro-batch, the same on every rank.
   std::shared_ptr<Graph> model_graph(m3d_mode mode, int64_t length);
-  /// Builds a routine again for shorter samples, in the same buffers.
-  PipelineProgram routine_at(m3d_mode mode, int64_t length) { return routine(model_graph(mode, length)); }
+  /// Builds a program again for shorter samples, in the same buffers.
+  PipelineProgram pipeline_program_at(m3d_mode mode, int64_t length) {
+    return pipeline_program(model_graph(mode, length));
+  }
   MemoryUse memory() const;
   /// The launches of kernels in a step of training, each once.
   std::vector<const Launch*> training_kernels() const;
@@ -69,29 +92,29 @@ class Plan {
   std::vector<LossTerm> losses;
   const Buffer* results = nullptr;  ///< Set if the task publishes M3D_RESULTS.
   StepScalars scalars{store};
-  std::vector<int> sections;  ///< The pipeline's chunk for each Origin::section.
-  std::vector<Holding> holdings;
+  std::vector<int> segment_chunks;  ///< The pipeline's chunk for each Origin::segment.
+  std::vector<LocalParameter> local_parameters;
   std::map<int, std::vector<int32_t>> groups;  ///< The members of each that this rank is in, by id.
 
   PipelineProgram train;
   PipelineProgram evaluate;
   std::unique_ptr<Program> update;
-  std::unique_ptr<Program> refresh;  ///< Makes the weights that compute from the master weights.
+  std::unique_ptr<Program> refresh;  ///< Casts the master weights to the compute weights.
 
  private:
   void keep_results(Graph& graph);
-  void assign_sections(const Graph& graph);
+  void assign_chunks(const Graph& graph);
   void assign_parameters(std::initializer_list<const Graph*> graphs);
-  PipelineProgram routine(const std::shared_ptr<Graph>& graph);
+  PipelineProgram pipeline_program(const std::shared_ptr<Graph>& graph);
   std::unique_ptr<Program> weights_program(bool with_update);
   const LossTerm& term_of(const Loss& loss);
 
-  Blueprint blueprint_;
+  PlanSpec spec_;
   double recomputed_flops_ = 0;
 };
 
 /// The plan for `train.micro_batch`. If that is 0, this picks the largest that is useful and fits,
 /// or else 1.
-std::unique_ptr<Plan> choose_plan(const Blueprint& blueprint, const m3d_device_facts& device);
+std::unique_ptr<Plan> choose_plan(const PlanSpec& plan_spec, const m3d_device_facts& device);
 
 }  // namespace m3d::core

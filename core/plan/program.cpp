@@ -1,13 +1,11 @@
+// Fuses the nodes, binds each to a kernel, and plans the memory. A node that no kernel takes is decomposed by
+// its op, or else run in fp32 between conversions.
 #include "core/plan/program.hpp"
 
 #include <m3d/ops.h>
 
-#include <algorithm>
 #include <cstring>
 #include <m3d/support/text/words.hpp>
-
-#include "core/plan/fuser.hpp"
-#include "core/plan/series.hpp"
 
 namespace m3d::core {
 namespace {
@@ -81,9 +79,9 @@ Program::Program(std::shared_ptr<Graph> graph, Chunk chunk, KernelChooser& choos
   fuse(*graph_, chunk_, chooser);
   std::vector<m3d_value> kept;
   for (Pass& each : chunk_) {
-    turn_ = launches_.size();
+    backward_start_ = launches_.size();
     for (const Node* node : each.nodes) bind(*node, chooser, 0);
-    find_series(*graph_, std::span(launches_).subspan(turn_));
+    find_series(*graph_, std::span(launches_).subspan(backward_start_));
     for (m3d_value& value : each.outgoing) value = graph_->current(value);
     kept.insert(kept.end(), each.incoming.begin(), each.incoming.end());
     kept.insert(kept.end(), each.outgoing.begin(), each.outgoing.end());
@@ -94,7 +92,7 @@ Program::Program(std::shared_ptr<Graph> graph, Chunk chunk, KernelChooser& choos
     order.push_back(&launch->node);
     workspaces.push_back(launch->workspace_bytes);
   }
-  layout_ = lay_out(*graph_, order, workspaces, turn_, kept);
+  layout_ = lay_out(*graph_, order, workspaces, backward_start_, kept);
 }
 
 void Program::bind(const Node& original, KernelChooser& chooser, int depth) {
@@ -103,10 +101,8 @@ void Program::bind(const Node& original, KernelChooser& chooser, int depth) {
   if (node.action != Action::compute) return bind_own(std::move(launch));
   launch->choice = chooser.choose(node, launch->call);
   if (const m3d_kernel* kernel = launch->choice.kernel) {
-    Reasons reasons;
-    launch->choice.provider->check(kernel->prepare(kernel->context, &launch->call, &launch->prepared,
-                                                   &launch->workspace_bytes, reasons.sink()),
-                                   reasons);
+    launch->choice.provider->invoke(kernel->prepare, kernel->context, &launch->call, &launch->prepared,
+                                    &launch->workspace_bytes);
     launch->is_prepared = true;
     launches_.push_back(std::move(launch));
     return;

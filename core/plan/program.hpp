@@ -62,7 +62,8 @@ class Program {
   const Graph& graph() const { return *graph_; }
   const std::vector<std::unique_ptr<Launch>>& launches() const { return launches_; }
   std::span<const std::unique_ptr<Launch>> pass(uint32_t backward) const {
-    return backward != 0 ? std::span(launches_).subspan(turn_) : std::span(launches_).first(turn_);
+    return backward != 0 ? std::span(launches_).subspan(backward_start_)
+                         : std::span(launches_).first(backward_start_);
   }
   uint64_t scratch_bytes() const { return layout_.bytes; }
   uint64_t stash_bytes() const { return layout_.stash_bytes; }
@@ -84,10 +85,27 @@ class Program {
   std::shared_ptr<Graph> graph_;
   Chunk chunk_;
   std::vector<std::unique_ptr<Launch>> launches_;
-  std::size_t turn_ = 0;  ///< Where the backward pass starts.
+  std::size_t backward_start_ = 0;  ///< Where the backward pass starts.
   std::unordered_map<const Node*, std::size_t> background_;
   ArenaLayout layout_;
   std::vector<std::pair<void*, uint64_t>> stashed_;  ///< Pointers' addresses, with their offsets in a stash.
 };
+
+/// Sets Launch::series and Launch::follows, within one pass. See series.cpp and m3d_kernel::launch_series.
+void find_series(const Graph& graph, std::span<const std::unique_ptr<Launch>> pass);
+
+void fuse(Graph& graph, Chunk& chunk, KernelChooser& chooser);
+
+/// Each operand once, and twice if it is changed in place. Caches and scratch memory are not counted.
+inline double bytes_moved(const Launch& launch) {
+  double bytes = 0;
+  for (uint32_t port = 0; port < launch.ports.size(); ++port) {
+    const m3d_tensor* tensor = launch.ports[port];
+    if (tensor == nullptr) continue;
+    const uint64_t size = bytes_of(type_of(*tensor));
+    bytes += static_cast<double>(size) * (launch.node.updates(port) ? 2 : 1);
+  }
+  return bytes;
+}
 
 }  // namespace m3d::core

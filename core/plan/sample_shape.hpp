@@ -5,26 +5,51 @@
 
 #include <vector>
 
+#include "core/base/sized.hpp"
 #include "core/graph/types.hpp"
 
 namespace m3d::core {
 
-/// A checked copy of a sample layout, whose sequences can be cut short.
+/// A checked copy of a sample layout, whose sequences can be truncated.
 class SampleShape {
  public:
-  SampleShape(const m3d_sample_layout& layout, int64_t full_length);
+  SampleShape(const m3d_sample_layout& layout, int64_t full_length)
+      : full_length_(full_length),
+        layout_(read_sized(&layout, &m3d_sample_layout::tokens, "m3d_sample_layout")),
+        full_tokens_(layout_.tokens) {
+    for (const m3d_field* given : std::span(layout_.fields, layout_.field_count)) {
+      const m3d_field field = read_sized(given, &m3d_field::flags, "m3d_field");
+      require_known(field.flags <= M3D_FIELD_FIXED, "a field's flags", field.flags);
+      if (field.rank >= M3D_MAX_RANK || (field.dtype != M3D_INT32 && field.dtype != M3D_INT64)) {
+        throw failure("the dataset's field {} must be int32 or int64, with under {} dimensions", field.name,
+                      M3D_MAX_RANK);
+      }
+      if (field.flags != M3D_FIELD_FIXED && field.rank > 0 && field.shape[field.rank - 1] == full_length)
+        sequences_.push_back(fields_.size());
+      fields_.push_back(field);
+    }
+    for (const m3d_field& field : fields_) pointers_.push_back(&field);
+    layout_.fields = pointers_.data();
+  }
+
   SampleShape(const SampleShape&) = delete;
   SampleShape& operator=(const SampleShape&) = delete;
-  ~SampleShape() = default;
 
   /// Shortens each field whose last dimension has the full length, unless it is fixed. It allocates nothing.
-  void set_length(int64_t length);
+  void set_length(int64_t length) {
+    for (const std::size_t i : sequences_) fields_[i].shape[fields_[i].rank - 1] = length;
+    layout_.tokens = full_tokens_ * length / full_length_;
+  }
 
   int64_t full_length() const { return full_length_; }
   const m3d_sample_layout& layout() const { return layout_; }
   const std::vector<m3d_field>& fields() const { return fields_; }
   /// The type of a field for so many samples.
-  m3d_type type(std::size_t field, int64_t samples) const;
+  m3d_type type(std::size_t field, int64_t samples) const {
+    std::array<int64_t, M3D_MAX_RANK> shape{samples};
+    std::copy_n(fields_[field].shape, fields_[field].rank, shape.begin() + 1);
+    return make_type(fields_[field].dtype, {shape.data(), fields_[field].rank + 1});
+  }
 
  private:
   int64_t full_length_;
@@ -32,7 +57,7 @@ class SampleShape {
   int64_t full_tokens_;
   std::vector<m3d_field> fields_;
   std::vector<const m3d_field*> pointers_;
-  std::vector<std::size_t> sequences_;  ///< The fields that can be cut short.
+  std::vector<std::size_t> sequences_;  ///< The fields that can be truncated.
 };
 
 }  // namespace m3d::core

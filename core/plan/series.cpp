@@ -1,6 +1,7 @@
-#include "core/plan/series.hpp"
-
+// Multi-tensor launches, like PyTorch's foreach ops: groups consecutive, independent launches of one kernel.
 #include <unordered_map>
+
+#include "core/plan/program.hpp"
 
 namespace m3d::core {
 namespace {
@@ -18,7 +19,7 @@ class Footprint {
       const Value& value = graph_[graph_.home(node.inputs[port])];
       const bool is_total = value.type.rank == 0 && value.type.dtype == M3D_FP64;
       const Access access = !node.updates(port) ? Access::reads : is_total ? Access::totals : Access::changes;
-      const auto [earlier, is_new] = accesses_.try_emplace(memory_of(value), access);
+      const auto [earlier, is_new] = accesses_.try_emplace(value.storage(), access);
       independent = independent && (is_new || (earlier->second == access && access != Access::changes));
     }
     return independent;
@@ -27,11 +28,6 @@ class Footprint {
 
  private:
   enum class Access : uint8_t { reads, changes, totals };
-
-  static const void* memory_of(const Value& value) {
-    if (value.buffer == nullptr) return &value;
-    return value.buffer->within != nullptr ? value.buffer->within : value.buffer;
-  }
 
   const Graph& graph_;
   std::unordered_map<const void*, Access> accesses_;

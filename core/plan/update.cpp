@@ -11,28 +11,28 @@
 namespace m3d::core {
 namespace {
 
-/// Sums what the tensor ranks have in part, and then what the stages of a tie have.
-void complete_gradients(Graph& graph, const std::vector<Holding>& trained) {
+/// All-reduces Partial gradients over the tensor ranks, and then tied weights' over their stages.
+void complete_gradients(Graph& graph, const std::vector<LocalParameter>& trained) {
   std::map<int, Transfers> sums;
-  for (const Holding& holding : trained) {
-    const m3d_value share = graph.part(graph.store().gradient_share(*holding.parameter));
-    const bool partial = graph.store().gradient(*holding.parameter).placement[tensor_axis] == M3D_PARTIAL;
-    for (const int group : {partial ? int{tensor_group} : 0, holding.tie_group}) {
-      if (group != 0) sums.try_emplace(group, graph, group).first->second.add(M3D_ALL_REDUCE, share, share);
+  for (const LocalParameter& local : trained) {
+    const m3d_value shard = graph.part(graph.store().gradient_shard(*local.parameter));
+    const bool partial = graph.store().gradient(*local.parameter).placement[tensor_axis] == M3D_PARTIAL;
+    for (const int group : {partial ? int{tensor_group} : 0, local.tie_group}) {
+      if (group != 0) sums.try_emplace(group, graph, group).first->second.add(M3D_ALL_REDUCE, shard, shard);
     }
   }
   for (auto& [group, transfers] : sums) transfers.finish();
 }
 
 /// Of the ranks that have an element, only the first counts it.
-void sum_squares(Graph& graph, const std::vector<Holding>& trained, m3d_value squares) {
+void sum_squares(Graph& graph, const std::vector<LocalParameter>& trained, m3d_value squares) {
   const Mesh& mesh = graph.store().mesh();
   graph.add(M3D_OP_CLEAR, {squares});
-  for (const Holding& holding : trained) {
-    const Buffer& share = graph.store().gradient_share(*holding.parameter);
-    const auto counts = [&](Axis axis) { return share.placement.at(axis) >= 0 || mesh.index(axis) == 0; };
-    if (holding.first && counts(tensor_axis) && counts(data_axis))
-      graph.add(M3D_OP_SUM, {graph.part(share), squares}, {integer_attribute("squared", 1)});
+  for (const LocalParameter& local : trained) {
+    const Buffer& shard = graph.store().gradient_shard(*local.parameter);
+    const auto counts = [&](Axis axis) { return shard.placement.at(axis) >= 0 || mesh.index(axis) == 0; };
+    if (local.first && counts(tensor_axis) && counts(data_axis))
+      graph.add(M3D_OP_SUM, {graph.part(shard), squares}, {integer_attribute("squared", 1)});
   }
 }
 
@@ -126,26 +126,26 @@ class LastUses {
 
 }  // namespace
 
-void add_update(Graph& graph, const std::vector<Holding>& holdings, const Component& optimizer,
+void add_update(Graph& graph, const std::vector<LocalParameter>& local_parameters, const Component& optimizer,
                 const StepScalars& scalars, const std::vector<const Buffer*>& losses, double max_norm) {
   Store& store = graph.store();
   // A parameter that is frozen, or that no loss reaches, is left as it is, with no gradient and no state.
-  std::vector<Holding> trained = holdings;
-  std::erase_if(trained,
-                [&](const Holding& holding) { return !store.has(Use::gradient, holding.parameter->path); });
+  std::vector<LocalParameter> trained = local_parameters;
+  std::erase_if(
+      trained, [&](const LocalParameter& local) { return !store.has(Use::gradient, local.parameter->path); });
   complete_gradients(graph, trained);
   sum_squares(graph, trained, graph.persistent(scalars.gradient_squares));
   const m3d_value scale = gradient_scale(graph, scalars, losses, max_norm);
   const std::vector<Node*> before = graph.take_order();
 
-  // The optimizer sees whole tensors, as layers do.
+  // The optimizer sees global tensors, as layers do.
   std::deque<m3d_trainable> trainables;
   std::vector<const m3d_trainable*> pointers;
-  for (const Holding& holding : trained) {
-    const Parameter& parameter = *holding.parameter;
+  for (const LocalParameter& local : trained) {
+    const Parameter& parameter = *local.parameter;
     pointers.push_back(&trainables.emplace_back(m3d_trainable{
         sizeof(m3d_trainable), parameter.path.c_str(), parameter.declared.role,
-        graph.persistent(store.master(parameter)), graph.persistent(store.gradient_share(parameter)), 0}));
+        graph.persistent(store.master(parameter)), graph.persistent(store.gradient_shard(parameter)), 0}));
   }
   const m3d_update request{sizeof(m3d_update),
                            pointers.data(),
@@ -156,27 +156,27 @@ void add_update(Graph& graph, const std::vector<Holding>& holdings, const Compon
   optimizer.call(&m3d_optimizer::build, graph.raw(), &request);
   graph.prune();
   if (store.mesh().size[pipeline_axis] > 1) refuse_mixing(graph, optimizer.spec().name);
-  split_along(graph, tensor_axis);
-  split_along(graph, data_axis);
+  propagate_placements(graph, tensor_axis);
+  propagate_placements(graph, data_axis);
 
   graph.order().insert(graph.order().begin(), before.begin(), before.end());
   LastUses uses(graph);
-  for (const Holding& holding : trained) uses.add_after(M3D_OP_CLEAR, store.gradient(*holding.parameter));
+  for (const LocalParameter& local : trained) uses.add_after(M3D_OP_CLEAR, store.gradient(*local.parameter));
   uses.finish();
 }
 
-void add_refresh(Graph& graph, const std::vector<Holding>& holdings) {
+void add_refresh(Graph& graph, const std::vector<LocalParameter>& local_parameters) {
   Store& store = graph.store();
   Transfers gather(graph, data_group);
   LastUses uses(graph);
-  for (const Holding& holding : holdings) {
-    if (!holding.parameter->trained()) continue;
-    const Buffer& master = store.master(*holding.parameter);
-    const Buffer& share = store.weight_share(*holding.parameter);
-    if (&master != &share) uses.add_after(M3D_OP_ASSIGN, master, graph.part(share));
-    if (share.within != nullptr) {
-      gather.add(M3D_ALL_GATHER, graph.part(share), graph.part(*share.within),
-                 bounds_of(share.within->part, 0, store.mesh().size[data_axis]));
+  for (const LocalParameter& local : local_parameters) {
+    if (!local.parameter->trained()) continue;
+    const Buffer& master = store.master(*local.parameter);
+    const Buffer& shard = store.weight_shard(*local.parameter);
+    if (&master != &shard) uses.add_after(M3D_OP_ASSIGN, master, graph.part(shard));
+    if (shard.within != nullptr) {
+      gather.add(M3D_ALL_GATHER, graph.part(shard), graph.part(*shard.within),
+                 bounds_of(shard.within->part, 0, store.mesh().size[data_axis]));
     }
   }
   gather.finish();

@@ -1,4 +1,4 @@
-// The graphs that change a rank's weights.
+// The optimizer step's graph: gradient reduction and clipping, the update, and ZeRO's all-gather of weights.
 #pragma once
 
 #include "core/graph/graph.hpp"
@@ -6,7 +6,7 @@
 namespace m3d::core {
 
 /// A parameter that this rank holds.
-struct Holding {
+struct LocalParameter {
   const Parameter* parameter;
   int tie_group;                   ///< Of the stages that hold it, or 0 if no other does.
   bool first;                      ///< No earlier stage holds it.
@@ -32,10 +32,10 @@ struct StepScalars {
 /// Completes the gradients, which the data ranks have reduced already, clips them by their norm over
 /// all ranks, applies the optimizer, and clears them. If that norm or a total of `losses` is not finite on
 /// any rank, no weight changes.
-void add_update(Graph& graph, const std::vector<Holding>& holdings, const Component& optimizer,
+void add_update(Graph& graph, const std::vector<LocalParameter>& local_parameters, const Component& optimizer,
                 const StepScalars& scalars, const std::vector<const Buffer*>& losses, double max_norm);
 
-/// Makes the weights that compute from the shares of master weights.
-void add_refresh(Graph& graph, const std::vector<Holding>& holdings);
+/// Casts the master weights' shards to the compute weights, and all-gathers those that are replicated.
+void add_refresh(Graph& graph, const std::vector<LocalParameter>& local_parameters);
 
 }  // namespace m3d::core

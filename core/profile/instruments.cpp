@@ -15,64 +15,60 @@ m3d_status read_clock(void* reading, const m3d_sink* /*sink*/) {
 const m3d_instruments* instruments_of(const ComponentSpec& device) {
   const auto* table = static_cast<const m3d_instruments*>(
       load_plugin(device.folder).find(M3D_INSTRUMENTS, device.name.c_str()));
-  const bool whole = table != nullptr && M3D_HAS(m3d_instruments, table, close_range) &&
-                     table->create_timed_event != nullptr && table->elapsed != nullptr;
-  return whole ? table : nullptr;
+  const bool complete = table != nullptr && M3D_HAS(m3d_instruments, table, close_range) &&
+                        table->create_timed_event != nullptr && table->elapsed != nullptr;
+  return complete ? table : nullptr;
 }
 
 }  // namespace
 
-Instruments::Instruments(Machine& machine)
-    : machine_(machine), device_(machine.device()), table_(instruments_of(device_.spec())) {}
+Instruments::Instruments(Runtime& runtime)
+    : runtime_(runtime), device_(runtime.device()), table_(instruments_of(device_.spec())) {}
 
 Instruments::~Instruments() {
   for (m3d_event* event : events_) device_.table<m3d_device>().destroy_event(device_.self(), event);
 }
 
-void Instruments::reserve(std::size_t marks) {
-  if (table_ == nullptr) return readings_.resize(std::max(marks, readings_.size()));
-  while (events_.size() < marks) {
+void Instruments::reserve(std::size_t timestamps) {
+  if (table_ == nullptr) return readings_.resize(std::max(timestamps, readings_.size()));
+  while (events_.size() < timestamps) {
     m3d_event* event = nullptr;
-    Reasons reasons;
-    device_.check(table_->create_timed_event(device_.self(), &event, reasons.sink()), reasons);
+    device_.invoke(table_->create_timed_event, device_.self(), &event);
     events_.push_back(event);
   }
 }
 
-std::size_t Instruments::mark(Machine::Stream stream) {
+std::size_t Instruments::timestamp(Runtime::Stream stream) {
   const std::size_t number = streams_.size();
   streams_.push_back(stream);
   reserve(number + 1);
   if (table_ != nullptr) {
-    machine_.record(stream, events_[number]);
+    runtime_.record(stream, events_[number]);
   } else {
-    machine_.queue(stream, read_clock, &readings_[number]);
+    runtime_.queue(stream, read_clock, &readings_[number]);
   }
   return number;
 }
 
-Clock::time_point Instruments::mark_start() {
-  const std::size_t first = mark(Machine::main_stream);
-  machine_.finish();
+Clock::time_point Instruments::first_timestamp() {
+  const std::size_t first = timestamp(Runtime::main_stream);
+  runtime_.finish();
   // An event has no time of the host's, but it was reached just before the wait ended.
   return table_ == nullptr ? readings_[first] : Clock::now();
 }
 
 std::vector<double> Instruments::take_times() {
   std::vector<double> times(streams_.size());
-  // A device may give few digits, so each mark is measured from the last of its stream.
+  // A device may give few digits, so each timestamp is measured from the last of its stream.
   std::array<std::size_t, 3> last{};
-  for (std::size_t mark = 1; mark < times.size(); ++mark) {
+  for (std::size_t timestamp = 1; timestamp < times.size(); ++timestamp) {
     if (table_ == nullptr) {
-      times[mark] = std::chrono::duration<double>(readings_[mark] - readings_[0]).count();
+      times[timestamp] = std::chrono::duration<double>(readings_[timestamp] - readings_[0]).count();
       continue;
     }
-    const std::size_t before = std::exchange(last.at(streams_[mark]), mark);
-    Reasons reasons;
-    device_.check(
-        table_->elapsed(device_.self(), events_[before], events_[mark], &times[mark], reasons.sink()),
-        reasons);
-    times[mark] += times[before];
+    const std::size_t before = std::exchange(last.at(streams_[timestamp]), timestamp);
+    device_.invoke(table_->elapsed, device_.self(), events_[before], events_[timestamp], &times[timestamp]);
+    times[timestamp] += times[before];
   }
   streams_.clear();
   return times;

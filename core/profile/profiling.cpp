@@ -2,11 +2,9 @@
 
 #include <unistd.h>
 
-#include <fstream>
+#include <m3d/support/os/resources.hpp>
 #include <m3d/support/text/words.hpp>
 
-#include "core/profile/layer_tree.hpp"
-#include "core/profile/ledger.hpp"
 #include "core/train/memory.hpp"
 
 namespace m3d::core {
@@ -17,15 +15,75 @@ double seconds_at(std::chrono::steady_clock::time_point time) {
   return std::chrono::duration<double>(time.time_since_epoch()).count();
 }
 
-/// Not from getrusage, whose figure includes the peak of the process that started this one.
-uint64_t peak_resident_bytes() {
-  std::ifstream status("/proc/self/status");
-  uint64_t kibibytes = 0;
-  for (std::string word; status >> word && word != "VmHWM:";) {
+/// A model's layers, with their parameters, FLOPs and time.
+class LayerTree {
+ public:
+  /// `training` is the whole model's graph for a micro-batch, so the counts depend on no layout.
+  LayerTree(const Graph& training, int64_t micro_batch, int64_t batch) {
+    layer_at("");
+    for (const Node* node : training.order()) {
+      if (node->origin.phase == Phase::recompute) continue;
+      for (Layer* layer = &layer_at(node->origin.path); layer != nullptr; layer = layer->parent)
+        layer->profile.flops += node->flops;
+    }
+    for (auto& [path, layer] : layers_)
+      layer.profile.flops =
+          layer.profile.flops / static_cast<double>(micro_batch) * static_cast<double>(batch);
+    for (const Parameter& parameter : training.store().parameters().all()) {
+      if (parameter.constant()) continue;
+      for (Layer* layer = &owner_of(parameter.path); layer != nullptr; layer = layer->parent)
+        layer->profile.parameters += parameter.elements();
+    }
   }
-  status >> kibibytes;
-  return kibibytes * 1024;
-}
+
+  /// Adds a rank's part of the mean over so many.
+  void add_times(const m3d_rank_profile& rank, int ranks) {
+    for (const m3d_span& total : std::span(rank.totals, rank.total_count)) {
+      if (total.phase > M3D_PHASE_UPDATE) continue;
+      for (Layer* layer = &owner_of(total.path); layer != nullptr; layer = layer->parent)
+        layer->profile.seconds[total.phase] += total.seconds / ranks;
+    }
+  }
+
+  /// See m3d_profile::layers. The paths live as long as the tree.
+  std::vector<m3d_layer_profile> flattened() const {
+    std::vector<m3d_layer_profile> all;
+    for (std::vector<const Layer*> pending{&layers_.at("")}; !pending.empty();) {
+      const Layer* layer = pending.back();
+      pending.pop_back();
+      all.push_back(layer->profile);
+      pending.insert(pending.end(), layer->children.rbegin(), layer->children.rend());
+    }
+    return all;
+  }
+
+ private:
+  struct Layer {
+    m3d_layer_profile profile{};
+    Layer* parent = nullptr;
+    std::vector<const Layer*> children;
+  };
+
+  /// It is added if it is new, with any above it.
+  Layer& layer_at(std::string_view path) {
+    if (const auto known = layers_.find(path); known != layers_.end()) return known->second;
+    auto& [kept, layer] = *layers_.try_emplace(std::string(path)).first;
+    layer.profile.path = kept.c_str();
+    if (path.empty()) return layer;
+    layer.parent = &layer_at(parent_of(path));
+    layer.parent->children.push_back(&layer);
+    layer.profile.depth = layer.parent->profile.depth + 1;
+    return layer;
+  }
+
+  /// The deepest layer that the path lies in. What lies in none gets a layer below the model.
+  Layer& owner_of(std::string_view path) {
+    while (!layers_.contains(path) && !parent_of(path).empty()) path = parent_of(path);
+    return layer_at(path);
+  }
+
+  std::map<std::string, Layer, std::less<>> layers_;
+};
 
 }  // namespace
 
@@ -33,7 +91,7 @@ Profiling::Profiling(Setup& setup, World& world, Trainer& trainer)
     : setup_(setup),
       world_(world),
       trainer_(trainer),
-      instruments_(trainer.engine().machine()),
+      instruments_(trainer.engine().runtime()),
       first_step_(trainer.position().step + 1),
       ready_(seconds_at(std::chrono::steady_clock::now())),
       votes_(setup.profilers.size() + 1) {
@@ -97,21 +155,21 @@ double Profiling::align(Timeline& timeline) {
 
 m3d_rank_profile Profiling::describe_rank() const {
   const Mesh& mesh = setup_.mesh;
-  const Machine& machine = trainer_.engine().machine();
+  const Runtime& runtime = trainer_.engine().runtime();
   const MemoryUse planned = device_memory(setup_, *setup_.plan);
   m3d_device_facts facts{.size = sizeof(m3d_device_facts)};
   setup_.device->call(&m3d_device::describe, &facts);
-  // The sizes are those of the machine's allocations. The plan only says how one of them is divided, and
+  // The sizes are those of the runtime's allocations. The plan only says how one of them is divided, and
   // what the buffers count besides on a CPU.
   const m3d_memory_use memory{planned.weights,
                               planned.gradients,
                               planned.optimizer,
-                              machine.arena_bytes(),
-                              machine.allocated_bytes() - machine.arena_bytes() - planned.state() +
+                              runtime.arena_bytes(),
+                              runtime.allocated_bytes() - runtime.arena_bytes() - planned.state() +
                                   planned.buffers - setup_.plan->memory().buffers,
                               setup_.plan->store.bytes(M3D_SPACE_HOST),
                               facts.free_bytes,
-                              peak_resident_bytes()};
+                              os::peak_resident_bytes()};
   return {sizeof(m3d_rank_profile),
           mesh.rank,
           mesh.index(pipeline_axis),
@@ -148,10 +206,11 @@ void Profiling::report(int64_t step, double seconds, const std::vector<std::stri
   const int64_t batch = setup_.options().train.batch;
   LayerTree tree(*setup_.plan->model_graph(M3D_MODE_TRAIN, trainer_.engine().training_length()),
                  setup_.plan->micro_batch, batch);
-  std::deque<Ledger> ledgers;
+  std::deque<m3d_rank_profile> profiles;
+  std::deque<std::vector<m3d_span>> spans;
   std::vector<const m3d_rank_profile*> ranks;
   for (const std::string& bytes : packed) {
-    ranks.push_back(&ledgers.emplace_back(bytes).profile());
+    ranks.push_back(&profiles.emplace_back(unpack(bytes, spans.emplace_back())));
     tree.add_times(*ranks.back(), setup_.mesh.ranks());
   }
   const std::vector<m3d_layer_profile> layers = tree.flattened();

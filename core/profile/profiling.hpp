@@ -13,7 +13,6 @@ class Profiling {
   Profiling(Setup& setup, World& world, Trainer& trainer);
   Profiling(const Profiling&) = delete;
   Profiling& operator=(const Profiling&) = delete;
-  ~Profiling() = default;
 
  private:
   void before_step(int64_t step);

@@ -2,13 +2,13 @@
 
 #include <set>
 
-#include "core/profile/traffic.hpp"
+#include "core/plan/program.hpp"
 
 namespace m3d::core {
 namespace {
 
-static_assert(int{Machine::data_stream} == M3D_DATA_STREAM &&
-              int{Machine::pipeline_stream} == M3D_PIPELINE_STREAM);
+static_assert(int{Runtime::data_stream} == M3D_DATA_STREAM &&
+              int{Runtime::pipeline_stream} == M3D_PIPELINE_STREAM);
 
 constexpr m3d_span blank{"", "", "", "", M3D_PHASE_OTHER, M3D_MAIN_STREAM, -1, -1, 1};
 
@@ -44,10 +44,10 @@ std::map<const Launch*, const Parameter*> parameters_in(const Program& update) {
   return found;
 }
 
-std::size_t expected_marks(const PipelineProgram& routine, const Program& update) {
+std::size_t expected_timestamps(const PipelineProgram& program, const Program& update) {
   std::size_t jobs = update.launches().size() + 4;
-  for (const Tick& tick : routine.timetable.ticks)
-    jobs += 2 + (tick.work ? routine.chunks[tick.work->chunk]->pass(tick.work->backward).size() : 0);
+  for (const Tick& tick : program.schedule.ticks)
+    jobs += 2 + (tick.work ? program.chunks[tick.work->chunk]->pass(tick.work->backward).size() : 0);
   return 2 * jobs;
 }
 
@@ -58,7 +58,7 @@ std::string operands_of(const Launch& launch) {
     const m3d_tensor* tensor = launch.ports[port];
     std::string& side = sides.at(port < launch.node.inputs.size() ? 0 : 1);
     if (tensor == nullptr) continue;
-    side += (side.empty() ? "" : ", ") + describe(make_type(tensor->dtype, {tensor->shape, tensor->rank}));
+    side += (side.empty() ? "" : ", ") + describe(type_of(*tensor));
   }
   return sides[1].empty() ? sides[0] : sides[0] + " -> " + sides[1];
 }
@@ -75,23 +75,23 @@ Recorder::Recorder(const Setup& setup, Engine& engine, Instruments& instruments,
       step_(step) {
   if (!timed_ && !ranges_) return;
   updated_ = parameters_in(*setup.plan->update);
-  if (timed_) instruments.reserve(expected_marks(engine.training(), *setup.plan->update));
+  if (timed_) instruments.reserve(expected_timestamps(engine.training(), *setup.plan->update));
 }
 
 std::chrono::steady_clock::time_point Recorder::start() {
   if (timed_ || ranges_)
-    engine_.machine().observer = [this](const Job& job, bool queued) { observe(job, queued); };
+    engine_.runtime().observer = [this](const Job& job, bool queued) { observe(job, queued); };
   if (ranges_) instruments_.open_range(fmt::format("step {}", step_));
-  return timed_ ? instruments_.mark_start() : std::chrono::steady_clock::now();
+  return timed_ ? instruments_.first_timestamp() : std::chrono::steady_clock::now();
 }
 
 void Recorder::observe(const Job& job, bool queued) {
   if (job.pass != nullptr) return queued ? close_pass() : begin_pass(*job.pass);
   // With no one to wait for, a wait is only some of the host's time.
-  const Axis axis = job.awaited == Machine::data_stream ? data_axis : pipeline_axis;
-  if (job.awaited != Machine::main_stream && setup_.mesh.size.at(axis) == 1) return;
+  const Axis axis = job.awaited == Runtime::data_stream ? data_axis : pipeline_axis;
+  if (job.awaited != Runtime::main_stream && setup_.mesh.size.at(axis) == 1) return;
   if (queued) {
-    if (timed_) entries_.back().end = instruments_.mark(job.stream);
+    if (timed_) entries_.back().end = instruments_.timestamp(job.stream);
     if (ranges_) instruments_.close_range();
     return;
   }
@@ -101,32 +101,33 @@ void Recorder::observe(const Job& job, bool queued) {
     instruments_.open_range(fmt::format("{}{}{}", span.name, *span.path != 0 ? " in " : "", span.path));
   }
   if (timed_)
-    entries_.push_back({job, instruments_.mark(job.stream), 0, in_pass_ ? std::ssize(passes_) - 1 : -1});
+    entries_.push_back({job, instruments_.timestamp(job.stream), 0, in_pass_ ? std::ssize(passes_) - 1 : -1});
 }
 
-/// The training routine's passes come in the order of its timetable.
+/// The training program's passes come in the order of its schedule.
 void Recorder::begin_pass(const Program& program) {
-  turn_.reset();
+  action_.reset();
   if (&program == setup_.plan->update.get()) return;
-  while (!turn_) turn_ = engine_.training().timetable.ticks.at(next_tick_++).work;
+  while (!action_) action_ = engine_.training().schedule.ticks.at(next_tick_++).work;
 }
 
 /// Without a pipeline, one replay holds a micro-batch's forward pass and then its backward pass.
 void Recorder::join_pass(const Node& node) {
-  const bool forward = turn_ && turn_->backward == 0 && node.origin.phase == Phase::forward;
+  const bool forward = action_ && action_->backward == 0 && node.origin.phase == Phase::forward;
   if (in_pass_ && (forward || passes_.back().phase != M3D_PHASE_FORWARD)) return;
   close_pass();
   in_pass_ = true;
   m3d_span& pass = passes_.emplace_back(blank);
   pass.phase = M3D_PHASE_UPDATE;
   pass.name = "update";
-  if (turn_) {
+  if (action_) {
     pass.phase = forward ? M3D_PHASE_FORWARD : M3D_PHASE_BACKWARD;
     pass.name = forward ? "forward" : "backward";
-    pass.micro_batch = static_cast<int32_t>(turn_->micro_batch);
-    pass.chunk = static_cast<int32_t>(turn_->chunk);
+    pass.micro_batch = static_cast<int32_t>(action_->micro_batch);
+    pass.chunk = static_cast<int32_t>(action_->chunk);
   }
-  if (ranges_) instruments_.open_range(turn_ ? fmt::format("{} {}", pass.name, pass.micro_batch) : pass.name);
+  if (ranges_)
+    instruments_.open_range(action_ ? fmt::format("{} {}", pass.name, pass.micro_batch) : pass.name);
 }
 
 void Recorder::close_pass() {
@@ -137,8 +138,8 @@ m3d_span Recorder::describe(const Job& job) const {
   m3d_span span = blank;
   span.stream = job.stream;
   span.name = "wait";
-  span.provider = job.awaited == Machine::pipeline_stream ? "pipeline" : "data";
-  span.phase = job.awaited == Machine::pipeline_stream ? M3D_PHASE_IDLE : M3D_PHASE_COMMUNICATION;
+  span.provider = job.awaited == Runtime::pipeline_stream ? "pipeline" : "data";
+  span.phase = job.awaited == Runtime::pipeline_stream ? M3D_PHASE_IDLE : M3D_PHASE_COMMUNICATION;
   if (job.exchange != nullptr) {
     span.name = job.launch != nullptr ? job.launch->node.raw.op : "send_receive";
     span.provider = group_name(job.exchange->group);
@@ -160,11 +161,11 @@ m3d_span Recorder::describe(const Job& job) const {
 }
 
 Timeline Recorder::finish(bool detailed) {
-  engine_.machine().observer = nullptr;
+  engine_.runtime().observer = nullptr;
   if (ranges_) instruments_.close_range();
   if (!timed_) return {};
-  instruments_.mark(Machine::main_stream);
-  engine_.machine().finish();
+  instruments_.timestamp(Runtime::main_stream);
+  engine_.runtime().finish();
   const std::vector<double> times = instruments_.take_times();
 
   Timeline timeline{passes_, {}, times.back()};

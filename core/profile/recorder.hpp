@@ -3,8 +3,6 @@
 
 #include <m3d/profiler.h>
 
-#include <chrono>
-
 #include "core/execute/engine.hpp"
 #include "core/profile/instruments.hpp"
 
@@ -16,6 +14,22 @@ struct Timeline {
   std::vector<m3d_span> spans;
   double seconds = 0;
 };
+
+/// Moves all of a timeline by so many seconds.
+void delay(Timeline& timeline, double seconds);
+
+/// An update's collectives start by waiting for the stages that are still in their passes, which is part
+/// of the pipeline's bubble. This makes a wait of what lies before `drained`.
+void split_off_bubble(Timeline& timeline, double drained);
+
+/// See m3d_rank_profile::totals. The time between the main stream's spans makes it up to `step_seconds`.
+std::vector<m3d_span> totals_of(const Timeline& timeline, double step_seconds);
+
+/// A rank's profile with its lists and their texts, as bytes.
+std::string pack(const m3d_rank_profile& profile);
+
+/// The reverse, on a rank of the same program. The result points into `packed` and `spans`.
+m3d_rank_profile unpack(const std::string& packed, std::vector<m3d_span>& spans);
 
 class Recorder {
  public:
@@ -29,11 +43,11 @@ class Recorder {
   Timeline finish(bool detailed);
 
  private:
-  using Job = Machine::Job;
+  using Job = Runtime::Job;
 
   struct Entry {
     Job job;
-    std::size_t start = 0;  ///< A mark, as is the next.
+    std::size_t start = 0;  ///< A timestamp, as is the next.
     std::size_t end = 0;
     std::ptrdiff_t pass = -1;
   };
@@ -53,7 +67,7 @@ class Recorder {
   int64_t step_;
   std::map<const Launch*, const Parameter*> updated_;  ///< What each of the update's works on.
   std::size_t next_tick_ = 0;
-  std::optional<PipelineAction> turn_;  ///< None in the update.
+  std::optional<PipelineAction> action_;  ///< None in the update.
   bool in_pass_ = false;
   std::vector<m3d_span> passes_;
   std::deque<Entry> entries_;

@@ -1,12 +1,10 @@
 #include "core/registry/component.hpp"
 
-#include <algorithm>
 #include <m3d/support/text/words.hpp>
 #include <span>
 
 #include "core/base/sized.hpp"
 #include "core/registry/host.hpp"
-#include "core/registry/services.hpp"
 
 namespace m3d::core {
 namespace {
@@ -35,8 +33,7 @@ Component::~Component() {
 void Component::start(const ComponentSpec& spec, std::vector<uint64_t> functions) {
   spec_ = &spec;
   table_ = std::move(functions);
-  Reasons reasons;
-  check(table<m3d_component>().create(&context_, &self_, reasons.sink()), reasons);
+  invoke(table<m3d_component>().create, &context_, &self_);
   started_ = true;
 }
 

@@ -49,8 +49,21 @@ class Component {
   /// unless it does.
   template <class Table, class Function, class... Arguments>
   void call(Function Table::*function, Arguments... arguments) const {
+    invoke(table<Table>().*function, self_, arguments...);
+  }
+  /// The same for any other function of its plugin whose last parameter is a sink.
+  template <class Function, class... Arguments>
+  void invoke(Function function, Arguments... arguments) const {
     Reasons reasons;
-    check((table<Table>().*function)(self_, arguments..., reasons.sink()), reasons);
+    check(function(arguments..., reasons.sink()), reasons);
+  }
+  /// Like `call`, but if the plugin declines, this returns its reason.
+  template <class Table, class Function, class... Arguments>
+  std::optional<std::string> declines(Function Table::*function, Arguments... arguments) const {
+    Reasons reasons;
+    const m3d_status status = (table<Table>().*function)(self_, arguments..., reasons.sink());
+    if (status != M3D_DECLINED) check(status, reasons);
+    return status == M3D_DECLINED ? std::optional(reasons.text()) : std::nullopt;
   }
   /// Throws unless the status is M3D_OK. A failure names this plugin.
   void check(m3d_status status, const Reasons& reasons) const;

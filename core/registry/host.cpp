@@ -5,9 +5,8 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <fstream>
+#include <m3d/support/io/file.hpp>
 #include <m3d/support/text/words.hpp>
-#include <sstream>
 #include <tuple>
 
 #include "core/config/resolver.hpp"
@@ -110,10 +109,9 @@ std::map<std::string, std::string> Host::library_hashes() const {
     // A plugin may have further libraries, such as its kernels for another device.
     for (const std::filesystem::path& file : std::filesystem::directory_iterator(spec->folder)) {
       if (file.extension() != ".so") continue;
-      std::ostringstream bytes;
-      bytes << std::ifstream(file, std::ios::binary).rdbuf();
+      const io::MappedFile library(file);
       hashes[fmt::format("{} of the {} {}", file.filename().string(), spec->kind, in_quotes(spec->name))] =
-          fmt::format("build {:016x}", XXH3_64bits(bytes.view().data(), bytes.view().size()));
+          fmt::format("build {:016x}", XXH3_64bits(library.bytes().data(), library.bytes().size()));
     }
   }
   return hashes;
@@ -124,16 +122,11 @@ uint64_t Host::key_for(std::string_view path) const {
 }
 
 const m3d_option* Host::view_setting(const char* path) {
-  if (*path == 0) {
-    Setting all = effective_config();
-    erase_provided(all);
-    return snapshot(path, all);
-  }
-  const Setting* setting = effective_config().find(path);
-  return setting != nullptr ? snapshot(path, *setting) : nullptr;
-}
-
-const m3d_option* Host::snapshot(const char* path, const Setting& setting) {
+  const Setting* found = *path == 0 ? &effective_config() : effective_config().find(path);
+  if (found == nullptr) return nullptr;
+  std::optional<Setting> all;
+  if (*path == 0) erase_provided(all.emplace(*found));
+  const Setting& setting = all ? *all : *found;
   const m3d_option*& latest = latest_views_[path];
   if (latest == nullptr || !looks_alike(OptionView::setting_of(*latest), setting))
     latest = views_.emplace_back(setting).raw();

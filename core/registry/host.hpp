@@ -1,10 +1,10 @@
 // What one rank's plugins share: the config, the threads and the declared parameters.
 #pragma once
 
+#include <m3d/support/io/messages.hpp>
+#include <m3d/support/os/thread_pool.hpp>
 #include <map>
 
-#include "core/base/messages.hpp"
-#include "core/base/thread_pool.hpp"
 #include "core/config/config.hpp"
 #include "core/config/derived.hpp"
 #include "core/graph/parameters.hpp"
@@ -13,12 +13,15 @@
 
 namespace m3d::core {
 
+using io::Messages;
+using os::ThreadPool;
+
 /// Creates components and serves them. It must outlive them. Hosts share nothing that changes, so
 /// several ranks can be threads of one process.
 class Host {
  public:
   /// It has `run.threads` threads, or else one for each of `cores`. With no cores, it starts none.
-  Host(const Config& config, Messages& messages, int cores = usable_cores())
+  Host(const Config& config, Messages& messages, int cores = os::usable_cores())
       : Host(config, config.root, messages, cores) {}
   /// Plugins see `shown` in place of the config's own tree.
   Host(const Config& config, Setting shown, Messages& messages, int cores);
@@ -60,7 +63,6 @@ class Host {
 
  private:
   const m3d_plugin& plugin_of(const ComponentSpec& spec);
-  const m3d_option* snapshot(const char* path, const Setting& setting);
 
   const Config& config_;
   EffectiveConfig effective_;
@@ -73,5 +75,8 @@ class Host {
   std::deque<OptionView> views_;
   std::map<std::string, const m3d_option*> latest_views_;  ///< By path.
 };
+
+/// m3d_context::service, for a context whose `host` is a Component.
+const void* find_service(const m3d_context* context, const char* name);
 
 }  // namespace m3d::core

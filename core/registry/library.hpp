@@ -3,12 +3,32 @@
 
 #include <m3d/plugin.h>
 
+#include <span>
 #include <string>
+#include <vector>
 
 #include "core/config/spec.hpp"
-#include "core/registry/interfaces.hpp"
 
 namespace m3d::core {
+
+struct Interface {
+  struct Function {
+    const char* name;
+    std::size_t offset;
+  };
+
+  const char* name;
+  std::size_t first_size;  ///< Of its table when it was first published. Later members are optional.
+  std::size_t size;        ///< Of its table in this host.
+  std::vector<Function> required;
+};
+
+std::span<const Interface> interfaces();
+/// nullptr for a kind that only plugins have agreed on.
+const Interface* find_interface(std::string_view name);
+
+/// "m3d.layer/1" gives "layer".
+std::string kind_of(std::string_view interface_name);
 
 /// Loads `folder`/plugin.so for the life of the process. Loading it again is cheap.
 const m3d_plugin& load_plugin(const std::string& folder);

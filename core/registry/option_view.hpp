@@ -16,7 +16,6 @@ class OptionView {
   explicit OptionView(Setting setting, const m3d_option* inherited = nullptr);
   OptionView(const OptionView&) = delete;
   OptionView& operator=(const OptionView&) = delete;
-  ~OptionView() = default;
 
   const m3d_option* raw() const { return &nodes_.front().raw; }
   /// The table's entry, its own or inherited, or nullptr.

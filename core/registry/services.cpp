@@ -1,11 +1,11 @@
-#include "core/registry/services.hpp"
+// The host's side of the services in host.h and parameter.h.
 
 #include <m3d/catalog.h>
 #include <m3d/inventory.h>
 
 #include "core/base/sized.hpp"
 #include "core/registry/host.hpp"
-#include "core/registry/interfaces.hpp"
+#include "core/registry/library.hpp"
 
 namespace m3d::core {
 namespace {

@@ -41,15 +41,15 @@ Health health_of(std::span<const std::byte> bytes, m3d_dtype dtype) {
 /// leads to worse in the same pass.
 class Search {
  public:
-  explicit Search(Machine& machine)
-      : machine_(machine), copy_(machine.device(), M3D_SPACE_HOST, piece_bytes) {
-    machine.observer = [this](const Machine::Job& job, bool queued) {
+  explicit Search(Runtime& runtime)
+      : runtime_(runtime), copy_(runtime.device(), M3D_SPACE_HOST, piece_bytes) {
+    runtime.observer = [this](const Runtime::Job& job, bool queued) {
       if (queued && job.launch != nullptr && job.launch->node.action == Action::compute) inspect(*job.launch);
     };
   }
   Search(const Search&) = delete;
   Search& operator=(const Search&) = delete;
-  ~Search() { machine_.observer = nullptr; }
+  ~Search() { runtime_.observer = nullptr; }
 
   /// Its place in that order, as text that sorts so, then a tab and its description. Empty if none.
   const std::string& finding() const { return finding_; }
@@ -60,9 +60,9 @@ class Search {
     const bool backward = node.origin.phase == Phase::backward;
     const std::size_t ordinal = ordinals_.emplace(&launch, ordinals_.size()).first->second;
     const std::string place = fmt::format("{:d} {:10} {:10}\t", backward,
-                                          INT_MAX / 2 + (backward ? -1 : 1) * node.origin.section, ordinal);
+                                          INT_MAX / 2 + (backward ? -1 : 1) * node.origin.segment, ordinal);
     if (!finding_.empty() && finding_ < place + '\x7F') return;
-    machine_.finish();  // The launch's pointers are set in the stream's order.
+    runtime_.finish();  // The launch's pointers are set in the stream's order.
     std::string source =
         fmt::format("{}it began in {}, in the {} pass, at the op {}", place,
                     node.origin.path.empty() ? "the model, outside its sublayers" : node.origin.path,
@@ -88,7 +88,7 @@ class Search {
   Health inspect(const m3d_tensor& tensor) {
     Health health = Health::finite;
     if (tensor.data == nullptr) return health;
-    m3d_type type = make_type(tensor.dtype, {tensor.shape, tensor.rank});
+    m3d_type type = type_of(tensor);
     if (tensor.counted != 0)
       std::memcpy(&type.shape[0], fetch(tensor.count, sizeof(int64_t)).data(), sizeof(int64_t));
     // Some columns of a wider matrix have gaps between their rows. A dense tensor counts as one row.
@@ -115,12 +115,12 @@ class Search {
   }
 
   std::span<const std::byte> fetch(const void* from, uint64_t bytes) {
-    machine_.fetch(copy_.data(), from, bytes);
-    machine_.finish();
+    runtime_.copy(copy_.data(), from, bytes);
+    runtime_.finish();
     return {copy_.data(), bytes};
   }
 
-  Machine& machine_;
+  Runtime& runtime_;
   Allocation copy_;
   std::map<const Launch*, std::size_t> ordinals_;
   std::map<const void*, std::string> suspects_;  ///< By a tensor's data: where its minus infinity began.
@@ -133,7 +133,7 @@ std::string check_weights(const Rank& rank) {
   for (const Buffer& buffer : buffers) {
     if (buffer.use != Use::weight || !buffer.present || buffer.within != nullptr) continue;
     bool finite = true;
-    rank.trainer.engine().machine().read(buffer, [&](uint64_t /*offset*/, std::span<std::byte> bytes) {
+    rank.trainer.engine().runtime().read(buffer, [&](uint64_t /*offset*/, std::span<std::byte> bytes) {
       finite = finite && health_of(bytes, buffer.type.dtype) == Health::finite;
     });
     if (finite) continue;
@@ -161,10 +161,10 @@ void explain_divergence(const Rank& rank, const Diverged& diverged) {
   rank.world.together([&] { cause = check_weights(rank); });
   cause = earliest(rank.world, cause);
   if (cause.empty()) {
-    Machine& machine = rank.trainer.engine().machine();
-    const Search search(machine);
+    Runtime& runtime = rank.trainer.engine().runtime();
+    const Search search(runtime);
     diverged.replay();
-    machine.finish();
+    runtime.finish();
     cause = earliest(rank.world, search.finding());
   }
   if (cause.empty()) cause = "every layer's results are finite, but their sum is not";

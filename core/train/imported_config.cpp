@@ -18,11 +18,13 @@ void place_at(Setting& value, const Place& place) {
 }
 
 /// The name of the component that a value picks, or nullptr.
-const Setting* type_of(const Setting& value) { return value.form == M3D_TEXT ? &value : value.child("type"); }
+const Setting* component_name(const Setting& value) {
+  return value.form == M3D_TEXT ? &value : value.child("type");
+}
 
 void merge_beneath(Setting& own, const Setting& imported) {
-  const Setting* own_type = type_of(own);
-  const Setting* imported_type = type_of(imported);
+  const Setting* own_type = component_name(own);
+  const Setting* imported_type = component_name(imported);
   // One component's options mean nothing to another.
   if (own_type != nullptr && imported_type != nullptr && own_type->text != imported_type->text) return;
   if (imported.form != M3D_TABLE && imported_type == nullptr) return;

@@ -1,7 +1,6 @@
 // Completing a config from the model that `model.from` names.
 #pragma once
 
-#include "core/config/config.hpp"
 #include "core/registry/host.hpp"
 
 namespace m3d::core {

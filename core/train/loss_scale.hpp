@@ -1,12 +1,17 @@
-// Dynamic loss scaling, which keeps fp16 gradients out of the range where they vanish.
+// Dynamic loss scaling, which keeps fp16 gradients from underflowing.
 #pragma once
 
 #include <algorithm>
 
 #include "core/config/options.hpp"
-#include "core/train/position.hpp"
 
 namespace m3d::core {
+
+struct LossScaleState {
+  double value = 1;
+  int64_t clean_steps = 0;  ///< Since the last overflow or doubling.
+  int64_t overflows = 0;    ///< Since the last doubling.
+};
 
 /// Megatron-LM's rule. Outside fp16 the scale stays at 1.
 class LossScaling {

@@ -23,7 +23,7 @@ HostMemory host_memory(const Setup& setup, const Plan& plan) {
   if (!plan.update || !setup.options().checkpoint.saves_before(setup.derived().steps.value_or(INT64_MAX)))
     return use;
   use.snapshot = snapshot_bytes(buffers_to_write(plan));
-  // Main memory is granted on credit, so running out of it would show too late.
+  // Main memory is overcommitted, so running out of it would show too late.
   if (is_main_memory(setup) && plan.memory().total() + use.offloaded + use.batches + use.snapshot >
                                    setup.device_facts.free_bytes / 10 * 9)
     use.snapshot = 0;

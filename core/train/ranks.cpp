@@ -26,11 +26,11 @@ struct Work {
 std::string settings_that_fit(Setup& setup) {
   if (setup.plan->memory().state() > setup.device_facts.free_bytes) return "";
   const int64_t largest = setup.plan->micro_batch;
-  Blueprint blueprint = setup.blueprint(setup.mesh.rank);
+  PlanSpec plan_spec = setup.plan_spec(setup.mesh.rank);
   for (const bool more_recomputation : {false, true}) {
-    if (more_recomputation && std::exchange(blueprint.recompute, Recompute::full) == Recompute::full) break;
+    if (more_recomputation && std::exchange(plan_spec.recompute, Recompute::full) == Recompute::full) break;
     for (int64_t size = largest; size > 0; size /= 2) {
-      setup.plan = std::make_unique<Plan>(blueprint, size);
+      setup.plan = std::make_unique<Plan>(plan_spec, size);
       if (!memory_shortage(setup).empty()) continue;
       return fmt::format("--set train.micro_batch={}{}", size,
                          more_recomputation ? " --set train.recompute=full" : "");
@@ -99,7 +99,7 @@ std::jthread end_soon(const Error& error, Messages& messages) {
 }
 
 void run_threads(const Work& work, int ranks, Messages& messages) {
-  // The time that threads take to meet grows with the square of their number, and a mistake should not wait.
+  // A rendezvous of threads takes time quadratic in their number, so look for config errors before it.
   if (ranks > 16) {
     Messages muted(nullptr);
     const Config config(work.installation, work.written);
@@ -137,6 +137,25 @@ void run_threads(const Work& work, int ranks, Messages& messages) {
   if (all_started) run(0);
   others.clear();
   if (first) throw Error(*first);
+}
+
+/// Takes the smallest micro-batch that any rank chose, compares the configs and plugins, and makes the
+/// groups.
+void synchronize(Setup& setup, World& world) {
+  std::vector<int64_t> sizes(setup.mesh.ranks());
+  sizes[setup.mesh.rank] = setup.plan->micro_batch;
+  world.sum(sizes, "choosing the micro-batch");
+  world.together([&] { setup.set_micro_batch(std::ranges::min(sizes)); });
+
+  std::map<std::string, std::string> keys;
+  for (const auto& [path, value] : setup.host.effective_config().leaves()) {
+    // Nodes may differ in where their files are, and in their cores.
+    if (!value->is_path && path != "run.threads" && !path.starts_with("parallel.local_"))
+      keys[path] = value->str();
+  }
+  world.expect_same(keys, true);
+  world.expect_same(setup.host.library_hashes(), false);
+  for (const auto& [id, members] : setup.plan->groups) world.join(id, members);
 }
 
 }  // namespace
@@ -193,6 +212,14 @@ std::string describe_layout(const Setup& setup) {
                      tensor > 1 && setup.mesh.sequence ? " (with sequence)" : "", stages,
                      stages > 1 ? " (" + setup.pipeline->spec().name + ")" : "", data,
                      setup.sharder->spec().name);
+}
+
+void agree(Setup& setup, World& world) {
+  if (setup.mesh.ranks() > 1) synchronize(setup, world);
+  world.together([&] {
+    if (const std::string shortage = memory_shortage(setup); !shortage.empty())
+      throw Error(M3D_BAD_INPUT, shortage);
+  });
 }
 
 }  // namespace m3d::core

@@ -1,4 +1,4 @@
-// Starting the ranks of a run that live in this process, and ending them all when one fails.
+// Starting this process's ranks, checking that all ranks agree, and ending them when one fails.
 #pragma once
 
 #include <m3d/support/os/launcher.hpp>
@@ -48,5 +48,8 @@ void warn_about(const Catalog& catalog, Messages& messages);
 
 /// "tensor 2 with sequence x pipeline 2 (1f1b) x data 2 (zero3)".
 std::string describe_layout(const Setup& setup);
+
+/// Makes sure that all ranks run the same and that it fits, settles the micro-batch, and joins the groups.
+void agree(Setup& setup, World& world);
 
 }  // namespace m3d::core

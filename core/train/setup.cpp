@@ -14,7 +14,7 @@
 #include <m3d/support/text/words.hpp>
 #include <numeric>
 
-#include "core/checkpoint/earlier_defaults.hpp"
+#include "core/checkpoint/changes.hpp"
 #include "core/registry/library.hpp"
 #include "core/train/imported_config.hpp"
 
@@ -68,7 +68,7 @@ Setup::Setup(const Config& config, Messages& messages, Purpose purpose, const Ra
 
   const std::string borrowed = device->spec().provided("kernels");
   kernels = std::make_unique<KernelChooser>(host, borrowed.empty() ? device->spec().name : borrowed);
-  plan = choose_plan(blueprint(mesh.rank), device_facts);
+  plan = choose_plan(plan_spec(mesh.rank), device_facts);
   set_micro_batch(plan->micro_batch);
   // The other sections' options may yet be read as the data is opened.
   if (purpose != Purpose::evaluate) host.reads().require_read({"model.", "task.", "optimizer."}, file());
@@ -82,7 +82,7 @@ void Setup::publish() {
   host.show(derived_);
 }
 
-Blueprint Setup::blueprint(int rank) {
+PlanSpec Setup::plan_spec(int rank) {
   return {host,
           ops,
           *kernels,
@@ -101,7 +101,7 @@ Blueprint Setup::blueprint(int rank) {
 void Setup::set_micro_batch(int64_t size) {
   derived_.micro_batch = size;
   publish();
-  if (size != plan->micro_batch) plan = std::make_unique<Plan>(blueprint(mesh.rank), size);
+  if (size != plan->micro_batch) plan = std::make_unique<Plan>(plan_spec(mesh.rank), size);
 }
 
 void Setup::set_data_fingerprint(uint64_t fingerprint) {

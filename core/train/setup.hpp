@@ -1,10 +1,8 @@
 // Creating and checking the components that a config selects, before any work starts.
 #pragma once
 
-#include "core/config/config.hpp"
 #include "core/distributed/world.hpp"
 #include "core/plan/plan.hpp"
-#include "core/plan/sample_shape.hpp"
 #include "core/train/fine_tuning.hpp"
 
 namespace m3d::core {
@@ -42,7 +40,7 @@ class Setup {
   /// See m3d_dataset::length. Any thread may call it.
   int64_t sample_length(m3d_split split, int64_t index) const;
   /// What the plan of any rank is made from.
-  Blueprint blueprint(int rank);
+  PlanSpec plan_spec(int rank);
   /// Plans again, unless that is the micro-batch already.
   void set_micro_batch(int64_t size);
   /// Says how many ranks would compute nothing, with advice. Empty if there are none.

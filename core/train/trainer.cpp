@@ -1,6 +1,5 @@
 #include "core/train/trainer.hpp"
 
-#include <m3d/logger.h>
 #include <m3d/schedule.h>
 
 #include <cmath>
@@ -10,17 +9,14 @@
 #include "core/checkpoint/changes.hpp"
 #include "core/execute/initialization.hpp"
 #include "core/execute/tuning.hpp"
-#include "core/train/agreement.hpp"
 #include "core/train/logits.hpp"
+#include "core/train/ranks.hpp"
 
 namespace m3d::core {
 namespace {
 
 /// For a message, in which a NaN's sign means nothing.
 double shown(double value) { return std::isnan(value) ? std::abs(value) : value; }
-
-/// The section of a checkpoint's config that holds what the run found out.
-constexpr const char* measured_section = "measured";
 
 /// True if two configs validate on the same samples, by the same loss.
 bool validates_alike(const Setting& one, const Setting& other) {
@@ -42,12 +38,12 @@ Trainer::Trainer(Setup& setup, World& world)
     : setup_(setup),
       world_(world),
       options_(setup.options()),
-      feed_(setup),
+      loader_(setup),
       scaling_(options_.train.loss_scale, setup.derived().precision == "fp16") {
   agree(setup, world);
   if (setup.mesh.rank != 0) setup.loggers.clear();
   world.together([&] {
-    feed_.prepare();
+    loader_.prepare();
     setup.host.reads().require_read({""}, setup.file());
   });
   world.expect_same({{"the data's fingerprint", setup.derived().data_fingerprint}}, true);
@@ -58,18 +54,17 @@ Trainer::Trainer(Setup& setup, World& world)
     batches_ = std::make_unique<ReadAhead>(setup);
     engine_ = std::make_unique<Engine>(setup, world);
   });
-  checkpoints_ = std::make_unique<Checkpoints>(setup, world, engine_->machine());
+  checkpoints_ = std::make_unique<Checkpoints>(setup, world, engine_->runtime());
   const std::optional<SavedState> saved = checkpoints_->load();
   world.together([&] {
     checkpoints_->require_folder();
     if (setup.mesh.rank == 0 && tuning.save() && saved)
-      setup.host.messages().note(
-          "tuning.json lacked some kernels' choices, so the run may round otherwise from here on");
-    initialize_weights(engine_->machine(), setup.host, *setup.plan, !saved);
+      note("tuning.json lacked some kernels' choices, so the run may round otherwise from here on");
+    initialize_weights(engine_->runtime(), setup.host, *setup.plan, !saved);
     position_.loss_scale = scaling_.initial();
     if (saved) resume(*saved);
     if (setup.mesh.rank == 0) claim_folder(saved);
-    feed_.announce(position_);
+    loader_.announce(position_);
   });
   engine_->refresh_weights();
 
@@ -83,7 +78,7 @@ Trainer::Trainer(Setup& setup, World& world)
 void Trainer::claim_folder(const std::optional<SavedState>& saved) {
   const std::string& folder = options_.run.dir.value;
   if (const std::string other = checkpoint::other_owner(folder, setup_.file()); !other.empty())
-    setup_.host.messages().note(fmt::format("{} was the run of {}, and is now this file's", folder, other));
+    note(fmt::format("{} was the run of {}, and is now this file's", folder, other));
   checkpoint::record_owner(folder, setup_.file());
   const Setting* from = options_.model.from;
   if (!saved && from != nullptr) source_sample_ = checkpoint::sample_source(from->text);
@@ -93,12 +88,12 @@ void Trainer::claim_folder(const std::optional<SavedState>& saved) {
 
 void Trainer::resume(const SavedState& saved) {
   position_ = saved.position;
-  saves_last_ = true;  // Or that checkpoint would pass for the result.
+  saves_last_ = true;  // Or the older checkpoint would be taken for the result.
   if (const std::optional<FineTuning> begun = FineTuning::resume(options_, saved.config)) {
     setup_.fine_tuning = begun;
     setup_.set_steps(setup_.steps());
   }
-  feed_.resume(position_, saved.sources);
+  loader_.resume(position_, saved.sources);
   const Setting& now = setup_.host.effective_config();
   if (const Setting* start = saved.config.find("measured.valid_loss_start");
       start != nullptr && validates_alike(saved.config, now))
@@ -108,7 +103,7 @@ void Trainer::resume(const SavedState& saved) {
   }
   if (setup_.mesh.rank != 0) return;
   const Changes changes = review_changes(saved.config, setup_.host);
-  setup_.host.messages().note(fmt::format("the checkpoint is of step {}{}", position_.step, changes.lines));
+  note(fmt::format("the checkpoint is of step {}{}", position_.step, changes.lines));
   if (const Setting* rate = saved.config.find("measured.lr"); rate != nullptr && changes.of_rate)
     rate_before_change_ = rate->number;
   if (position_.step < setup_.steps() || changes.of_results.empty()) return;
@@ -124,22 +119,20 @@ void Trainer::resume(const SavedState& saved) {
 void Trainer::run(int64_t until, std::function<bool()> interrupted) {
   if (position_.step >= std::min(until, setup_.steps())) {
     const bool finished = position_.step >= setup_.steps();
-    setup_.host.messages().note(fmt::format("nothing to do: the run {} at step {}",
-                                            finished ? "finished" : "is already", position_.step));
+    note(fmt::format("nothing to do: the run {} at step {}", finished ? "finished" : "is already",
+                     position_.step));
     return;
   }
-  if (position_.step > 0) setup_.host.messages().note(fmt::format("resuming after step {}", position_.step));
+  if (position_.step > 0) note(fmt::format("resuming after step {}", position_.step));
   if (!saves_last_ && until > setup_.steps()) {
-    setup_.host.messages().note(
-        "warning: checkpoint.every is 0, so no weights will be kept unless the run is stopped early");
+    note("warning: checkpoint.every is 0, so no weights will be kept unless the run is stopped early");
   }
   interrupted_ = std::move(interrupted);
   begin(until);
   while (position_.step < last_step_) step();
   for (const std::unique_ptr<Component>& logger : setup_.loggers) logger->call(&m3d_logger::end);
   if (const int64_t steps = setup_.steps(); position_.step < steps) {
-    setup_.host.messages().note(
-        fmt::format("saved and stopped after step {} of {}; run again to go on", position_.step, steps));
+    note(fmt::format("saved and stopped after step {} of {}; run again to go on", position_.step, steps));
   } else {
     warn_if_worse();
   }
@@ -147,7 +140,7 @@ void Trainer::run(int64_t until, std::function<bool()> interrupted) {
 
 void Trainer::warn_if_worse() const {
   if (!valid_loss_start_ || !valid_loss_ || *valid_loss_ <= *valid_loss_start_) return;
-  setup_.host.messages().note(fmt::format(
+  note(fmt::format(
       "warning: the model got worse: its validation loss was {:.4f} before training, and is {:.4f} now; "
       "try a lower optimizer.lr than {:g}, fewer steps or more data",
       *valid_loss_start_, *valid_loss_, setup_.learning_rate()));
@@ -167,7 +160,7 @@ void Trainer::begin(int64_t until) {
 void Trainer::request_batch(const Position& after) {
   if (after.step >= last_step_) return;
   batches_->request({M3D_SPLIT_TRAIN, after.samples, options_.train.batch,
-                     setup_.length_at(after.step + 1, after.tokens), feed_.shift()});
+                     setup_.length_at(after.step + 1, after.tokens), loader_.shift()});
 }
 
 void Trainer::record_losses(const Losses& losses, std::size_t first_name) {
@@ -189,7 +182,7 @@ double Trainer::next_rate(const Position& next) {
   }
   if (const std::optional<double> before = std::exchange(rate_before_change_, {});
       before && std::abs(rate - *before) > noticeable_jump * *before) {
-    setup_.host.messages().note(
+    note(
         fmt::format("with these changes, the learning rate jumps from {:.3g} in step {} to {:.3g} in step {}",
                     *before, position_.step, rate, next.step));
   }
@@ -228,7 +221,7 @@ void Trainer::step() {
   record("grad_norm", norm);
   record("lr", rate);
   record("tokens", position_.tokens);
-  record("epoch", feed_.epochs_at(position_));
+  record("epoch", loader_.epochs_at(position_));
   record("flops", engine_->training().sample_flops * static_cast<double>(batch.request().count));
   record("seconds", elapsed.count());
   if (setup_.curriculum || setup_.lengths_vary()) record("seq_len", batch.request().length);
@@ -244,17 +237,17 @@ void Trainer::step() {
 
 /// A loss that is not finite is left for the first step to report.
 void Trainer::validate_start() {
-  if (feed_.validation_samples() == 0) return;
-  const double loss = engine_->validate(M3D_SPLIT_VALID, feed_.validation_samples()).objective;
+  if (loader_.validation_samples() == 0) return;
+  const double loss = engine_->validate(M3D_SPLIT_VALID, loader_.validation_samples()).objective;
   if (std::isfinite(loss)) valid_loss_start_ = loss;
   // The observer must end this validation too, or the next would count its samples.
   if (std::vector<m3d_attribute> unused; after_validation) after_validation(unused);
 }
 
 void Trainer::validate_if_due() {
-  if (feed_.validation_samples() == 0) return;
+  if (loader_.validation_samples() == 0) return;
   if (position_.step % options_.eval.every.value != 0 && position_.step != setup_.steps()) return;
-  const auto validate = [this] { engine_->validate(M3D_SPLIT_VALID, feed_.validation_samples()); };
+  const auto validate = [this] { engine_->validate(M3D_SPLIT_VALID, loader_.validation_samples()); };
   validate();
   if (const double loss = engine_->losses().objective; !std::isfinite(loss))
     diverge(position_.step, fmt::format("validation loss {}", shown(loss)), validate);
@@ -271,12 +264,12 @@ void Trainer::save_if_due() {
   if (interrupted > 0) until_ = last_step_ = position_.step;
   const bool last = position_.step == last_step_;
   if (position_.step == until_ || options_.checkpoint.is_due(position_.step) || (last && saves_last_))
-    checkpoints_->save({position_, feed_.counts_at(position_), config_to_save()}, !last);
+    checkpoints_->save({position_, loader_.counts_at(position_), config_to_save()}, !last);
 }
 
 Setting Trainer::config_to_save() const {
   Setting config = setup_.host.effective_config();
-  Setting& measured = config.set(measured_section, {});
+  Setting& measured = config.set("measured", {});  // What the run found out.
   measured.set("plain_logits", Setting::of_boolean(plain_logits_));
   measured.set("data_paths", Setting::of_text(written_data_paths(config)));
   if (!source_sample_.empty()) measured.set("source_sample", Setting::of_text(source_sample_));

@@ -1,13 +1,13 @@
-// The training loop. A step accumulates the gradients of its micro-batches (see Engine), updates the weights,
-// logs, and validates and saves when those are due.
+// The training loop. A step does gradient accumulation over its micro-batches (see Engine), updates the
+// weights, logs, and validates and saves when those are due.
 #pragma once
 
 #include <m3d/logger.h>
 
 #include "core/checkpoint/checkpoints.hpp"
+#include "core/execute/batch.hpp"
 #include "core/execute/engine.hpp"
-#include "core/execute/read_ahead.hpp"
-#include "core/train/feed.hpp"
+#include "core/train/data_loader.hpp"
 #include "core/train/loss_scale.hpp"
 
 namespace m3d::core {
@@ -49,6 +49,7 @@ class Trainer {
   std::function<void(std::vector<m3d_attribute>&)> after_validation;
 
  private:
+  void note(std::string_view text) const { setup_.host.messages().note(text); }
   void claim_folder(const std::optional<SavedState>& saved);
   void resume(const SavedState& saved);
   double next_rate(const Position& next);
@@ -66,7 +67,7 @@ class Trainer {
   Setup& setup_;
   World& world_;
   const Options& options_;
-  Feed feed_;
+  DataLoader loader_;
   std::unique_ptr<ReadAhead> batches_;
   std::unique_ptr<Engine> engine_;
   std::unique_ptr<Checkpoints> checkpoints_;

@@ -76,7 +76,7 @@ TEST_F(CheckPlugin, SaysWhatItSkipsAndWhy) {
   EXPECT_TRUE(ends(
       check(installed("dataset/lambada"), {"--set", "data.word_tokens=128", "--set", "data.seq_len=128"}), 0,
       {"ok      samples", "skipped resume: it has no samples for training"}));
-  EXPECT_TRUE(ends(plant("twice", ""), 0, {"skipped twice: its tables are whole, but no run used it"}));
+  EXPECT_TRUE(ends(plant("twice", ""), 0, {"skipped twice: its tables are complete, but no run used it"}));
   EXPECT_TRUE(
       ends(plant("swish", "gradient", {"--only", "extremes"}), 0, {"and resume: as --only or --skip asks"}));
 }

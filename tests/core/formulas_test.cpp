@@ -5,9 +5,8 @@
 #include <latch>
 #include <m3d/math.hpp>
 #include <m3d/parameter.hpp>
+#include <m3d/support/os/thread_pool.hpp>
 #include <set>
-
-#include "core/base/thread_pool.hpp"
 
 namespace m3d::test {
 namespace {
@@ -67,7 +66,7 @@ TEST(ThreadPool, StartsEachWorkerOnItsOwnRunOfIndices) {
     std::array<int64_t, 3> first{-1, -1, -1};
     std::latch all_joined{3};
   } work;
-  core::ThreadPool(3).parallel_for(
+  os::ThreadPool(3).parallel_for(
       10,
       [](void* argument, int64_t index, int32_t worker) {
         Work& shared = *static_cast<Work*>(argument);
@@ -81,7 +80,7 @@ TEST(ThreadPool, StartsEachWorkerOnItsOwnRunOfIndices) {
 
 TEST(ThreadPool, RunsEachIndexOnceEvenWhenNested) {
   struct Work {
-    core::ThreadPool pool{4};
+    os::ThreadPool pool{4};
     std::array<std::atomic<int>, 7> runs{};
   } work;
   constexpr int rounds = 2000;

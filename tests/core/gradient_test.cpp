@@ -188,8 +188,8 @@ class Checker {
       host_.core().create(M3D_KERNELS_KIND, {.component = host_.core().catalog().find("layer", layer)});
     forward_ = program(build, M3D_MODE_EVALUATE);
     backward_ = program(build, M3D_MODE_TRAIN);
-    machine_ = std::make_unique<core::Machine>(*device_, store_, 0);
-    machine_->attach({forward_.get(), backward_.get()});
+    runtime_ = std::make_unique<core::Runtime>(*device_, store_, 0);
+    runtime_->attach({forward_.get(), backward_.get()});
     for (const core::Buffer& buffer : store_.all()) {
       if (buffer.use != core::Use::gradient) randomize(buffer);
     }
@@ -202,8 +202,8 @@ class Checker {
     for (const core::Parameter& parameter : store_.parameters().all()) {
       if (!parameter.trained()) continue;
       const core::Buffer& weight = store_.weight(parameter);
-      const std::vector<double> values = read_buffer(*machine_, weight);
-      const std::vector<double> gradient = read_buffer(*machine_, store_.gradient(parameter));
+      const std::vector<double> values = read_buffer(*runtime_, weight);
+      const std::vector<double> gradient = read_buffer(*runtime_, store_.gradient(parameter));
       for (std::size_t i = 0; i < values.size(); ++i) {
         constexpr double step = 1e-6;
         const auto moved = [&](double by) {
@@ -239,7 +239,7 @@ class Checker {
   }
 
   void set(const core::Buffer& buffer, const std::vector<double>& values) {
-    machine_->write(buffer, [&](uint64_t /*offset*/, std::span<std::byte> bytes) {
+    runtime_->write(buffer, [&](uint64_t /*offset*/, std::span<std::byte> bytes) {
       if (buffer.type.dtype == M3D_INT32)
         std::copy(values.begin(), values.end(), reinterpret_cast<int32_t*>(bytes.data()));
       if (buffer.type.dtype == M3D_INT64)
@@ -264,8 +264,8 @@ class Checker {
 
   double loss(const core::Program& replayed) {
     set(total_, {0});
-    machine_->replay(replayed);
-    return read_buffer(*machine_, total_).front();
+    runtime_->replay(replayed);
+    return read_buffer(*runtime_, total_).front();
   }
 
   TestHost host_{"run.threads = 1"};
@@ -279,7 +279,7 @@ class Checker {
   std::map<std::string, std::pair<int, int>> ranges_;
   std::unique_ptr<core::Program> forward_;
   std::unique_ptr<core::Program> backward_;
-  std::unique_ptr<core::Machine> machine_;
+  std::unique_ptr<core::Runtime> runtime_;
 };
 
 TEST(Gradients, OfEveryOpMatchFiniteDifferences) {

@@ -26,7 +26,7 @@ void set_starting_values(TestRun& run) {
     uint64_t key = 0xCBF29CE484222325;
     for (const char byte : parameter.path) key = (key ^ static_cast<unsigned char>(byte)) * 0x100000001B3;
     const double centre = parameter.declared.role == M3D_ROLE_GAIN ? 1 : 0;
-    core::fill_buffer(engine.machine(), run.setup().host.threads(), run.setup().plan->store.master(parameter),
+    core::fill_buffer(engine.runtime(), run.setup().host.threads(), run.setup().plan->store.master(parameter),
                       [&](int64_t first, int64_t count, double* values) {
                         for (int64_t i = 0; i < count; ++i)
                           values[i] = centre + (unit_interval(philox(key, first + i)[0]) - 0.5);
@@ -44,7 +44,7 @@ Bytes weights_of(TestRun& run, bool trained) {
   Bytes all;
   for (const core::Buffer& buffer : run.setup().plan->store.all()) {
     if (buffer.use != core::Use::weight || should_train(buffer.path) != trained) continue;
-    run.trainer().engine().machine().read(buffer, [&](uint64_t /*offset*/, std::span<std::byte> bytes) {
+    run.trainer().engine().runtime().read(buffer, [&](uint64_t /*offset*/, std::span<std::byte> bytes) {
       all[buffer.path].append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
     });
   }

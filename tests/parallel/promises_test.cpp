@@ -49,8 +49,8 @@ TEST_F(Promises, TheRanksHoldEachParameterOnceOnEveryLayout_Plain) {
       start(ranks, layout + Keys{std::string("model.tie_embeddings=") + tie}, [&](const core::Rank& rank) {
         EXPECT_EQ(rank.setup.host.parameters().count(), count);
         const std::lock_guard lock(mutex);
-        for (const core::Holding& holding : rank.setup.plan->holdings) {
-          const core::Buffer& weight = rank.setup.plan->store.weight(*holding.parameter);
+        for (const core::LocalParameter& local : rank.setup.plan->local_parameters) {
+          const core::Buffer& weight = rank.setup.plan->store.weight(*local.parameter);
           for (int64_t i = 0; i < core::elements_of(weight.part); ++i)
             held.emplace(weight.path, weight.run_at(i).first);
         }
@@ -65,7 +65,7 @@ TEST_F(Promises, NormWeightsStayIdenticalAcrossTensorRanks) {
   train(2, tensor_and_sequence() + Keys{"run.precision=fp32"}, [&](const core::Rank& rank) {
     for (const core::Buffer& buffer : rank.setup.plan->store.all()) {
       if (buffer.use == core::Use::weight && buffer.path.find("norm") != std::string::npos)
-        norms.at(rank.setup.mesh.rank)[buffer.path] = read_buffer(rank.trainer.engine().machine(), buffer);
+        norms.at(rank.setup.mesh.rank)[buffer.path] = read_buffer(rank.trainer.engine().runtime(), buffer);
     }
   });
   ASSERT_EQ(norms[0].size(), 2 * 13);
@@ -91,22 +91,22 @@ TEST_F(Promises, AnOverflowOnOneRankSkipsTheStepOnAll) {
   const Keys keys{"run.precision=fp16", "train.loss_scale.initial=16", "parallel.tensor=2",
                   "parallel.pipeline=2", "parallel.sharding=zero2"};
   start(8, keys, [&](const core::Rank& rank) {
-    core::Machine& machine = rank.trainer.engine().machine();
+    core::Runtime& runtime = rank.trainer.engine().runtime();
     core::Store& store = rank.setup.plan->store;
-    const core::Parameter& mine = *rank.setup.plan->holdings.back().parameter;
+    const core::Parameter& mine = *rank.setup.plan->local_parameters.back().parameter;
     if (rank.setup.mesh.rank == 5) {
-      core::fill_buffer(machine, rank.setup.host.threads(),
+      core::fill_buffer(runtime, rank.setup.host.threads(),
                         store.gradient(*store.parameters().find("blocks.5.mlp.up.weight")),
                         [](int64_t /*first*/, int64_t /*count*/, double* values) { values[0] = HUGE_VAL; });
     }
-    const std::vector<double> before = read_buffer(machine, store.master(mine));
+    const std::vector<double> before = read_buffer(runtime, store.master(mine));
     rank.trainer.begin(INT64_MAX);
     rank.trainer.step();
     EXPECT_EQ(rank.trainer.position().updates, 0);
-    EXPECT_EQ(read_buffer(machine, store.master(mine)), before);
+    EXPECT_EQ(read_buffer(runtime, store.master(mine)), before);
     rank.trainer.step();
     EXPECT_EQ(rank.trainer.position().updates, 1);
-    EXPECT_NE(read_buffer(machine, store.master(mine)), before);
+    EXPECT_NE(read_buffer(runtime, store.master(mine)), before);
   });
 }
 
@@ -153,7 +153,7 @@ TEST_F(Promises, StateFollowsTheZeroFormulas_Plain) {
                       std::string("parallel.sharding=") + formula.sharder};
       start(ranks, keys, [&](const core::Rank& rank) {
         // What the device was asked for, less the arena.
-        const auto measured = static_cast<double>(rank.trainer.engine().machine().allocated_bytes() -
+        const auto measured = static_cast<double>(rank.trainer.engine().runtime().allocated_bytes() -
                                                   rank.setup.plan->memory().activations);
         const double expected =
             static_cast<double>(rank.setup.host.parameters().count()) * (formula.whole + formula.cut / ranks);
@@ -172,7 +172,7 @@ TEST_F(Promises, Zero3NeverHoldsTheWholeModel) {
         {"model.layers=48", "model.hidden=64", "model.ffn_hidden=512", "parallel.sharding=zero3",
          "run.precision=fp32", "optimizer={type='sgd', momentum=0}", "train.recompute=full"},
         [](const core::Rank& rank) {
-          EXPECT_LT(rank.trainer.engine().machine().allocated_bytes(),
+          EXPECT_LT(rank.trainer.engine().runtime().allocated_bytes(),
                     4 * rank.setup.host.parameters().count() / 2);
         });
 }
@@ -190,7 +190,7 @@ TEST_F(Promises, OffloadingLeavesOnlyWeightsAndGradientsOnTheDevice) {
 std::map<std::string, int> collectives_in_blocks(const core::Rank& rank) {
   std::map<std::string, int> counts;
   for (const auto& launch : rank.setup.plan->train.chunks[0]->launches()) {
-    if (launch->node.action == core::Action::exchange && launch->node.origin.unit == 3)
+    if (launch->node.action == core::Action::exchange && launch->node.origin.block == 3)
       ++counts[launch->node.raw.op];
   }
   return counts;
@@ -214,8 +214,8 @@ TEST_F(Promises, ABlockCommunicatesNoMoreThanMegatronsDoes) {
 TEST_F(Promises, StagesAreBalancedByCost) {
   // An output layer that costs more than all the blocks gets a stage to itself.
   start(2, {"parallel.pipeline=2", "model.vocab=4000"}, [](const core::Rank& rank) {
-    for (const core::Holding& holding : rank.setup.plan->holdings)
-      EXPECT_TRUE(rank.setup.mesh.rank == 0 || !holding.parameter->path.starts_with("blocks"));
+    for (const core::LocalParameter& local : rank.setup.plan->local_parameters)
+      EXPECT_TRUE(rank.setup.mesh.rank == 0 || !local.parameter->path.starts_with("blocks"));
   });
   EXPECT_EQ(core::balance({1, 0, 4, 4, 4, 4, 4, 9}, 3), (std::vector{0, 0, 0, 0, 1, 1, 1, 2}));
 }

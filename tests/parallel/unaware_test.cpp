@@ -52,7 +52,7 @@ TEST_F(Unaware, AWeightThatIsDeclaredWhileBuildingIsRefused) {
 }
 
 TEST_F(Unaware, AnInitializerThatThrowsIsNamed) {
-  EXPECT_THAT(refusal(1, habit("bad_table")), HasSubstr("shared got no starting values: array::at"));
+  EXPECT_THAT(refusal(1, habit("bad_table")), HasSubstr("shared could not be initialized: array::at"));
 }
 
 TEST_F(Unaware, ADatasetsIdBeyondTheVocabularyIsRefused) {

@@ -24,10 +24,11 @@ std::vector<StageCost> even_stages(const std::string& schedule, int stages, int6
   for (int stage = 0; stage < stages; ++stage) {
     StageCost& cost = all.emplace_back(
         StageCost{core::make_schedule(*order, {{1, 1, stages}, stage}, micro_batches, true), micro_batches});
-    const std::size_t chunks = cost.timetable.slots.size();
+    const std::size_t chunks = cost.schedule.slots.size();
     const PassCost forward{1 / static_cast<double>(chunks)};
     const PassCost backward{2 * forward.compute};
-    cost.turns.assign(chunks, {TurnCost{forward, forward, message}, TurnCost{backward, backward, message}});
+    cost.actions.assign(chunks,
+                        {ActionCost{forward, forward, message}, ActionCost{backward, backward, message}});
   }
   return all;
 }
@@ -40,7 +41,7 @@ TEST(Timeline, TheBubbleOfEvenStagesIsStagesLessOneOverMicroBatchesAndChunks) {
                                          {"{ type = 'interleaved', chunks = 3 }", 3}}) {
     for (const auto& [stages, micro_batches] : {std::pair{2, 2}, {4, 8}, {8, 32}}) {
       SCOPED_TRACE(testing::Message() << schedule << ", " << stages << " stages, " << micro_batches);
-      const StepTime time = play_step(even_stages(schedule, stages, micro_batches));
+      const StepTime time = simulate_step(even_stages(schedule, stages, micro_batches));
       EXPECT_NEAR(time.bubble, (stages - 1.0) / micro_batches / chunks, 1e-9);
       EXPECT_NEAR(time.compute, 3.0 * micro_batches, 1e-9);
       // With chunks, a long pipeline also waits for neighbours to reach their ends of a message.
@@ -54,17 +55,17 @@ TEST(Timeline, TheBubbleOfEvenStagesIsStagesLessOneOverMicroBatchesAndChunks) {
 }
 
 TEST(Timeline, ALoneMicroBatchWaitsForEveryMessageWhichIsNotPartOfTheBubble) {
-  const StepTime time = play_step(even_stages("'1f1b'", 4, 1, 0.25));
+  const StepTime time = simulate_step(even_stages("'1f1b'", 4, 1, 0.25));
   EXPECT_DOUBLE_EQ(time.total(), 4 * 3 + 2 * 3 * 0.25);
   EXPECT_DOUBLE_EQ(time.bubble, 3);
 }
 
 TEST(Timeline, AReductionCostsOnlyWhatOutlastsTheLastPass) {
   std::vector<StageCost> stages = even_stages("'1f1b'", 2, 4);
-  stages[1].turns[0][1].last = {.compute = 2, .background = 3, .background_ends = 3.5};
-  EXPECT_DOUBLE_EQ(play_step(stages).data, 0);  // The first stage has 2 s of work left by then.
-  stages[0].turns[0][1].last = stages[1].turns[0][1].last;
-  EXPECT_DOUBLE_EQ(play_step(stages).data, 1.5);
+  stages[1].actions[0][1].last = {.compute = 2, .background = 3, .background_ends = 3.5};
+  EXPECT_DOUBLE_EQ(simulate_step(stages).data, 0);  // The first stage has 2 s of work left by then.
+  stages[0].actions[0][1].last = stages[1].actions[0][1].last;
+  EXPECT_DOUBLE_EQ(simulate_step(stages).data, 1.5);
 }
 
 TEST(CostModel, AGroupUsesTheNetworkOnlyIfItSpansNodesAndThenEachMembersLink) {

@@ -250,9 +250,9 @@ TEST(Tutorial, LeadsFromADumpToAScore) {
                                    .program = "/bin/bash"});
   ASSERT_EQ(outcome.status, 0) << outcome.err;
   EXPECT_THAT(outcome.out, AllOf(HasSubstr("of 14 questions"), HasSubstr("of 8 questions")));
-  EXPECT_THAT(outcome.err,
-              AllOf(HasSubstr("head.score.weight starts afresh"), HasSubstr("as BertForMultipleChoice")));
-  EXPECT_THAT(outcome.err, Not(HasSubstr("pooler.weight starts afresh")));
+  EXPECT_THAT(outcome.err, AllOf(HasSubstr("head.score.weight is newly initialized"),
+                                 HasSubstr("as BertForMultipleChoice")));
+  EXPECT_THAT(outcome.err, Not(HasSubstr("pooler.weight is newly initialized")));
   EXPECT_EQ(values_of(read_file(folder / "answers.jsonl"), "prediction").size(), 14U);
 }
 

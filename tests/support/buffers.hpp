@@ -1,14 +1,14 @@
 // Reading a device buffer as numbers.
 #pragma once
 
-#include "core/execute/machine.hpp"
+#include "core/execute/runtime.hpp"
 
 namespace m3d::test {
 
 /// The elements of an fp32 or fp64 buffer.
-inline std::vector<double> read_buffer(core::Machine& machine, const core::Buffer& buffer) {
+inline std::vector<double> read_buffer(core::Runtime& runtime, const core::Buffer& buffer) {
   std::vector<double> values;
-  machine.read(buffer, [&](uint64_t /*offset*/, std::span<std::byte> bytes) {
+  runtime.read(buffer, [&](uint64_t /*offset*/, std::span<std::byte> bytes) {
     const auto append = [&](const auto* first) {
       values.insert(values.end(), first, first + bytes.size() / sizeof(*first));
     };

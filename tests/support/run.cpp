@@ -55,7 +55,7 @@ core::Trainer& TestRun::trainer() { return state_->trainer; }
 void TestRun::set_weights(const std::function<double(const std::string&, int64_t)>& formula) {
   for (const core::Parameter& parameter : setup().host.parameters().all()) {
     if (!parameter.trained()) continue;
-    core::fill_buffer(trainer().engine().machine(), setup().host.threads(),
+    core::fill_buffer(trainer().engine().runtime(), setup().host.threads(),
                       setup().plan->store.master(parameter),
                       [&](int64_t first, int64_t count, double* values) {
                         for (int64_t i = 0; i < count; ++i) values[i] = formula(parameter.path, first + i);
@@ -68,7 +68,7 @@ Tensors TestRun::weights() {
   Tensors all;
   for (const core::Parameter& parameter : setup().host.parameters().all()) {
     if (parameter.trained())
-      all[parameter.path] = read_buffer(trainer().engine().machine(), setup().plan->store.master(parameter));
+      all[parameter.path] = read_buffer(trainer().engine().runtime(), setup().plan->store.master(parameter));
   }
   return all;
 }
@@ -83,8 +83,8 @@ Tensors TestRun::gradients() {
   Tensors all;
   for (const core::Buffer& buffer : setup().plan->store.all()) {
     if (buffer.use != core::Use::gradient) continue;
-    all[buffer.path] = read_buffer(engine.machine(), buffer);
-    engine.machine().write(buffer, [](uint64_t /*offset*/, std::span<std::byte> bytes) {
+    all[buffer.path] = read_buffer(engine.runtime(), buffer);
+    engine.runtime().write(buffer, [](uint64_t /*offset*/, std::span<std::byte> bytes) {
       std::memset(bytes.data(), 0, bytes.size());
     });
   }

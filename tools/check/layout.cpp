@@ -32,15 +32,16 @@ void layout_main(const core::Invocation& invocation) {
   const Curve split = train_curve(invocation.installation, written, launch, steps, invocation.messages);
   if (split.steps.empty()) return;
   std::erase_if(written.children, [](const core::Setting& section) { return section.key == "parallel"; });
-  const Curve whole = train_curve(invocation.installation, written, {"threads"}, steps, invocation.messages);
+  const Curve one_rank =
+      train_curve(invocation.installation, written, {"threads"}, steps, invocation.messages);
 
   const double tolerance = precision == "fp64" ? 1e-9 : 1e-3;
-  const double worst = split.largest_difference(whole);
+  const double worst = split.largest_difference(one_rank);
   fmt::print("{:>4}  {:>19} {:>10}  {:>19} {:>10}\n", "step", "loss", "difference", "gradient norm",
              "difference");
-  for (std::size_t i = 0; i < whole.steps.size(); ++i) {
-    fmt::print("{:>4}  {:>19.15f} {:>10.1e}  {:>19.15f} {:>10.1e}\n", i + 1, whole.steps[i][0],
-               split.difference(whole, i, 0), whole.steps[i][1], split.difference(whole, i, 1));
+  for (std::size_t i = 0; i < one_rank.steps.size(); ++i) {
+    fmt::print("{:>4}  {:>19.15f} {:>10.1e}  {:>19.15f} {:>10.1e}\n", i + 1, one_rank.steps[i][0],
+               split.difference(one_rank, i, 0), one_rank.steps[i][1], split.difference(one_rank, i, 1));
   }
   std::fflush(stdout);
   if (worst > tolerance)

@@ -1,3 +1,4 @@
+// The reference of all options, components and commands, in Markdown.
 #include <m3d/support/text/words.hpp>
 #include <map>
 

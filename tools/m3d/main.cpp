@@ -8,7 +8,6 @@
 #include "tools/check/commands.hpp"
 #include "tools/describe/command.hpp"
 #include "tools/m3d/command_line.hpp"
-#include "tools/m3d/crash.hpp"
 #include "tools/m3d/signals.hpp"
 #include "tools/planner/command.hpp"
 

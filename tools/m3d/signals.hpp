@@ -1,4 +1,4 @@
-// The signals that make a run save and stop early, and those that must not stop it.
+// Signal handling: stopping a run early, surviving failed writes, and reporting a crash.
 #pragma once
 
 namespace m3d::cli {
@@ -14,5 +14,8 @@ void fill_closed_streams();
 
 /// True after one of those signals.
 bool was_signalled();
+
+/// From now on, a crash names the innermost plugin on its stack. The process still dies of the signal.
+void name_plugins_that_crash();
 
 }  // namespace m3d::cli

@@ -133,12 +133,13 @@ std::vector<int64_t> Candidates::micro_batches(int64_t rank_batch) const {
   return all;
 }
 
-/// A real plan cuts the whole model's graph, so the cuts hardly depend on the outline that asks first.
-const std::vector<int>& Candidates::pieces(const Choice& choice, const Outline& outline, int count) {
-  std::vector<int>& known = pieces_[{choice.recompute, count}];
+/// A real plan splits the global graph, so the chunks hardly depend on which cost is asked about first.
+const std::vector<int>& Candidates::segment_chunks(const Choice& choice, const ModelCost& model_cost,
+                                                   int count) {
+  std::vector<int>& known = segment_chunks_[{choice.recompute, count}];
   if (!known.empty()) return known;
-  std::vector<double> costs(outline.sections.size());
-  std::ranges::transform(outline.sections, costs.begin(), &Section::seconds);
+  std::vector<double> costs(model_cost.segments.size());
+  std::ranges::transform(model_cost.segments, costs.begin(), &Segment::seconds);
   return known = core::balance(costs, count);
 }
 
@@ -160,11 +161,11 @@ Probes Candidates::probe(int tensor) const {
                                           {"selective", core::Recompute::selective},
                                           {"full", core::Recompute::full}}) {
       if (given = held("train.recompute"); given != nullptr && given->text != recompute) continue;
-      core::Blueprint blueprint = planner.setup.blueprint(0);
-      blueprint.recompute = mode;
-      blueprint.mesh.sequence = sequence;
+      core::PlanSpec plan_spec = planner.setup.plan_spec(0);
+      plan_spec.recompute = mode;
+      plan_spec.mesh.sequence = sequence;
       all.emplace_back(Choice{.tensor = tensor, .sequence = sequence, .recompute = m3d::in_quotes(recompute)},
-                       Probe(blueprint, base_.hardware));
+                       Probe(plan_spec, base_.hardware));
     }
   }
   return all;
@@ -176,7 +177,7 @@ void Candidates::add(const Probes& probes, std::vector<Candidate>& all) {
 
 void Candidates::add_meshes(const Probe& probe, Choice choice, std::vector<Candidate>& all) {
   const int64_t batch = base_.setup.options().train.batch;
-  std::map<int64_t, Outline> outlines;  // The tensor group lies alike in every mesh.
+  std::map<int64_t, ModelCost> outlines;  // The tensor group lies alike in every mesh.
   for (const int stages : sizes("parallel.pipeline", ranks_ / choice.tensor)) {
     const core::Mesh mesh{{choice.tensor, ranks_ / choice.tensor / stages, stages}, 0, choice.sequence};
     if (mesh.size[core::data_axis] > batch) continue;  // Some ranks would have no sample.
@@ -190,7 +191,7 @@ void Candidates::add_meshes(const Probe& probe, Choice choice, std::vector<Candi
   }
 }
 
-void Candidates::add_arrangements(const Outline& outline, const core::Mesh& mesh, Choice choice,
+void Candidates::add_arrangements(const ModelCost& model_cost, const core::Mesh& mesh, Choice choice,
                                   std::vector<Candidate>& all) {
   const CostModel model(base_.hardware, base_.setup.plan->store.dtype(), mesh);
   const int stages = choice.pipeline;
@@ -199,19 +200,20 @@ void Candidates::add_arrangements(const Outline& outline, const core::Mesh& mesh
   for (const Variant& schedule : std::span(schedules_).first(stages > 1 ? schedules_.size() : 1)) {
     const core::Component& order = *schedule.component;
     const int64_t chunks = stages > 1 ? core::chunks_of(order) : 1;
-    if (stages * chunks > std::ssize(outline.sections)) continue;
+    if (stages * chunks > std::ssize(model_cost.segments)) continue;
     auto& in_flight = in_flight_[{schedule.toml, stages, count}];
     if (stages > 1 && in_flight[0].empty()) {
       in_flight = {most_in_flight(order, {sizeof(m3d_stage), stages, 0, count}),
                    most_in_flight(order, {sizeof(m3d_stage), stages, stages - 1, count})};
     }
     Arrangement arrangement{
-        mesh, {}, count, chunks, pieces(choice, outline, static_cast<int>(stages * chunks)), in_flight};
+        mesh,     {}, count, chunks, segment_chunks(choice, model_cost, static_cast<int>(stages * chunks)),
+        in_flight};
     choice.schedule = schedule.toml;
     for (const Variant& sharder : std::span(sharders_).first(data > 1 ? sharders_.size() : 1)) {
       choice.sharding = sharder.toml;
       arrangement.residence = sharder.residence;
-      all.push_back({choice, guess(outline, arrangement, model)});
+      all.push_back({choice, guess(model_cost, arrangement, model)});
     }
   }
 }

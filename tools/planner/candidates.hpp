@@ -1,7 +1,7 @@
 // The settings that a search chooses among.
 #pragma once
 
-#include "tools/planner/sketch.hpp"
+#include "tools/planner/heuristic.hpp"
 #include "tools/planner/target.hpp"
 
 namespace m3d::planning {
@@ -35,8 +35,7 @@ class Candidates {
 
   /// The divisors of the ranks, rising, whether or not the model allows them.
   std::vector<int> tensor_sizes() const;
-  /// Sizes up the model on so many tensor ranks, or throws if it cannot be cut so. Threads may call it at
-  /// once.
+  /// Measures the model on so many tensor ranks, or throws if it cannot be sharded so. It is thread-safe.
   Probes probe(int tensor) const;
   /// Adds every choice that follows from those.
   void add(const Probes& probes, std::vector<Candidate>& all);
@@ -56,9 +55,9 @@ class Candidates {
   std::vector<int> sizes(const char* key, int ranks) const;
   std::vector<Variant> variants(const char* key, const char* interface_name);
   std::vector<int64_t> micro_batches(int64_t rank_batch) const;
-  const std::vector<int>& pieces(const Choice& choice, const Outline& outline, int count);
+  const std::vector<int>& segment_chunks(const Choice& choice, const ModelCost& model_cost, int count);
   void add_meshes(const Probe& probe, Choice choice, std::vector<Candidate>& all);
-  void add_arrangements(const Outline& outline, const core::Mesh& mesh, Choice choice,
+  void add_arrangements(const ModelCost& model_cost, const core::Mesh& mesh, Choice choice,
                         std::vector<Candidate>& all);
 
   const Target& target_;
@@ -66,7 +65,7 @@ class Candidates {
   Planner base_;
   std::vector<Variant> schedules_;
   std::vector<Variant> sharders_;
-  std::map<std::pair<std::string, int>, std::vector<int>> pieces_;  ///< By recomputation and count.
+  std::map<std::pair<std::string, int>, std::vector<int>> segment_chunks_;  ///< By recomputation and count.
   /// By schedule, stages and micro-batches.
   std::map<std::tuple<std::string, int, int64_t>, std::array<std::vector<int64_t>, 2>> in_flight_;
 };

@@ -32,8 +32,8 @@ void warn_about_unused_peak(const Planner& planner, core::Messages& messages) {
 void show_plan(const core::Invocation& invocation, const Target& target, int ranks) {
   Planner planner(target, ranks, {}, invocation.messages);
   warn_about_unused_peak(planner, invocation.messages);
-  PlanReport report{planner, survey(planner), {}, planner.setup.absences};
-  report.ranks = summarize_ranks(planner, report.survey);
+  PlanReport report{planner, estimate(planner), {}, planner.setup.absences};
+  report.ranks = summarize_ranks(planner, report.estimate);
   if (target.absence && target.device_was_named)
     report.notes.push_back(fmt::format("run.device is \"{}\", but {}", planner.device(), *target.absence));
   if (const std::string shortage = planner.memory_shortage(); !shortage.empty())

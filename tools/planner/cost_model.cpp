@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "core/profile/traffic.hpp"
+#include "core/plan/program.hpp"
 
 namespace m3d::planning {
 namespace {

@@ -17,7 +17,7 @@ struct Work {
 /// What one or more collectives move. An all-reduce counts as two: a reduce-scatter and an all-gather.
 struct Collective {
   double count = 0;
-  double bytes = 0;  ///< Of the whole tensors.
+  double bytes = 0;  ///< Of the global tensors.
 
   /// By each of so many members, on average, in a ring.
   double bytes_sent(int members) const { return bytes * (members - 1) / members; }

@@ -100,9 +100,9 @@ class Listing {
 
 std::string describe_parameters(core::Plan& plan, const std::string& layer) {
   std::string text;
-  for (const core::Holding& holding : plan.holdings) {
-    if (!is_in_layer(holding.parameter->path, layer)) continue;
-    const core::Buffer& weight = plan.store.weight(*holding.parameter);
+  for (const core::LocalParameter& local : plan.local_parameters) {
+    if (!is_in_layer(local.parameter->path, layer)) continue;
+    const core::Buffer& weight = plan.store.weight(*local.parameter);
     text += fmt::format(
         "  {}[{}] is {} on the tensor axis and {} on the data axis, with [{}] here\n", weight.path,
         fmt::join(core::shape_of(weight.type), ","), placement_name(weight.placement[core::tensor_axis]),
@@ -115,7 +115,7 @@ std::string describe_parameters(core::Plan& plan, const std::string& layer) {
 
 std::string describe_graph(Planner& planner, int rank, const std::string& layer) {
   core::Setup& setup = planner.setup;
-  core::Plan plan(setup.blueprint(rank), setup.plan->micro_batch);
+  core::Plan plan(setup.plan_spec(rank), setup.plan->micro_batch);
   const std::shared_ptr<core::Graph> global =
       plan.model_graph(M3D_MODE_TRAIN, setup.options().data.seq_len.value);
   const std::string before = Listing(*global, layer).of({global->order().begin(), global->order().end()});

@@ -1,3 +1,4 @@
+// The reports of `m3d plan`, as JSON.
 #include <cmath>
 
 #include "core/config/json.hpp"
@@ -10,7 +11,7 @@ namespace {
 using core::Json;
 
 /// A count as a JSON integer, where one can hold it.
-Json whole(double count) { return count < 0x1p63 ? Json(std::llround(count)) : Json(count); }
+Json integral(double count) { return count < 0x1p63 ? Json(std::llround(count)) : Json(count); }
 
 Json describe(const RankSummary& rank) {
   const core::MemoryUse& memory = rank.memory;
@@ -26,20 +27,20 @@ Json describe(const RankSummary& rank) {
           {"offloaded_bytes", rank.host.offloaded},
           {"batches_bytes", rank.host.batches},
           {"checkpoint_bytes", rank.host.snapshot},
-          {"bytes_moved", whole(rank.bytes_moved)},
+          {"bytes_moved", integral(rank.bytes_moved)},
           {"bytes_sent",
-           {{"tensor", whole(rank.bytes_sent[core::tensor_axis])},
-            {"pipeline", whole(rank.bytes_sent[core::pipeline_axis])},
-            {"data", whole(rank.bytes_sent[core::data_axis])}}}};
+           {{"tensor", integral(rank.bytes_sent[core::tensor_axis])},
+            {"pipeline", integral(rank.bytes_sent[core::pipeline_axis])},
+            {"data", integral(rank.bytes_sent[core::data_axis])}}}};
 }
 
 int64_t step_tokens(const core::Setup& setup) { return setup.options().train.batch * setup.samples->tokens; }
 
-Json describe_estimate(const core::Setup& setup, const Survey& survey) {
-  const StepTime& time = survey.time;
+Json describe_estimate(const core::Setup& setup, const Estimate& estimate) {
+  const StepTime& time = estimate.time;
   return {{"step_seconds", time.total()},
           {"tokens_per_second", static_cast<double>(step_tokens(setup)) / time.total()},
-          {"mfu", survey.utilization},
+          {"mfu", estimate.utilization},
           {"compute_seconds", time.compute},
           {"tensor_seconds", time.tensor},
           {"pipeline_seconds", time.pipeline},
@@ -48,12 +49,12 @@ Json describe_estimate(const core::Setup& setup, const Survey& survey) {
 }
 
 /// What is the same on every layout.
-Json describe_run(const Planner& planner, const Survey& survey) {
+Json describe_run(const Planner& planner, const Estimate& estimate) {
   const core::Setup& setup = planner.setup;
   Json json{{"model", setup.model->spec().name},
             {"parameters", setup.host.parameters().count()},
             {"trained_parameters", setup.host.parameters().trained_count()},
-            {"flops_per_step", whole(survey.flops)},
+            {"flops_per_step", integral(estimate.flops)},
             {"tokens_per_step", step_tokens(setup)},
             {"batch", setup.options().train.batch},
             {"device", planner.device()},
@@ -65,7 +66,7 @@ Json describe_run(const Planner& planner, const Survey& survey) {
 }
 
 Json describe(const FitReport& report, const Finding& finding) {
-  const auto& [choice, survey] = finding;
+  const auto& [choice, estimate] = finding;
   const auto value = [](const std::string& toml) { return core::json_of(core::parse_typed_value(toml, "")); };
   return {{"tensor", choice.tensor},
           {"sequence", choice.sequence},
@@ -75,9 +76,9 @@ Json describe(const FitReport& report, const Finding& finding) {
           {"sharding", value(choice.sharding)},
           {"micro_batch", choice.micro_batch},
           {"recompute", value(choice.recompute)},
-          {"memory_bytes", survey.fullest().memory.total()},
-          {"pipeline_bubble", survey.time.bubble},
-          {"estimate", describe_estimate(report.planner.setup, survey)},
+          {"memory_bytes", estimate.fullest().memory.total()},
+          {"pipeline_bubble", estimate.time.bubble},
+          {"estimate", describe_estimate(report.planner.setup, estimate)},
           {"set", report.assignments(choice)},
           {"toml", report.toml(choice)}};
 }
@@ -86,27 +87,27 @@ Json describe(const FitReport& report, const Finding& finding) {
 
 std::string as_json(const PlanReport& report) {
   const core::Setup& setup = report.planner.setup;
-  const Survey& survey = report.survey;
-  Json json = describe_run(report.planner, survey);
-  json["recomputed_flops_per_step"] = whole(survey.recomputed_flops);
-  json["micro_batch"] = survey.micro_batch;
+  const Estimate& estimate = report.estimate;
+  Json json = describe_run(report.planner, estimate);
+  json["recomputed_flops_per_step"] = integral(estimate.recomputed_flops);
+  json["micro_batch"] = estimate.micro_batch;
   json["fits"] = report.planner.memory_shortage().empty();
   json["layout"] = {{"tensor", setup.mesh.size[core::tensor_axis]},
                     {"pipeline", setup.mesh.size[core::pipeline_axis]},
                     {"data", setup.mesh.size[core::data_axis]},
-                    {"micro_batches", survey.micro_batches}};
-  json["pipeline_bubble"] = survey.time.bubble;
-  json["estimate"] = describe_estimate(setup, survey);
+                    {"micro_batches", estimate.micro_batches}};
+  json["pipeline_bubble"] = estimate.time.bubble;
+  json["estimate"] = describe_estimate(setup, estimate);
   for (const RankSummary& rank : report.ranks) json["ranks"].push_back(describe(rank));
-  for (const auto& entry : survey.kernels) {
+  for (const auto& entry : estimate.kernels) {
     const auto& [key, use] = entry;
     json["kernels"].push_back({{"op", key.first},
                                {"provider", key.second},
                                {"launches", use.launches},
-                               {"bytes_moved", whole(use.bytes)},
-                               {"flops", whole(use.flops)},
+                               {"bytes_moved", integral(use.bytes)},
+                               {"flops", integral(use.flops)},
                                {"declined", use.declined}});
-    if (const std::vector<std::string> layers = layers_of(survey.kernels, entry); !layers.empty())
+    if (const std::vector<std::string> layers = layers_of(estimate.kernels, entry); !layers.empty())
       json["kernels"].back()["layers"] = layers;
   }
   if (!report.planner.target.absence && setup.device_facts.shared_by_node == 0)
@@ -118,7 +119,7 @@ std::string as_json(const PlanReport& report) {
 std::string as_json(const FitReport& report) {
   const SearchResult& result = report.result;
   Json json =
-      describe_run(report.planner, (result.nearest ? *result.nearest : result.fitting.front()).survey);
+      describe_run(report.planner, (result.nearest ? *result.nearest : result.fitting.front()).estimate);
   json["limit_bytes"] = report.limit;
   json["fits"] = !result.fitting.empty();
   json["considered"] = result.considered;

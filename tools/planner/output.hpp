@@ -8,7 +8,7 @@ namespace m3d::planning {
 /// The plan of the config as it stands.
 struct PlanReport {
   const Planner& planner;
-  Survey survey;
+  Estimate estimate;
   std::vector<RankSummary> ranks;
   std::vector<std::string> notes;  ///< What would stop a run.
 };

@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <future>
-#include <m3d/support/text/words.hpp>
 
 namespace m3d::planning {
 namespace {
@@ -32,7 +31,7 @@ bool alike(const Candidate& a, const Candidate& b) {
   return key(a) == key(b);
 }
 
-uint64_t peak_bytes(const Finding& finding) { return finding.survey.fullest().memory.total(); }
+uint64_t peak_bytes(const Finding& finding) { return finding.estimate.fullest().memory.total(); }
 
 class Search {
  public:
@@ -104,7 +103,7 @@ class Search {
     all.erase(std::unique(all.begin(), all.end(), alike), all.end());
     for (std::span<const Candidate> rest = all; !rest.empty();) {
       const bool enough = result_.fitting.size() == wanted_;
-      const double slowest = enough ? slack * result_.fitting.back().survey.time.total() : HUGE_VAL;
+      const double slowest = enough ? slack * result_.fitting.back().estimate.time.total() : HUGE_VAL;
       std::size_t count = 0;
       while (count < std::min(wave, rest.size()) && rest[count].guess.seconds <= slowest) ++count;
       // It goes on for longer while it has too little to show.
@@ -131,10 +130,10 @@ class Search {
     const auto make = [&](const Candidate& candidate) {
       core::Messages muted(nullptr);
       Planner planner(candidates_.base().target, ranks_, candidate.choice.assignments(), muted);
-      return Finding{candidate.choice, survey(planner, most)};
+      return Finding{candidate.choice, estimate(planner, most)};
     };
     for_each(some, make, [&](Finding finding) {
-      work_ += tensors * (std::ssize(finding.survey.stages) + std::ssize(finding.survey.second_ranks));
+      work_ += tensors * (std::ssize(finding.estimate.stages) + std::ssize(finding.estimate.second_ranks));
       if (peak_bytes(finding) <= most) keep(std::move(finding));
     });
   }
@@ -147,7 +146,7 @@ class Search {
     }
     std::vector<Finding>& fitting = result_.fitting;
     fitting.push_back(std::move(finding));
-    std::ranges::stable_sort(fitting, {}, [](const Finding& each) { return each.survey.time.total(); });
+    std::ranges::stable_sort(fitting, {}, [](const Finding& each) { return each.estimate.time.total(); });
     if (fitting.size() > wanted_) fitting.pop_back();
   }
 

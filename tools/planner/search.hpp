@@ -2,14 +2,14 @@
 #pragma once
 
 #include "tools/planner/candidates.hpp"
-#include "tools/planner/survey.hpp"
+#include "tools/planner/estimate.hpp"
 
 namespace m3d::planning {
 
 /// A choice, and what the plans of all its stages say.
 struct Finding {
   Choice choice;
-  Survey survey;
+  Estimate estimate;
 };
 
 struct SearchResult {

@@ -9,7 +9,7 @@ int members_of(const core::Plan& plan, const core::Launch& launch) {
   return static_cast<int>(plan.groups.at(launch.exchange.group).size());
 }
 
-/// Follows the main and the background stream through a pass, as Machine queues it.
+/// Follows the main and the background stream through a pass, as core::Runtime queues it.
 PassCost replay(const core::Plan& plan, const CostModel& model, Launches launches, bool last) {
   PassCost cost;
   std::map<std::size_t, double> done;  // When each background exchange ends, by its ordinal.
@@ -61,14 +61,14 @@ double message_bytes(const core::Program& program, uint32_t backward) {
 
 StageCost cost_of(const core::Plan& plan, const Hardware& hardware) {
   const CostModel model(hardware, plan.store.dtype(), plan.store.mesh());
-  StageCost cost{plan.train.timetable, plan.micro_batches};
+  StageCost cost{plan.train.schedule, plan.micro_batches};
   for (const std::unique_ptr<core::Program>& program : plan.train.chunks) {
-    std::array<TurnCost, 2>& turns = cost.turns.emplace_back();
+    std::array<ActionCost, 2>& actions = cost.actions.emplace_back();
     for (const uint32_t backward : {0U, 1U}) {
       const Launches pass = program->pass(backward);
       const double bytes = message_bytes(*program, backward);
-      turns.at(backward) = {replay(plan, model, pass, false), replay(plan, model, pass, true),
-                            model.message_seconds(bytes)};
+      actions.at(backward) = {replay(plan, model, pass, false), replay(plan, model, pass, true),
+                              model.message_seconds(bytes)};
       cost.bytes_sent[core::pipeline_axis] += static_cast<double>(plan.micro_batches) * bytes;
       count_collectives(plan, pass, plan.micro_batches, cost.bytes_sent);
     }

@@ -18,17 +18,17 @@ struct PassCost {
 };
 
 /// A pass of one of a stage's chunks.
-struct TurnCost {
+struct ActionCost {
   PassCost usual;
-  PassCost last;       ///< For a step's last micro-batch, which also reduces whole gradients.
+  PassCost last;       ///< For a step's last micro-batch, which also reduces unsharded gradients.
   double message = 0;  ///< Seconds to send its results to the next stage.
 };
 
 struct StageCost {
-  core::PipelineSchedule timetable;
+  core::PipelineSchedule schedule;
   int64_t micro_batches = 1;
-  std::vector<std::array<TurnCost, 2>> turns;  ///< For each chunk: forward and backward.
-  double update = 0;                           ///< Seconds, with its exchanges and copies.
+  std::vector<std::array<ActionCost, 2>> actions;  ///< For each chunk: forward and backward.
+  double update = 0;                               ///< Seconds, with its exchanges and copies.
   /// In a step, by core::Axis. The pipeline's include the gradients of weights that stages share.
   std::array<double, 3> bytes_sent{};
 };

@@ -99,7 +99,7 @@ Setting changes_to_preset(const Target& target, const m3d_device_facts& facts) {
 core::RankInfo rank_info_of(const Target& target, int ranks) {
   return {.ranks = ranks,
           .ranks_on_node = target.local_ranks,
-          .cores = std::max(1, core::usable_cores() / target.local_ranks),
+          .cores = std::max(1, os::usable_cores() / target.local_ranks),
           .sharers = target.local_ranks};
 }
 
@@ -202,7 +202,7 @@ Planner::Planner(const Target& planned, int ranks, const std::vector<std::string
     facts.shared_by_node = 0;
     setup.kernels = std::make_unique<AssumedKernels>(setup);
   }
-  setup.plan = core::choose_plan(setup.blueprint(0), facts);
+  setup.plan = core::choose_plan(setup.plan_spec(0), facts);
 }
 
 core::MemoryUse Planner::memory(const core::Plan& plan) const {

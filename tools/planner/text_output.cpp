@@ -1,3 +1,4 @@
+// The reports of `m3d plan`, as text.
 #include <cmath>
 #include <m3d/support/text/words.hpp>
 
@@ -21,9 +22,9 @@ std::string duration(double seconds) {
 
 int64_t rounded(double count) { return std::llround(std::min(count, 0x1p62)); }
 
-std::string token_rate(const core::Setup& setup, const Survey& survey) {
+std::string token_rate(const core::Setup& setup, const Estimate& estimate) {
   const int64_t tokens = setup.options().train.batch * setup.samples->tokens;
-  return grouped(rounded(static_cast<double>(tokens) / survey.time.total()));
+  return grouped(rounded(static_cast<double>(tokens) / estimate.time.total()));
 }
 
 std::string describe_hardware(const Planner& planner) {
@@ -37,7 +38,7 @@ std::string describe_hardware(const Planner& planner) {
 
 void print_size(const PlanReport& report) {
   const core::Setup& setup = report.planner.setup;
-  const Survey& survey = report.survey;
+  const Estimate& estimate = report.estimate;
   const int64_t batch = setup.options().train.batch;
   const int64_t all = setup.host.parameters().count();
   const int64_t trained = setup.host.parameters().trained_count();
@@ -47,11 +48,11 @@ void print_size(const PlanReport& report) {
              setup.derived().precision,
              setup.device_reason.empty() ? "" : "; auto took it: " + setup.device_reason);
   fmt::print("step        {} samples in micro-batches of {}, {} tokens\n", grouped(batch),
-             grouped(survey.micro_batch), grouped(batch * setup.samples->tokens));
+             grouped(estimate.micro_batch), grouped(batch * setup.samples->tokens));
   if (setup.steps() > 0) fmt::print("run         {}\n", counted(setup.steps(), "step"));
-  fmt::print("FLOPs       {:.4g} a step{}\n", survey.flops,
-             survey.recomputed_flops > 0
-                 ? fmt::format(", and {:.4g} more to recompute", survey.recomputed_flops)
+  fmt::print("FLOPs       {:.4g} a step{}\n", estimate.flops,
+             estimate.recomputed_flops > 0
+                 ? fmt::format(", and {:.4g} more to recompute", estimate.recomputed_flops)
                  : "");
   if (setup.mesh.ranks() > 1)
     fmt::print("ranks       {}: {}\n", setup.mesh.ranks(), core::describe_layout(setup));
@@ -93,17 +94,17 @@ void print_communication(const PlanReport& report) {
   }
   if (mesh.size[core::pipeline_axis] == 1) return;
   fmt::print("bubble      stages idle for {:.1f}% of the time that they are busy, with {} micro-batch{}\n",
-             100 * report.survey.time.bubble, grouped(report.survey.micro_batches),
-             report.survey.micro_batches == 1 ? "" : "es");
+             100 * report.estimate.time.bubble, grouped(report.estimate.micro_batches),
+             report.estimate.micro_batches == 1 ? "" : "es");
 }
 
 void print_estimate(const PlanReport& report) {
   const core::Setup& setup = report.planner.setup;
-  const StepTime& time = report.survey.time;
+  const StepTime& time = report.estimate.time;
   fmt::print("hardware    {}{}\n", describe_hardware(report.planner),
              report.planner.target.preset == nullptr ? "; --hardware picks another" : "");
   fmt::print("estimate    {} a step, {} tokens/s, {:.1f}% MFU{}\n", duration(time.total()),
-             token_rate(setup, report.survey), 100 * report.survey.utilization,
+             token_rate(setup, report.estimate), 100 * report.estimate.utilization,
              setup.steps() > 0
                  ? ", " + duration(time.total() * static_cast<double>(setup.steps())) + " in all"
                  : "");
@@ -127,11 +128,11 @@ void print_layers(std::vector<std::string> layers) {
 void print_kernels(const PlanReport& report) {
   fmt::print("kernels     (op, provider, launches a step){}\n",
              report.planner.target.absence ? "; plan on the device itself to see its providers" : "");
-  for (const auto& entry : report.survey.kernels) {
+  for (const auto& entry : report.estimate.kernels) {
     const auto& [key, use] = entry;
     fmt::print("  {:<27} {:<15} {}\n", key.first, key.second,
                use.launches > 0 ? grouped(use.launches) : "validation only");
-    print_layers(layers_of(report.survey.kernels, entry));
+    print_layers(layers_of(report.estimate.kernels, entry));
     for (const std::string& reason : use.declined) fmt::print("      not {}\n", reason);
   }
 }
@@ -162,14 +163,15 @@ void print_ranking(const FitReport& report) {
       "# {:>6} {:<8} {:>8} {:<14} {:>5} {:<8} {:>5} {:<9} {:>9} {:>6} {:>9} {:>11} {:>6}\n";
   fmt::print(row, "tensor", "sequence", "pipeline", "schedule", "data", "sharding", "micro", "recompute",
              "memory", "bubble", "step", "tokens/s", "MFU");
-  for (const auto& [choice, survey] : report.result.fitting) {
+  for (const auto& [choice, estimate] : report.result.fitting) {
     const int data = report.ranks / choice.tensor / choice.pipeline;
     const bool staged = choice.pipeline > 1;
     fmt::print(row, choice.tensor, choice.sequence ? "yes" : "no", choice.pipeline,
                staged ? label(choice.schedule) : "-", data, data > 1 ? label(choice.sharding) : "-",
-               choice.micro_batch, label(choice.recompute), decimal_size(survey.fullest().memory.total()),
-               staged ? fmt::format("{:.1f}%", 100 * survey.time.bubble) : "-", duration(survey.time.total()),
-               token_rate(report.planner.setup, survey), fmt::format("{:.1f}%", 100 * survey.utilization));
+               choice.micro_batch, label(choice.recompute), decimal_size(estimate.fullest().memory.total()),
+               staged ? fmt::format("{:.1f}%", 100 * estimate.time.bubble) : "-",
+               duration(estimate.time.total()), token_rate(report.planner.setup, estimate),
+               fmt::format("{:.1f}%", 100 * estimate.utilization));
   }
 }
 
@@ -220,8 +222,9 @@ void print_text(const FitReport& report) {
 }
 
 std::string explain_misfit(const FitReport& report) {
-  const auto& [choice, survey] = report.result.nearest.value();  // NOLINT(bugprone-unchecked-optional-access)
-  const core::MemoryUse& memory = survey.fullest().memory;
+  const auto& [choice, estimate] =
+      report.result.nearest.value();  // NOLINT(bugprone-unchecked-optional-access)
+  const core::MemoryUse& memory = estimate.fullest().memory;
   const bool mostly_state = memory.state() > memory.activations;
   return fmt::format(
       "nothing fits {} on {} rank{}. The nearest needs {} ({} of state, {} of activations):\n\n{}\n"
@@ -229,7 +232,7 @@ std::string explain_misfit(const FitReport& report) {
       decimal_size(report.limit), grouped(report.ranks), report.ranks == 1 ? "" : "s",
       decimal_size(memory.total()), decimal_size(memory.state()), decimal_size(memory.activations),
       report.toml(choice),
-      mostly_state && survey.fullest().host.offloaded == 0
+      mostly_state && estimate.fullest().host.offloaded == 0
           ? "keep the optimizer in host memory with --set \"parallel.sharding={ type = 'zero3', offload = "
             "true }\""
           : "lower data.seq_len");

@@ -44,8 +44,8 @@ class Timeline {
   /// False if the stage is done, or cannot go on until another has.
   bool advance(int stage) {
     Streams& own = streams[stage];
-    if (own.tick == stages_[stage].timetable.ticks.size()) return false;
-    const core::Tick& tick = stages_[stage].timetable.ticks[own.tick];
+    if (own.tick == stages_[stage].schedule.ticks.size()) return false;
+    const core::Tick& tick = stages_[stage].schedule.ticks[own.tick];
     if (own.posted.empty()) {
       if (tick.work) compute(stages_[stage], *tick.work, own);
       for (const core::Message& message : tick.messages) post(stage, message);
@@ -59,18 +59,18 @@ class Timeline {
     if (!ideal_) own.pipeline = end;
     for (std::size_t i = 0; i < own.posted.size(); ++i) {
       const auto& [channel, at] = own.posted[i];
-      const core::PipelineAction& turn = tick.messages[i].turn;
-      own.exchanged[{turn.chunk, turn.slot}] = ideal_ ? channel->sent[at] : end;
+      const core::PipelineAction& action = tick.messages[i].action;
+      own.exchanged[{action.chunk, action.slot}] = ideal_ ? channel->sent[at] : end;
     }
     own.posted.clear();
     ++own.tick;
     return true;
   }
 
-  static void compute(const StageCost& stage, const core::PipelineAction& turn, Streams& own) {
-    const TurnCost& costs = stage.turns[turn.chunk].at(turn.backward);
-    const PassCost& cost = turn.micro_batch + 1 == stage.micro_batches ? costs.last : costs.usual;
-    const double start = std::max(own.main, own.exchanged[{turn.chunk, turn.slot}]);
+  static void compute(const StageCost& stage, const core::PipelineAction& action, Streams& own) {
+    const ActionCost& costs = stage.actions[action.chunk].at(action.backward);
+    const PassCost& cost = action.micro_batch + 1 == stage.micro_batches ? costs.last : costs.usual;
+    const double start = std::max(own.main, own.exchanged[{action.chunk, action.slot}]);
     own.main = start + cost.seconds();
     own.background = std::max(own.background + cost.background, start + cost.background_ends);
     own.sum.compute += cost.compute;
@@ -86,7 +86,7 @@ class Timeline {
     own.posted.emplace_back(&channel, ready.size());
     ready.push_back(std::max(own.main, own.pipeline));
     if (!message.sent) return;
-    const TurnCost& cost = stages_[stage].turns[message.turn.chunk].at(message.turn.backward);
+    const ActionCost& cost = stages_[stage].actions[message.action.chunk].at(message.action.backward);
     channel.seconds.push_back(cost.message);
   }
 
@@ -109,7 +109,7 @@ double bubble_of(const std::vector<StageCost>& stages) {
 
 }  // namespace
 
-StepTime play_step(const std::vector<StageCost>& stages) {
+StepTime simulate_step(const std::vector<StageCost>& stages) {
   const Timeline timeline(stages, false);
   double passes_end = 0;
   double reductions_end = 0;

@@ -1,4 +1,4 @@
-// A step's time, from playing all stages' timetables against each other.
+// A step's time, from simulating all stages' schedules together.
 #pragma once
 
 #include "tools/planner/stage_cost.hpp"
@@ -18,6 +18,6 @@ struct StepTime {
   double total() const { return compute + tensor + data + pipeline + update; }
 };
 
-StepTime play_step(const std::vector<StageCost>& stages);
+StepTime simulate_step(const std::vector<StageCost>& stages);
 
 }  // namespace m3d::planning

@@ -167,7 +167,7 @@ std::string name_of(const Way& way) {
   std::string text;
   for (const Placements* list : {&way.inputs, &way.outputs}) {
     for (const m3d_placement placement : *list)
-      text += placement == M3D_WHOLE ? "w" : placement == M3D_PARTIAL ? "p" : concat(placement);
+      text += placement == M3D_REPLICATE ? "w" : placement == M3D_PARTIAL ? "p" : concat(placement);
     if (list == &way.inputs) text += '>';
   }
   return text;

@@ -91,7 +91,7 @@ double update(TestRun& run, int step, const std::function<double(const std::stri
   core::Engine& engine = run.trainer().engine();
   for (const core::Buffer& buffer : run.setup().plan->store.all()) {
     if (buffer.use != core::Use::gradient) continue;
-    core::fill_buffer(engine.machine(), run.setup().host.threads(), buffer,
+    core::fill_buffer(engine.runtime(), run.setup().host.threads(), buffer,
                       [&](int64_t first, int64_t count, double* values) {
                         for (int64_t i = 0; i < count; ++i)
                           values[i] = gradient(buffer.path, static_cast<double>(first + i));
@@ -105,7 +105,7 @@ std::vector<std::byte> snapshot(TestRun& run) {
   std::vector<std::byte> all;
   for (const core::Buffer& buffer : run.setup().plan->store.all()) {
     if (buffer.use == core::Use::gradient || buffer.use == core::Use::other) continue;
-    run.trainer().engine().machine().read(buffer, [&](uint64_t /*offset*/, std::span<std::byte> bytes) {
+    run.trainer().engine().runtime().read(buffer, [&](uint64_t /*offset*/, std::span<std::byte> bytes) {
       all.insert(all.end(), bytes.begin(), bytes.end());
     });
   }

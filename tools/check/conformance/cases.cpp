@@ -11,12 +11,12 @@ int64_t RandomGenerator::size(int64_t most) {
   return coin() && pick <= most ? pick : between(1, most);
 }
 
-Port RandomGenerator::noise(const Shape& shape, double deviation, double mean) {
+Port RandomGenerator::noise(const Shape& shape, double stddev, double mean) {
   Port port{shape};
   port.values.resize(port.elements());
   for (double& value : port.values) {
     const double uniform = static_cast<double>(bits_() >> 11U) * 0x1p-52 - 1;
-    value = rounded(mean + deviation * std::sqrt(3.0) * uniform, dtype_);
+    value = rounded(mean + stddev * std::sqrt(3.0) * uniform, dtype_);
   }
   return port;
 }

@@ -27,8 +27,8 @@ class RandomGenerator {
   bool option() { return index_ == 0 || (index_ != 1 && coin()); }
   std::optional<Port> maybe(Port port) { return option() ? std::optional(std::move(port)) : std::nullopt; }
 
-  /// Values with this deviation and mean.
-  Port noise(const Shape& shape, double deviation = 1, double mean = 0);
+  /// Values with this standard deviation and mean.
+  Port noise(const Shape& shape, double stddev = 1, double mean = 0);
   Port integers(const Shape& shape, int64_t least, int64_t most);
   /// The reference's outputs, rounded to the types that they would have.
   std::vector<Port> outputs_of(const Case& spec) const;

@@ -98,9 +98,9 @@ Values hard_values(const Kernels& reference, m3d_dtype dtype) {
     }
   }
   for (std::size_t i = 0, count = all.size(); i < count; ++i) {
-    for (const float way : {-INFINITY, INFINITY}) {
-      all.push_back(dtype == M3D_FP64 ? std::nextafter(all[i], double{way})
-                                      : std::nextafter(static_cast<float>(all[i]), way));
+    for (const float direction : {-INFINITY, INFINITY}) {
+      all.push_back(dtype == M3D_FP64 ? std::nextafter(all[i], double{direction})
+                                      : std::nextafter(static_cast<float>(all[i]), direction));
     }
   }
   if (dtype == M3D_FP32) {

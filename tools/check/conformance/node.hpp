@@ -102,7 +102,7 @@ struct Layout {
   bool shifted = false;  ///< Tensors are aligned only to an element, as in an update.
   bool adjoined =
       false;           ///< Ports lie as they ask, which may take strides. Otherwise each is dense and apart.
-  int64_t choice = 0;  ///< What a kernel that would time several ways is told to take, under every key.
+  int64_t choice = 0;  ///< The algorithm that an autotuned kernel is told to take, under every key.
 };
 
 /// A prepared kernel with its memory. Outputs, the workspace and the surroundings of every buffer
@@ -113,7 +113,7 @@ class Node {
   Node(const Target& target, const Case& spec, const Layout& layout = {});
   ~Node();
 
-  /// Whether its kernel has several ways. See m3d_kernel::tune.
+  /// Whether its kernel has several algorithms. See m3d_kernel::tune.
   bool is_tuned() const;
   /// On a device, this copies all memory there and back.
   void launch();

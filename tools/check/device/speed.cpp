@@ -6,7 +6,7 @@
 #include <m3d/support/text/words.hpp>
 #include <sstream>
 
-#include "core/profile/traffic.hpp"
+#include "core/plan/program.hpp"
 #include "core/train/memory.hpp"
 #include "core/train/ranks.hpp"
 #include "tools/check/device/checks.hpp"
@@ -36,13 +36,13 @@ struct Cost {
 using Costs = std::map<std::string, Cost>;
 
 /// Launches each kernel in its order, and waits for it. `latency` is what waiting for nothing costs.
-void time_kernels(const core::Program& program, core::Machine& machine, double latency, Costs& costs) {
+void time_kernels(const core::Program& program, core::Runtime& runtime, double latency, Costs& costs) {
   for (const std::unique_ptr<core::Launch>& launch : program.launches()) {
     if (launch->node.action != core::Action::compute) continue;
     Cost& cost = costs[fmt::format("{} ({})", launch->call.op, launch->choice.provider->spec().name)];
     const double seconds = launch->follows ? 0 : seconds_of([&] {
-      machine.launch(*launch);
-      machine.finish();
+      runtime.launch(*launch);
+      runtime.finish();
     });
     cost.seconds += std::max(seconds - latency, seconds / 10);
     cost.flops += launch->node.flops;
@@ -100,13 +100,13 @@ Timing time_rank(const core::Rank& rank, int steps) {
                : "",
       setup.derived().precision, batch, setup.plan->micro_batch);
 
-  core::Machine& machine = rank.trainer.engine().machine();
+  core::Runtime& runtime = rank.trainer.engine().runtime();
   double latency = INFINITY;
-  for (int i = 0; i < 20; ++i) latency = std::min(latency, seconds_of([&] { machine.finish(); }));
+  for (int i = 0; i < 20; ++i) latency = std::min(latency, seconds_of([&] { runtime.finish(); }));
   Costs micro_batch;
   Costs update;
-  time_kernels(*setup.plan->train.chunks.front(), machine, latency, micro_batch);
-  time_kernels(*setup.plan->update, machine, latency, update);
+  time_kernels(*setup.plan->train.chunks.front(), runtime, latency, micro_batch);
+  time_kernels(*setup.plan->update, runtime, latency, update);
   describe_costs("micro_batch", "kernels of a micro-batch", micro_batch, setup.device_facts, timing.found);
   describe_costs("update", "kernels of the update", update, setup.device_facts, timing.found);
   return timing;

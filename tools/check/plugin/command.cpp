@@ -172,10 +172,11 @@ class Suite {
     for (const core::ComponentSpec* op : ops) {
       Outcome outcome = isolated(plugin_.timeout, [&] { return check_tables(*op); });
       if (outcome.verdict == Verdict::ok && users_.contains(op->name)) {
-        outcome.text = "its tables are whole, and the checks of " + users_.at(op->name) + " use it";
+        outcome.text = "its tables are complete, and the checks of " + users_.at(op->name) + " use it";
       } else if (outcome.verdict == Verdict::ok) {
-        outcome = {Verdict::skipped,
-                   "its tables are whole, but no run used it; --set can pick a layer or an option that does"};
+        outcome = {
+            Verdict::skipped,
+            "its tables are complete, but no run used it; --set can pick a layer or an option that does"};
       }
       show(op->name, outcome);
     }

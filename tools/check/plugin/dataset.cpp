@@ -1,9 +1,8 @@
-// Checks that a dataset's samples are whole, in range, and a pure function of their indices.
+// Checks that a dataset's samples are complete, in range, and a pure function of their indices.
 
-#include <cstring>
 #include <future>
 
-#include "core/train/feed.hpp"
+#include "core/train/data_loader.hpp"
 #include "tools/check/plugin/checks.hpp"
 
 namespace m3d::checks {
@@ -24,7 +23,7 @@ struct Place {
 class Source {
  public:
   explicit Source(const Subject& subject) : stage_(subject) {
-    core::Feed(stage_.setup).fetch();
+    core::DataLoader(stage_.setup).fetch();
     std::string refusal;
     for (const m3d_split split : {M3D_SPLIT_TRAIN, M3D_SPLIT_VALID, M3D_SPLIT_TEST}) {
       int64_t epoch = 0;
@@ -80,7 +79,7 @@ class Source {
   m3d_type type_of(std::size_t index) const {
     const m3d_field& declared = field(index);
     if (declared.size < sizeof(m3d_field) || (declared.dtype != M3D_INT32 && declared.dtype != M3D_INT64))
-      throw core::failure("the field {} must be a whole m3d_field of int32 or int64", declared.name);
+      throw core::failure("the field {} must be a complete m3d_field of int32 or int64", declared.name);
     return core::make_type(declared.dtype, {declared.shape, declared.rank});
   }
 

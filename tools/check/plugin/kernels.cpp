@@ -121,11 +121,11 @@ class Inspector {
  public:
   explicit Inspector(std::string folder) : folder_(std::move(folder)) {}
 
-  void watch(core::Machine& machine) {
-    machine.observer = [this, &machine](const core::Machine::Job& job, bool queued) {
+  void watch(core::Runtime& runtime) {
+    runtime.observer = [this, &runtime](const core::Runtime::Job& job, bool queued) {
       const core::Component* provider = job.launch != nullptr ? job.launch->choice.provider : nullptr;
       if (provider == nullptr || provider->spec().folder != folder_) return;
-      machine.finish();
+      runtime.finish();
       queued ? after(*job.launch) : before(*job.launch);
     };
   }
@@ -224,7 +224,7 @@ Outcome check_launches(const Subject& subject) {
   if (subject.has_fp64()) runs.push_back({"run.precision=fp64"});
   Inspector inspector(subject.plugin.folder);
   const auto take_a_step = [&](const core::Rank& rank) {
-    inspector.watch(rank.trainer.engine().machine());
+    inspector.watch(rank.trainer.engine().runtime());
     rank.trainer.begin(INT64_MAX);
     rank.trainer.step();
   };

@@ -4,7 +4,6 @@
 #include <m3d/activation.hpp>
 #include <m3d/layer.hpp>
 #include <m3d/position.hpp>
-#include <m3d/support/text/words.hpp>
 
 #include "tools/check/conformance/cases.hpp"
 #include "tools/check/plugin/checks.hpp"
@@ -104,12 +103,12 @@ class GradientCheck {
     // The output's terms may cancel in the objective, and their rounding errors do not.
     double squares = 1 + objective * objective;
     if (probe.output() != nullptr) {
-      for (const double value : read_values(probe.machine(), *probe.output())) squares += value * value;
+      for (const double value : read_values(probe.runtime(), *probe.output())) squares += value * value;
     }
     noise_ = method_.rounding * std::sqrt(squares);
     for (const Probe::Variable& variable : probe.variables()) {
-      const std::vector<double> values = read_values(probe.machine(), *variable.value);
-      const std::vector<double> gradient = read_values(probe.machine(), *variable.gradient);
+      const std::vector<double> values = read_values(probe.runtime(), *variable.value);
+      const std::vector<double> gradient = read_values(probe.runtime(), *variable.gradient);
       const int64_t count =
           std::min(std::ssize(values), variable.is_input ? of_each_input : of_each_parameter);
       for (int64_t pick = 0; pick < count; ++pick) {
@@ -117,7 +116,7 @@ class GradientCheck {
         const std::optional<double> slope = contradiction(gradient[i], objective, [&](double by) {
           std::vector<double> moved = values;
           moved[i] += by;
-          write_values(probe.machine(), *variable.value, moved);
+          write_values(probe.runtime(), *variable.value, moved);
           return probe.objective();
         });
         if (!slope) continue;
@@ -125,7 +124,7 @@ class GradientCheck {
                            element_name(variable.name, variable.value->type, i), values[i], gradient[i],
                            *slope);
       }
-      write_values(probe.machine(), *variable.value, values);
+      write_values(probe.runtime(), *variable.value, values);
     }
     return "";
   }
@@ -160,13 +159,13 @@ class GradientCheck {
 /// The first of the output and the gradients that is not finite, or "".
 std::string blow_up(Probe& probe, const std::vector<double>& inputs) {
   for (const Probe::Variable& variable : probe.variables()) {
-    if (variable.is_input) write_values(probe.machine(), *variable.value, inputs);
+    if (variable.is_input) write_values(probe.runtime(), *variable.value, inputs);
   }
   probe.differentiate();
-  std::string found = not_finite(probe.machine(), "output", *probe.output());
+  std::string found = not_finite(probe.runtime(), "output", *probe.output());
   for (const Probe::Variable& variable : probe.variables()) {
     if (found.empty())
-      found = not_finite(probe.machine(), "the gradient of " + variable.name, *variable.gradient);
+      found = not_finite(probe.runtime(), "the gradient of " + variable.name, *variable.gradient);
   }
   return found;
 }
@@ -211,7 +210,7 @@ Outcome check_extreme_inputs(const Subject& subject) {
       const std::pair<std::string, std::vector<double>> patterns[] = {
           {fmt::format("every input at {:g}", size), {size}},
           {fmt::format("every input at {:g}", -size), {-size}},
-          {fmt::format("random inputs of deviation {:g}", size), generator.noise({997}, size).values}};
+          {fmt::format("random inputs of std {:g}", size), generator.noise({997}, size).values}};
       for (const auto& [name, inputs] : patterns) {
         attempting("running with " + name);
         if (const std::string found = blow_up(*probe, inputs); !found.empty())

@@ -13,7 +13,7 @@ namespace {
 class Updates {
  public:
   explicit Updates(const core::Rank& rank)
-      : machine(rank.trainer.engine().machine()),
+      : runtime(rank.trainer.engine().runtime()),
         store(rank.setup.plan->store),
         engine_(rank.trainer.engine()),
         rate_(rank.setup.learning_rate()) {
@@ -26,12 +26,12 @@ class Updates {
   /// Takes steps in which each parameter has this gradient, repeated to its size.
   void apply(const std::vector<double>& gradient, int steps) {
     for (int i = 0; i < steps; ++i) {
-      for (const core::Buffer* buffer : gradients) write_values(machine, *buffer, gradient);
+      for (const core::Buffer* buffer : gradients) write_values(runtime, *buffer, gradient);
       engine_.update(rate_, ++number_);
     }
   }
 
-  core::Machine& machine;
+  core::Runtime& runtime;
   core::Store& store;
   std::vector<const core::Buffer*> gradients;
   std::vector<const core::Buffer*> kept;  ///< The weights and the state.
@@ -61,7 +61,7 @@ Outcome descends(Updates& updates) {
     double sum = 0;
     for (const core::Buffer* buffer : updates.gradients) {
       const std::vector<double> weights =
-          read_values(updates.machine, updates.store.weight(*buffer->parameter));
+          read_values(updates.runtime, updates.store.weight(*buffer->parameter));
       for (std::size_t i = 0; i < weights.size(); ++i) sum += weights[i] * gradient[i % gradient.size()];
     }
     return sum;
@@ -79,15 +79,15 @@ Outcome survives(Updates& updates) {
   for (const double gradient : {0.0, 1e-30, -1e-12, 1.0, -100.0, 1e6}) {
     updates.apply({gradient}, 2);
     for (const core::Buffer* buffer : updates.kept) {
-      if (const std::string found = not_finite(updates.machine, buffer->path, *buffer); !found.empty())
+      if (const std::string found = not_finite(updates.runtime, buffer->path, *buffer); !found.empty())
         return {Verdict::finding, fmt::format("with every gradient at {:g} in fp32, {}", gradient, found)};
     }
   }
   std::map<const core::Buffer*, std::vector<double>> before;
-  for (const core::Buffer* buffer : updates.kept) before[buffer] = read_values(updates.machine, *buffer);
+  for (const core::Buffer* buffer : updates.kept) before[buffer] = read_values(updates.runtime, *buffer);
   updates.apply({1, NAN}, 1);
   for (const core::Buffer* buffer : updates.kept) {
-    if (read_values(updates.machine, *buffer) == before[buffer]) continue;
+    if (read_values(updates.runtime, *buffer) == before[buffer]) continue;
     return {Verdict::finding,
             fmt::format("an update whose gradient_scale is NaN changed {}, and must change nothing",
                         buffer->path)};

@@ -5,7 +5,7 @@
 #include <m3d/reshape.hpp>
 
 #include "core/execute/batch.hpp"
-#include "core/train/feed.hpp"
+#include "core/train/data_loader.hpp"
 #include "tools/check/conformance/cases.hpp"
 
 namespace m3d::checks {
@@ -26,8 +26,8 @@ Probe::Probe(const Subject& subject, const MakePart& make, const std::string& pr
   }
   forward_ = build(part, false);
   backward_ = build(part, true);
-  machine_ = std::make_unique<core::Machine>(*setup.device, store_, 0);
-  machine_->attach({forward_.program.get(), backward_.program.get()});
+  runtime_ = std::make_unique<core::Runtime>(*setup.device, store_, 0);
+  runtime_->attach({forward_.program.get(), backward_.program.get()});
   set_values();
 }
 
@@ -97,15 +97,15 @@ Probe::Pass Probe::build(const Part& part, bool with_gradients) {
 
 void Probe::set_values() {
   core::Setup& setup = stage_.setup;
-  core::Feed(setup).prepare();
+  core::DataLoader(setup).prepare();
   core::Batch batch(setup);
   batch.read({M3D_SPLIT_TRAIN, 0, setup.plan->micro_batch, setup.options().data.seq_len.value});
-  batch.send(*machine_, 0);
-  machine_->finish();
+  batch.send(*runtime_, 0);
+  runtime_->finish();
 
   conformance::RandomGenerator generator(1, {}, M3D_FP64);
-  const auto noise = [&](const core::Buffer& buffer, double deviation) {
-    return generator.noise({core::elements_of(buffer.type)}, deviation).values;
+  const auto noise = [&](const core::Buffer& buffer, double stddev) {
+    return generator.noise({core::elements_of(buffer.type)}, stddev).values;
   };
   for (const core::Parameter* parameter : parameters_) {
     const m3d_parameter& declared = parameter->declared;
@@ -116,32 +116,32 @@ void Probe::set_values() {
     }
     const std::vector<double> moves = noise(buffer, declared.role == M3D_ROLE_CONSTANT ? 0 : 0.2);
     std::ranges::transform(values, moves, values.begin(), std::plus());
-    write_values(*machine_, buffer, values);
+    write_values(*runtime_, buffer, values);
   }
   for (const core::Parameter& input : inputs_) {
     // They are mostly where functions bend, and some lie in the tails.
     std::vector<double> values = noise(store_.weight(input), 1.5);
     for (double& value : values) value *= generator.between(0, 9) == 0 ? 10 : 1;
-    write_values(*machine_, store_.weight(input), values);
+    write_values(*runtime_, store_.weight(input), values);
   }
-  if (output_weights_ != nullptr) write_values(*machine_, *output_weights_, noise(*output_weights_, 1));
-  for (const Term& term : terms_) write_values(*machine_, *term.seed, {term.weight});
+  if (output_weights_ != nullptr) write_values(*runtime_, *output_weights_, noise(*output_weights_, 1));
+  for (const Term& term : terms_) write_values(*runtime_, *term.seed, {term.weight});
 }
 
 void Probe::replay(const Pass& pass) {
   for (const core::Buffer* buffer : pass.changed) {
-    machine_->write(*buffer, [](uint64_t /*offset*/, std::span<std::byte> bytes) {
+    runtime_->write(*buffer, [](uint64_t /*offset*/, std::span<std::byte> bytes) {
       std::ranges::fill(bytes, std::byte());
     });
   }
-  machine_->replay(*pass.program);
-  machine_->finish();
+  runtime_->replay(*pass.program);
+  runtime_->finish();
 }
 
 double Probe::objective() {
   replay(forward_);
   double sum = 0;
-  for (const Term& term : terms_) sum += term.weight * read_values(*machine_, *term.total).front();
+  for (const Term& term : terms_) sum += term.weight * read_values(*runtime_, *term.total).front();
   return sum;
 }
 

@@ -32,7 +32,7 @@ class Probe {
   /// Inputs are random, and so is a term added to each weight, so that none that starts at 0 hides another.
   Probe(const Subject& subject, const MakePart& make, const std::string& precision);
 
-  core::Machine& machine() { return *machine_; }
+  core::Runtime& runtime() { return *runtime_; }
   /// The inputs, and then the parameters from the last to the first.
   const std::vector<Variable>& variables() const { return variables_; }
   /// nullptr for the whole model.
@@ -69,7 +69,7 @@ class Probe {
   const core::Buffer* output_weights_ = nullptr;
   Pass forward_;
   Pass backward_;
-  std::unique_ptr<core::Machine> machine_;
+  std::unique_ptr<core::Runtime> runtime_;
 };
 
 }  // namespace m3d::checks

@@ -112,7 +112,7 @@ Outcome check_layout(const Subject& subject, const Layout& layout) {
   const bool precise = subject.has_fp64();
   const std::string precision = precise ? "fp64" : "fp32";
   Assignments changes{"run.precision=" + precision};
-  const Curve whole = subject.train(changes);
+  const Curve one_rank = subject.train(changes);
   changes.insert(changes.end(), layout.assignments.begin(), layout.assignments.end());
   Curve split;
   try {
@@ -121,10 +121,10 @@ Outcome check_layout(const Subject& subject, const Layout& layout) {
     if (error.status() == M3D_FAILED) throw;
     return {Verdict::skipped, fmt::format("a run is refused: {}", error.what())};
   }
-  if (const std::string found = divergence(split, whole, precise ? 1e-9 : 1e-3); !found.empty())
+  if (const std::string found = divergence(split, one_rank, precise ? 1e-9 : 1e-3); !found.empty())
     return {Verdict::finding, fmt::format("in {}, {} as on one rank", precision, found)};
   return {Verdict::ok,
-          fmt::format("it matches one rank to {:.1e} in {}", split.largest_difference(whole), precision)};
+          fmt::format("it matches one rank to {:.1e} in {}", split.largest_difference(one_rank), precision)};
 }
 
 Outcome check_resume(const Subject& subject) {

@@ -202,9 +202,9 @@ bool Subject::has_fp64() const {
   return true;
 }
 
-std::vector<double> read_values(core::Machine& machine, const core::Buffer& buffer) {
+std::vector<double> read_values(core::Runtime& runtime, const core::Buffer& buffer) {
   std::vector<double> values;
-  machine.read(buffer, [&](uint64_t /*offset*/, std::span<std::byte> bytes) {
+  runtime.read(buffer, [&](uint64_t /*offset*/, std::span<std::byte> bytes) {
     const auto append = [&](const auto* first) {
       values.insert(values.end(), first, first + bytes.size() / sizeof(*first));
     };
@@ -214,8 +214,8 @@ std::vector<double> read_values(core::Machine& machine, const core::Buffer& buff
   return values;
 }
 
-void write_values(core::Machine& machine, const core::Buffer& buffer, const std::vector<double>& values) {
-  machine.write(buffer, [&](uint64_t offset, std::span<std::byte> bytes) {
+void write_values(core::Runtime& runtime, const core::Buffer& buffer, const std::vector<double>& values) {
+  runtime.write(buffer, [&](uint64_t offset, std::span<std::byte> bytes) {
     const auto fill = [&]<class T>(T* first) {
       for (std::size_t i = 0; i < bytes.size() / sizeof(T); ++i)
         first[i] = static_cast<T>(values[(offset / sizeof(T) + i) % values.size()]);
@@ -232,8 +232,8 @@ std::string element_name(const std::string& name, const m3d_type& type, int64_t 
   return type.rank == 0 ? name : fmt::format("{}[{}]", name, indices);
 }
 
-std::string not_finite(core::Machine& machine, const std::string& name, const core::Buffer& buffer) {
-  const std::vector<double> values = read_values(machine, buffer);
+std::string not_finite(core::Runtime& runtime, const std::string& name, const core::Buffer& buffer) {
+  const std::vector<double> values = read_values(runtime, buffer);
   const auto found = std::ranges::find_if(values, [](double value) { return !std::isfinite(value); });
   if (found == values.end()) return "";
   return fmt::format("{} is {}", element_name(name, buffer.type, found - values.begin()),

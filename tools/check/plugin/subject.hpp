@@ -1,7 +1,7 @@
 // A plugin under test, and the tiny run in which each of its components is tried.
 #pragma once
 
-#include "core/execute/machine.hpp"
+#include "core/execute/runtime.hpp"
 #include "core/train/setup.hpp"
 #include "tools/check/curves.hpp"
 
@@ -63,12 +63,12 @@ struct Stage {
 };
 
 /// The elements of an fp32 or fp64 buffer.
-std::vector<double> read_values(core::Machine& machine, const core::Buffer& buffer);
+std::vector<double> read_values(core::Runtime& runtime, const core::Buffer& buffer);
 /// Too few values are repeated.
-void write_values(core::Machine& machine, const core::Buffer& buffer, const std::vector<double>& values);
+void write_values(core::Runtime& runtime, const core::Buffer& buffer, const std::vector<double>& values);
 /// "name[1, 0, 7]", for a row-major index.
 std::string element_name(const std::string& name, const m3d_type& type, int64_t index);
 /// "name[1, 0, 7] is nan" for the first element that is not finite, or "".
-std::string not_finite(core::Machine& machine, const std::string& name, const core::Buffer& buffer);
+std::string not_finite(core::Runtime& runtime, const std::string& name, const core::Buffer& buffer);
 
 }  // namespace m3d::checks

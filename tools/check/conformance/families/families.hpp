@@ -15,7 +15,7 @@ std::vector<Family> loss_families();
 std::vector<Family> formula_families();
 std::vector<Family> moe_families();
 
-/// The deviation that keeps a sum of this many products near 1.
+/// The standard deviation that keeps a sum of this many products near 1.
 inline double over_root(int64_t terms) { return 1 / std::sqrt(static_cast<double>(terms)); }
 
 inline Port result(const Shape& shape) { return Port{shape}.rows(); }

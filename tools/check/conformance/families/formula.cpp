@@ -2,8 +2,6 @@
 
 #include <m3d/orthogonalize.h>
 
-#include <numeric>
-
 #include "tools/check/conformance/families/families.hpp"
 
 namespace m3d::conformance {

@@ -100,7 +100,7 @@ std::array<int64_t, 3> aligned_sizes(RandomGenerator& generator) {
       {generator.size(70), 8 * generator.size(12), 8 * generator.size(12)});
 }
 
-/// What a GPU cuts along the rows, since the weights alone are too few to fill it.
+/// What a GPU splits along the rows, since the weights alone are too few to fill it.
 std::array<int64_t, 3> many_row_sizes(RandomGenerator& generator) {
   return generator.fixed_or<std::array<int64_t, 3>>(
       {{1100, 264, 24}, {2053, 24, 264}},

@@ -1,4 +1,4 @@
-// The cross-entropy, whole and on a cut vocabulary.
+// The cross-entropy, on a replicated and on a sharded vocabulary.
 
 #include "tools/check/conformance/families/families.hpp"
 

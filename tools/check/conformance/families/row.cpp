@@ -83,7 +83,7 @@ Case embedding(RandomGenerator& generator) {
 }
 
 /// A tensor of some dtype, and one of its dimensions. Only the others may be counted.
-std::pair<Port, int64_t> cut_tensor(RandomGenerator& generator) {
+std::pair<Port, int64_t> sharded_tensor(RandomGenerator& generator) {
   const Shape shape = generator.fixed_or<Shape>({{3, 7, 10007}, {9001, 5, 3}, {1}, {2, 200003}},
                                                 {generator.size(9), generator.size(9), generator.size(40)});
   const auto dimension = generator.fixed_or<int64_t>({1, 2, 0, 1}, generator.between(0, 2));
@@ -95,20 +95,20 @@ std::pair<Port, int64_t> cut_tensor(RandomGenerator& generator) {
 
 template <bool Paste>
 Case slice(RandomGenerator& generator) {
-  auto [whole, dimension] = cut_tensor(generator);
-  const int64_t length = generator.between((whole.shape[dimension] + 1) / 2, whole.shape[dimension]);
-  const int64_t first = generator.between(0, whole.shape[dimension] - length);
-  Port part{.shape = whole.shape, .dtype = whole.dtype, .batched = whole.batched};
+  auto [global, dimension] = sharded_tensor(generator);
+  const int64_t length = generator.between((global.shape[dimension] + 1) / 2, global.shape[dimension]);
+  const int64_t first = generator.between(0, global.shape[dimension] - length);
+  Port part{.shape = global.shape, .dtype = global.dtype, .batched = global.batched};
   part.shape[dimension] = length;
   if (!Paste)
-    return {M3D_OP_SLICE, {whole}, {part}, {{"dimension", dimension}, {"first", first}, {"length", length}}};
+    return {M3D_OP_SLICE, {global}, {part}, {{"dimension", dimension}, {"first", first}, {"length", length}}};
   part.values = generator.integers(part.shape, 0, part.dtype != 0 ? 65535 : 256).values;
   return {
-      M3D_OP_PASTE, {part, std::move(whole).in_place()}, {}, {{"dimension", dimension}, {"first", first}}};
+      M3D_OP_PASTE, {part, std::move(global).in_place()}, {}, {{"dimension", dimension}, {"first", first}}};
 }
 
 Case regroup(RandomGenerator& generator) {
-  auto [x, dimension] = cut_tensor(generator);
+  auto [x, dimension] = sharded_tensor(generator);
   x.batched = false;
   return {M3D_OP_REGROUP,
           {x},
@@ -118,7 +118,7 @@ Case regroup(RandomGenerator& generator) {
 
 /// Joins the first two dimensions.
 Case reshape(RandomGenerator& generator) {
-  Port x = cut_tensor(generator).first;
+  Port x = sharded_tensor(generator).first;
   x.batched = false;
   x.shape.resize(3, 1);
   const Shape shape{x.shape[0] * x.shape[1], x.shape[2]};

@@ -28,4 +28,7 @@ struct MemoryLimits {
 /// The least of the machine's memory, the control groups' limits and `ulimit -v`.
 MemoryLimits memory_limits(const std::string& root = "");
 
+/// The most main memory that this process has had.
+uint64_t peak_resident_bytes();
+
 }  // namespace m3d::os

@@ -1,4 +1,4 @@
-#include "tools/planner/sketch.hpp"
+#include "tools/planner/heuristic.hpp"
 
 #include <set>
 
@@ -12,7 +12,7 @@ struct Life {
   const core::Node* born;
   const core::Node* last_use;
   double bytes;
-  bool crosses = false;  ///< Another section's forward pass reads it.
+  bool crosses = false;  ///< Another segment's forward pass reads it.
 
   bool kept() const { return is_forward(*born) && !is_forward(*last_use); }
   static bool is_forward(const core::Node& node) { return node.origin.phase == core::Phase::forward; }
@@ -26,7 +26,7 @@ std::unordered_map<m3d_value, Life> lives_in(const core::Program& program) {
       const auto life = lives.find(input);
       if (life == lives.end()) continue;
       life->second.last_use = &node;
-      if (Life::is_forward(node) && node.origin.section != life->second.born->origin.section)
+      if (Life::is_forward(node) && node.origin.segment != life->second.born->origin.segment)
         life->second.crosses = true;
     }
     for (std::size_t i = 0; i < node.outputs.size(); ++i)
@@ -35,50 +35,50 @@ std::unordered_map<m3d_value, Life> lives_in(const core::Program& program) {
   return lives;
 }
 
-/// A stage's part of an outline.
+/// A stage's part of an model_cost.
 struct Load {
   double seconds = 0;
   double share = 0;
-  double largest_share = 0;  ///< Of one section.
-  double sections = 0;
+  double largest_share = 0;  ///< Of one segment.
+  double segments = 0;
   double transient = 0;
   std::vector<double> kept;      ///< By chunk.
   std::vector<double> outgoing;  ///< By chunk.
 };
 
-std::vector<Load> loads_of(const Outline& outline, const Arrangement& arrangement) {
+std::vector<Load> loads_of(const ModelCost& model_cost, const Arrangement& arrangement) {
   const int stages = arrangement.mesh.size[core::pipeline_axis];
   const std::vector<double> zeros(arrangement.chunks);
   std::vector<Load> loads(stages, {.kept = zeros, .outgoing = zeros});
-  for (std::size_t i = 0; i < outline.sections.size(); ++i) {
-    const Section& section = outline.sections[i];
-    const int piece = arrangement.pieces[std::min(i, arrangement.pieces.size() - 1)];
-    Load& load = loads[piece % stages];
-    load.seconds += section.seconds;
-    load.share += section.share;
-    load.largest_share = std::max(load.largest_share, section.share);
-    load.sections += 1;
-    load.transient = std::max(load.transient, section.transient);
-    load.kept[piece / stages] += section.kept;
-    load.outgoing[piece / stages] = section.outgoing;
+  for (std::size_t i = 0; i < model_cost.segments.size(); ++i) {
+    const Segment& segment = model_cost.segments[i];
+    const int chunk = arrangement.segment_chunks[std::min(i, arrangement.segment_chunks.size() - 1)];
+    Load& load = loads[chunk % stages];
+    load.seconds += segment.seconds;
+    load.share += segment.share;
+    load.largest_share = std::max(load.largest_share, segment.share);
+    load.segments += 1;
+    load.transient = std::max(load.transient, segment.transient);
+    load.kept[chunk / stages] += segment.kept;
+    load.outgoing[chunk / stages] = segment.outgoing;
   }
   return loads;
 }
 
-/// The stage's persistent memory, and the whole blocks that are in flight along the data axis.
-double state_bytes(const core::MemoryUse& whole, const Arrangement& arrangement, const Load& load) {
+/// The stage's persistent memory, and the unsharded blocks that are in flight along the data axis.
+double state_bytes(const core::MemoryUse& unsharded, const Arrangement& arrangement, const Load& load) {
   const int ranks = arrangement.mesh.size[core::data_axis];
-  const auto part = [&](uint64_t bytes, m3d_shard_level cut_from, double in_flight) {
-    const bool cut = ranks > 1 && arrangement.residence.level >= cut_from;
+  const auto part = [&](uint64_t bytes, m3d_shard_level shard_from, double in_flight) {
+    const bool sharded = ranks > 1 && arrangement.residence.level >= shard_from;
     return static_cast<double>(bytes) *
-           (cut ? load.share / ranks + in_flight * load.largest_share : load.share);
+           (sharded ? load.share / ranks + in_flight * load.largest_share : load.share);
   };
-  return part(whole.weights, M3D_SHARD_WEIGHTS, 1) + part(whole.gradients, M3D_SHARD_GRADIENTS, 2) +
-         part(whole.optimizer, M3D_SHARD_STATE, 0) + static_cast<double>(whole.buffers);
+  return part(unsharded.weights, M3D_SHARD_WEIGHTS, 1) + part(unsharded.gradients, M3D_SHARD_GRADIENTS, 2) +
+         part(unsharded.optimizer, M3D_SHARD_STATE, 0) + static_cast<double>(unsharded.buffers);
 }
 
 /// The data axis's time that computing does not hide: for each micro-batch, and once a step.
-std::pair<double, double> data_seconds(const Outline& outline, const Arrangement& arrangement,
+std::pair<double, double> data_seconds(const ModelCost& model_cost, const Arrangement& arrangement,
                                        const Load& load, const CostModel& model) {
   const Spread group = model.spread(core::data_axis);
   if (group.members == 1) return {0, 0};
@@ -88,20 +88,20 @@ std::pair<double, double> data_seconds(const Outline& outline, const Arrangement
   const double forward = load.seconds / 3;
   const double backward = load.seconds - forward;
   // A pass cannot hide the exchange of its first or its last block.
-  const double ends = std::min(std::max(static_cast<double>(arrangement.chunks) / load.sections,
+  const double ends = std::min(std::max(static_cast<double>(arrangement.chunks) / load.segments,
                                         load.largest_share / std::max(load.share, 1e-9)),
                                1.0);
   const auto exposed = [&](double seconds, double cover) {
     return std::max(seconds - cover, seconds * ends);
   };
   const m3d_shard_level level = arrangement.residence.level;
-  const double reduce = moving(outline.memory.gradients, load.sections);
-  const double gather = moving(outline.memory.weights, level == M3D_SHARD_WEIGHTS ? load.sections : 1);
+  const double reduce = moving(model_cost.memory.gradients, load.segments);
+  const double gather = moving(model_cost.memory.weights, level == M3D_SHARD_WEIGHTS ? load.segments : 1);
   if (level == M3D_SHARD_NOTHING) return {0, std::max(2 * reduce - backward, 0.0)};
   if (level == M3D_SHARD_STATE) return {0, std::max(reduce - backward, 0.0) + gather};
-  // Each block's whole gradient starts from zeros.
+  // Each block's unsharded gradient starts from zeros.
   const double zeros =
-      model.seconds("", {.bytes = static_cast<double>(outline.memory.gradients) * load.share});
+      model.seconds("", {.bytes = static_cast<double>(model_cost.memory.gradients) * load.share});
   if (level == M3D_SHARD_GRADIENTS) return {zeros + exposed(reduce, backward), gather};
   return {zeros + exposed(gather, forward) + exposed(gather + reduce, backward), 0};
 }
@@ -117,7 +117,7 @@ Probe::Sample::Sample(const core::Plan& plan) : memory(plan.memory()) {
   double live = 0;
   for (const std::unique_ptr<core::Launch>& launch : program.launches()) {
     const core::Node& node = launch->node;
-    Counts& counts = sections[node.origin.section];
+    Counts& counts = segments[node.origin.segment];
     if (node.action == core::Action::compute) {
       const Work work = work_of(*launch);
       Work& sum = counts.work[node.raw.op];
@@ -128,7 +128,7 @@ Probe::Sample::Sample(const core::Plan& plan) : memory(plan.memory()) {
     for (uint32_t port = 0; port < node.inputs.size(); ++port) {
       const m3d_value input = node.inputs[port];
       if (input == 0 || lives.contains(input) || node.updates(port)) continue;
-      if (seen.emplace(node.origin.section, input).second) counts.given += bytes_of(launch->tensors[port]);
+      if (seen.emplace(node.origin.segment, input).second) counts.given += bytes_of(launch->tensors[port]);
       if (seen_anywhere.insert(input).second) given += bytes_of(launch->tensors[port]);
     }
     for (const m3d_value output : node.outputs) {
@@ -142,69 +142,69 @@ Probe::Sample::Sample(const core::Plan& plan) : memory(plan.memory()) {
   }
 }
 
-Probe::Probe(const core::Blueprint& blueprint, const Hardware& hardware) {
+Probe::Probe(const core::PlanSpec& plan_spec, const Hardware& hardware) {
   for (const int64_t micro_batch : {1, 2}) {
-    const core::Plan plan(blueprint, micro_batch);
+    const core::Plan plan(plan_spec, micro_batch);
     samples_.emplace_back(plan);
     if (micro_batch == 1) update_seconds_ = cost_of(plan, hardware).update;
   }
 }
 
-Outline Probe::at(int64_t micro_batch, const CostModel& model) const {
+ModelCost Probe::at(int64_t micro_batch, const CostModel& model) const {
   const auto line = [](double one, double two, int64_t samples) {
     return std::max(one + (two - one) * static_cast<double>(samples - 1), 0.0);
   };
   const auto scaled = [&](double one, double two) { return line(one, two, micro_batch); };
   const Sample& first = samples_[0];
   const Sample& second = samples_[1];
-  Outline outline{{}, first.memory, update_seconds_};
+  ModelCost model_cost{{}, first.memory, update_seconds_};
   for (uint64_t core::MemoryUse::*kind : {&core::MemoryUse::activations, &core::MemoryUse::buffers}) {
     const double bytes =
         scaled(static_cast<double>(first.memory.*kind), static_cast<double>(second.memory.*kind));
-    outline.memory.*kind = static_cast<uint64_t>(std::min(bytes, 0x1p62));
+    model_cost.memory.*kind = static_cast<uint64_t>(std::min(bytes, 0x1p62));
   }
-  for (const auto& [number, one] : first.sections) {
-    const Counts& two = second.sections.contains(number) ? second.sections.at(number) : one;
+  for (const auto& [number, one] : first.segments) {
+    const Counts& two = second.segments.contains(number) ? second.segments.at(number) : one;
     // What is given for no samples at all is the weights.
-    Section section{model.seconds(model.spread(core::tensor_axis),
+    Segment segment{model.seconds(model.spread(core::tensor_axis),
                                   {one.tensor.count, scaled(one.tensor.bytes, two.tensor.bytes)}),
                     scaled(one.kept, two.kept), scaled(one.transient, two.transient),
                     scaled(one.outgoing, two.outgoing),
                     line(one.given, two.given, 0) / std::max(line(first.given, second.given, 0), 1.0)};
     for (const auto& [op, work] : one.work) {
       const Work& more = two.work.contains(op) ? two.work.at(op) : work;
-      section.seconds +=
+      segment.seconds +=
           model.seconds(op, {work.launches, scaled(work.flops, more.flops), scaled(work.bytes, more.bytes)});
     }
-    outline.sections.push_back(section);
+    model_cost.segments.push_back(segment);
   }
-  return outline;
+  return model_cost;
 }
 
-Guess guess(const Outline& outline, const Arrangement& arrangement, const CostModel& model) {
-  std::vector<Load> loads = loads_of(outline, arrangement);
+Guess guess(const ModelCost& model_cost, const Arrangement& arrangement, const CostModel& model) {
+  std::vector<Load> loads = loads_of(model_cost, arrangement);
   if (loads.size() == 1) loads[0].share = 1;
-  const bool cut = arrangement.residence.level >= M3D_SHARD_STATE;
-  const double updaters = cut ? arrangement.mesh.size[core::data_axis] : 1;
+  const bool sharded = arrangement.residence.level >= M3D_SHARD_STATE;
+  const double updaters = sharded ? arrangement.mesh.size[core::data_axis] : 1;
   Guess result;
   double slowest = 0;
   double all = 0;
   double once = 0;
   for (const Load& load : loads) {
-    auto [each, at_end] = data_seconds(outline, arrangement, load, model);
+    auto [each, at_end] = data_seconds(model_cost, arrangement, load, model);
     each += load.seconds;
     // A message follows each pass, and about one in two holds up the next.
     for (const double bytes : load.outgoing) each += loads.size() > 1 ? model.message_seconds(bytes) : 0;
     slowest = std::max(slowest, each);
     all += each;
-    once = std::max(once, at_end + outline.update_seconds * load.share / updaters);
+    once = std::max(once, at_end + model_cost.update_seconds * load.share / updaters);
 
     double activations = load.transient;
     const std::vector<int64_t>& in_flight = arrangement.in_flight.at(&load == &loads.front() ? 0 : 1);
     for (std::size_t chunk = 0; chunk < in_flight.size(); ++chunk)
       activations += static_cast<double>(in_flight[chunk]) * load.kept[chunk];
-    if (loads.size() == 1) activations = static_cast<double>(outline.memory.activations);
-    result.bytes = std::max(result.bytes, state_bytes(outline.memory, arrangement, load) + activations);
+    if (loads.size() == 1) activations = static_cast<double>(model_cost.memory.activations);
+    result.bytes = std::max(result.bytes, state_bytes(model_cost.memory, arrangement, load) + activations);
   }
   // Chunks shorten the bubble only if there are micro-batches enough to go round.
   const auto micro_batches = static_cast<double>(arrangement.micro_batches);

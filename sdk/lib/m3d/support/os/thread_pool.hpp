@@ -6,7 +6,7 @@
 #include <thread>
 #include <vector>
 
-namespace m3d::core {
+namespace m3d::os {
 
 /// The cores that this process may use, given its affinity and its control group's quota.
 int usable_cores();
@@ -49,4 +49,4 @@ class ThreadPool {
   std::vector<std::thread> workers_;
 };
 
-}  // namespace m3d::core
+}  // namespace m3d::os

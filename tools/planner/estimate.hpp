@@ -1,4 +1,4 @@
-// All that the plans of a run's ranks say about it.
+// The memory, kernels and time of a run, estimated from its ranks' plans.
 #pragma once
 
 #include <set>
@@ -31,7 +31,7 @@ struct RankSummary {
   std::array<double, 3> bytes_sent;  ///< See StageCost.
 };
 
-struct Survey {
+struct Estimate {
   int64_t micro_batch = 0;
   int64_t micro_batches = 0;
   double flops = 0;
@@ -49,9 +49,9 @@ struct Survey {
 
 /// Settles the micro-batch as a run's ranks do, and plans each stage. It leaves the planner's setup with the
 /// plan that needs most memory. At a stage that needs over `limit` it stops, and estimates no time.
-Survey survey(Planner& planner, uint64_t limit = UINT64_MAX);
+Estimate estimate(Planner& planner, uint64_t limit = UINT64_MAX);
 
 /// In a large run, each rank is given as the one of its stage that was planned and is most like it.
-std::vector<RankSummary> summarize_ranks(Planner& planner, const Survey& found);
+std::vector<RankSummary> summarize_ranks(Planner& planner, const Estimate& found);
 
 }  // namespace m3d::planning

@@ -1,10 +1,11 @@
-// A rank's hold on its device: memory, streams, and the transfers between host and device.
+// A rank's device at run time: its memory, its streams, and the launching of programs and copies on them.
 #pragma once
 
 #include <functional>
+#include <map>
 
 #include "core/distributed/world.hpp"
-#include "core/execute/recordings.hpp"
+#include "core/plan/program.hpp"
 
 namespace m3d::core {
 
@@ -32,11 +33,35 @@ struct Stash {
   std::byte* memory;
 };
 
-/// All that it is given to queue must stay put until `finish`.
-class Machine {
+class CapturedGraphs {
+ public:
+  explicit CapturedGraphs(const Component& device) : device_(device) {}
+  CapturedGraphs(const CapturedGraphs&) = delete;
+  CapturedGraphs& operator=(const CapturedGraphs&) = delete;
+  ~CapturedGraphs() { clear(); }
+
+  /// Queues a pass that works in `stash` as a captured graph, such as a CUDA graph. Returns false if the
+  /// caller must queue it: if it has anything but kernels, if the device cannot capture, and the first time,
+  /// when libraries load their code.
+  bool replay(std::span<const std::unique_ptr<Launch>> pass, const std::byte* stash, m3d_stream* stream);
+  /// Call this when programs get other memory, or end.
+  void clear();
+
+ private:
+  struct Entry {
+    bool settled = false;
+    m3d_recording* recording = nullptr;
+  };
+
+  const Component& device_;
+  std::map<std::pair<const Launch*, const std::byte*>, Entry> entries_;
+};
+
+/// Queues work on a device. Whatever is queued must stay valid until `finish`.
+class Runtime {
  public:
   /// Receives a part of a buffer: its offset, and its bytes in host memory.
-  using Piece = std::function<void(uint64_t offset, std::span<std::byte> bytes)>;
+  using Visitor = std::function<void(uint64_t offset, std::span<std::byte> bytes)>;
   /// The tensor axis's collectives are on the main stream, since the next kernel needs them.
   enum Stream : uint8_t { main_stream, data_stream, pipeline_stream };
 
@@ -51,10 +76,10 @@ class Machine {
   };
 
   /// Allocates all that `store` has declared so far, and an arena.
-  Machine(const Component& device, const Store& store, uint64_t arena_bytes, World* world = nullptr);
-  Machine(const Machine&) = delete;
-  Machine& operator=(const Machine&) = delete;
-  ~Machine();
+  Runtime(const Component& device, const Store& store, uint64_t arena_bytes, World* world = nullptr);
+  Runtime(const Runtime&) = delete;
+  Runtime& operator=(const Runtime&) = delete;
+  ~Runtime();
 
   const Component& device() const { return device_; }
   World* world() const { return world_; }
@@ -87,15 +112,17 @@ class Machine {
   }
 
   /// Queues a copy. The host's side must come from the device.
-  void send(const Buffer& to, const void* from, uint64_t bytes);
-  void fetch(void* to, const Buffer& from, uint64_t bytes) { fetch(to, address(from), bytes); }
-  void fetch(void* to, const void* from, uint64_t bytes);
+  void send(const Buffer& to, const void* from, uint64_t bytes) { copy(address(to), from, bytes); }
+  void fetch(void* to, const Buffer& from, uint64_t bytes) { copy(to, address(from), bytes); }
+  void copy(void* to, const void* from, uint64_t bytes) {
+    ask(&m3d_device::copy, streams_[main_stream], to, from, bytes);
+  }
   /// Waits for all that is queued on the main stream.
   void finish();
 
-  /// Fills or reads this rank's box of a buffer, piece by piece, through a small staging area.
-  void write(const Buffer& buffer, const Piece& produce);
-  void read(const Buffer& buffer, const Piece& consume);
+  /// Fills or reads this rank's shard of a buffer, through a small staging area.
+  void write(const Buffer& buffer, const Visitor& produce);
+  void read(const Buffer& buffer, const Visitor& consume);
 
   /// If set, it is called before and after each job is queued, and may queue work of its own or wait.
   /// No recording is replayed meanwhile.
@@ -131,7 +158,7 @@ class Machine {
   Allocation staging_;
   std::array<m3d_stream*, 3> streams_{};
   std::vector<m3d_event*> events_;
-  Recordings recordings_{device_};
+  CapturedGraphs captured_{device_};
 };
 
 }  // namespace m3d::core

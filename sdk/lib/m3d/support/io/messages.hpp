@@ -7,7 +7,7 @@
 #include <mutex>
 #include <string_view>
 
-namespace m3d::core {
+namespace m3d::io {
 
 /// Prints notes that stay, and a progress line that does not. Any thread may call it. It redacts
 /// URLs, and otherwise allocates nothing.
@@ -38,4 +38,4 @@ class Messages {
   Clock::time_point last_ = Clock::now();
 };
 
-}  // namespace m3d::core
+}  // namespace m3d::io

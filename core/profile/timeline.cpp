@@ -1,6 +1,7 @@
-#include "core/profile/ledger.hpp"
-
+// Aligning and summing a rank's timeline, and serializing its profile for rank 0.
 #include <cstring>
+
+#include "core/profile/recorder.hpp"
 
 namespace m3d::core {
 namespace {
@@ -55,7 +56,7 @@ std::vector<m3d_span> totals_of(const Timeline& timeline, double step_seconds) {
   return totals;
 }
 
-// Pointers travel too, and are set anew on arrival.
+// The pointers are copied too, and `unpack` sets them anew.
 std::string pack(const m3d_rank_profile& profile) {
   std::string packed(reinterpret_cast<const char*>(&profile), sizeof(profile));
   for (const std::span<const m3d_span> list :
@@ -69,19 +70,21 @@ std::string pack(const m3d_rank_profile& profile) {
   return packed;
 }
 
-Ledger::Ledger(const std::string& packed) {
+m3d_rank_profile unpack(const std::string& packed, std::vector<m3d_span>& spans) {
+  m3d_rank_profile profile{};
   const char* at = packed.data();
-  std::memcpy(&profile_, at, sizeof(profile_));
-  at += sizeof(profile_);
-  spans_.resize(profile_.total_count + profile_.pass_count + profile_.span_count);
-  for (m3d_span& span : spans_) {
+  std::memcpy(&profile, at, sizeof(profile));
+  at += sizeof(profile);
+  spans.resize(profile.total_count + profile.pass_count + profile.span_count);
+  for (m3d_span& span : spans) {
     std::memcpy(&span, at, sizeof(span));
     at += sizeof(span);
     for (const auto text : texts) span.*text = std::exchange(at, at + std::strlen(at) + 1);
   }
-  profile_.totals = spans_.data();
-  profile_.passes = profile_.totals + profile_.total_count;
-  profile_.spans = profile_.passes + profile_.pass_count;
+  profile.totals = spans.data();
+  profile.passes = profile.totals + profile.total_count;
+  profile.spans = profile.passes + profile.pass_count;
+  return profile;
 }
 
 }  // namespace m3d::core

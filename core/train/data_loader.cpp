@@ -1,4 +1,4 @@
-#include "core/train/feed.hpp"
+#include "core/train/data_loader.hpp"
 
 #include <cmath>
 
@@ -21,7 +21,7 @@ struct Cursor {
 
 }  // namespace
 
-void Feed::fetch() {
+void DataLoader::fetch() {
   const m3d_data_request request{sizeof(m3d_data_request),
                                  setup_.tokenizer ? setup_.tokenizer->instance() : m3d_instance{},
                                  setup_.vocab(), options_.run.seed};
@@ -29,14 +29,14 @@ void Feed::fetch() {
   setup_.set_data_fingerprint(fingerprint_);
 }
 
-void Feed::prepare() {
+void DataLoader::prepare() {
   fetch();
   setup_.dataset->call(&m3d_dataset::open, M3D_SPLIT_TRAIN, &epoch_);
   measure({});
   open_validation();
 }
 
-void Feed::measure(const Position& position) {
+void DataLoader::measure(const Position& position) {
   if (options_.train.tokens) setup_.set_steps_by_tokens(position.step, position.tokens);
   if (const Field<double>& epochs = options_.train.epochs) {
     const double left =
@@ -46,23 +46,21 @@ void Feed::measure(const Position& position) {
   }
 }
 
-void Feed::open_validation() {
+void DataLoader::open_validation() {
   const Field<int64_t>& every = options_.eval.every;
   if (every.value == 0) return;
-  try {
-    setup_.dataset->call(&m3d_dataset::open, M3D_SPLIT_VALID, &validation_samples_);
-  } catch (const Error& error) {
-    if (error.status() != M3D_DECLINED) throw;
+  if (const auto reason =
+          setup_.dataset->declines(&m3d_dataset::open, M3D_SPLIT_VALID, &validation_samples_)) {
     if (every.given())
       throw bad_input("{} asks for validation, but {}; set it to 0, or give validation a share",
-                      every.setting->where(), error.what());
-    setup_.host.messages().note(fmt::format("no validation: {}", error.what()));
+                      every.setting->where(), *reason);
+    setup_.host.messages().note(fmt::format("no validation: {}", *reason));
     validation_samples_ = 0;
   }
   validation_samples_ = std::min(validation_samples_, options_.eval.batches * options_.train.batch);
 }
 
-void Feed::resume(const Position& position, SourceCounts counts) {
+void DataLoader::resume(const Position& position, SourceCounts counts) {
   Cursor cursor{counts_ = std::move(counts)};
   int64_t index = 0;
   if (setup_.dataset->table<m3d_dataset>().seek != nullptr) {
@@ -74,12 +72,12 @@ void Feed::resume(const Position& position, SourceCounts counts) {
   measure(position);
 }
 
-void Feed::announce(const Position& position) const {
+void DataLoader::announce(const Position& position) const {
   const int64_t steps = std::max<int64_t>(setup_.steps() - position.step, 0);
   setup_.dataset->call(&m3d_dataset::announce, position.samples + shift_ + steps * options_.train.batch);
 }
 
-SourceCounts Feed::counts_at(const Position& position) {
+SourceCounts DataLoader::counts_at(const Position& position) {
   Cursor cursor{counts_};
   if (setup_.dataset->table<m3d_dataset>().tell != nullptr) {
     setup_.dataset->call(&m3d_dataset::tell, position.samples + shift_, &cursor.raw);

@@ -1,9 +1,8 @@
-#include "tools/planner/survey.hpp"
+#include "tools/planner/estimate.hpp"
 
 #include <algorithm>
-#include <cstring>
 
-#include "core/profile/traffic.hpp"
+#include "core/plan/program.hpp"
 
 namespace m3d::planning {
 namespace {
@@ -11,7 +10,7 @@ namespace {
 constexpr int most_planned_singly = 32;
 
 /// What is kept of a plan, which is itself too large to keep for every stage.
-struct Digest {
+struct PlanSummary {
   int64_t micro_batch = 0;
   RankSummary summary{};
   StageCost cost;
@@ -38,8 +37,8 @@ KernelUses count_kernels(const Planner& planner, const core::Plan& plan) {
   return uses;
 }
 
-Digest digest(const Planner& planner, const core::Plan& plan) {
-  Digest found{plan.micro_batch, {}, cost_of(plan, planner.hardware), count_kernels(planner, plan)};
+PlanSummary plan_summary(const Planner& planner, const core::Plan& plan) {
+  PlanSummary found{plan.micro_batch, {}, cost_of(plan, planner.hardware), count_kernels(planner, plan)};
   double moved = 0;
   for (const auto& [key, use] : found.kernels) moved += use.bytes;
   const core::Mesh& mesh = plan.store.mesh();
@@ -60,39 +59,39 @@ void keep_if_fuller(core::Setup& setup, std::unique_ptr<core::Plan> plan) {
 
 /// Each stage picks a micro-batch, and all take the smallest. A stage is planned again only if it picked
 /// more.
-std::vector<Digest> plan_stages(Planner& planner, uint64_t limit) {
+std::vector<PlanSummary> plan_stages(Planner& planner, uint64_t limit) {
   core::Setup& setup = planner.setup;
-  const auto blueprint = [&](std::size_t stage) {
-    return setup.blueprint(static_cast<int>(stage) * setup.mesh.stride(core::pipeline_axis));
+  const auto plan_spec = [&](std::size_t stage) {
+    return setup.plan_spec(static_cast<int>(stage) * setup.mesh.stride(core::pipeline_axis));
   };
-  std::vector<Digest> stages(setup.mesh.size[core::pipeline_axis]);
+  std::vector<PlanSummary> stages(setup.mesh.size[core::pipeline_axis]);
   const auto add = [&](std::size_t stage, std::unique_ptr<core::Plan> plan) {
-    stages[stage] = digest(planner, *plan);
+    stages[stage] = plan_summary(planner, *plan);
     keep_if_fuller(setup, std::move(plan));
   };
-  stages[0] = digest(planner, *setup.plan);
+  stages[0] = plan_summary(planner, *setup.plan);
   for (std::size_t stage = 1; planner.automatic_micro_batch && stage < stages.size(); ++stage) {
     if (setup.plan->micro_batch == 1) break;
-    add(stage, core::choose_plan(blueprint(stage), setup.device_facts));
+    add(stage, core::choose_plan(plan_spec(stage), setup.device_facts));
   }
   const int64_t smallest = setup.plan->micro_batch;
   // The two ends come first, since they are the likeliest to be over the limit.
   for (std::size_t i = 0; i < stages.size() && planner.memory(*setup.plan).total() <= limit; ++i) {
     const std::size_t stage = (stages.size() - i) % stages.size();
     if (stages[stage].micro_batch != smallest)
-      add(stage, std::make_unique<core::Plan>(blueprint(stage), smallest));
+      add(stage, std::make_unique<core::Plan>(plan_spec(stage), smallest));
   }
   return stages;
 }
 
 RankSummary plan_rank(Planner& planner, int rank, int64_t micro_batch) {
-  auto plan = std::make_unique<core::Plan>(planner.setup.blueprint(rank), micro_batch);
-  const RankSummary summary = digest(planner, *plan).summary;
+  auto plan = std::make_unique<core::Plan>(planner.setup.plan_spec(rank), micro_batch);
+  const RankSummary summary = plan_summary(planner, *plan).summary;
   keep_if_fuller(planner.setup, std::move(plan));
   return summary;
 }
 
-void plan_second_ranks(Planner& planner, Survey& found) {
+void plan_second_ranks(Planner& planner, Estimate& found) {
   const core::Mesh& mesh = planner.setup.mesh;
   if (mesh.size[core::tensor_axis] == 1) return;
   const int fullest = found.fullest().stage;
@@ -143,7 +142,7 @@ std::vector<std::string> layers_of(const KernelUses& uses, const KernelUses::val
   return layers;
 }
 
-const RankSummary& Survey::fullest() const {
+const RankSummary& Estimate::fullest() const {
   const RankSummary* most = &stages.front();
   for (const std::vector<RankSummary>* ranks : {&stages, &second_ranks}) {
     for (const RankSummary& rank : *ranks) most = rank.memory.total() > most->memory.total() ? &rank : most;
@@ -151,13 +150,13 @@ const RankSummary& Survey::fullest() const {
   return *most;
 }
 
-Survey survey(Planner& planner, uint64_t limit) {
-  std::vector<Digest> stages = plan_stages(planner, limit);
+Estimate estimate(Planner& planner, uint64_t limit) {
+  std::vector<PlanSummary> stages = plan_stages(planner, limit);
   const std::unique_ptr<core::Plan>& plan = planner.setup.plan;  // Planning a rank may replace it.
   const int64_t batch = planner.setup.options().train.batch;
-  Survey found{plan->micro_batch, plan->micro_batches, plan->flops(batch), plan->recomputed_flops(batch)};
+  Estimate found{plan->micro_batch, plan->micro_batches, plan->flops(batch), plan->recomputed_flops(batch)};
   std::vector<StageCost> costs;
-  for (Digest& stage : stages) {
+  for (PlanSummary& stage : stages) {
     if (stage.micro_batch != found.micro_batch) continue;
     found.stages.push_back(stage.summary);
     costs.push_back(std::move(stage.cost));
@@ -172,13 +171,13 @@ Survey survey(Planner& planner, uint64_t limit) {
   }
   if (costs.size() < stages.size()) return found;
   if (found.fullest().memory.total() <= limit) plan_second_ranks(planner, found);
-  found.time = play_step(costs);
+  found.time = simulate_step(costs);
   found.utilization = found.flops / found.time.total() / planner.setup.mesh.ranks() /
                       planner.hardware.peak_flops(plan->store.dtype());
   return found;
 }
 
-std::vector<RankSummary> summarize_ranks(Planner& planner, const Survey& found) {
+std::vector<RankSummary> summarize_ranks(Planner& planner, const Estimate& found) {
   const core::Mesh& mesh = planner.setup.mesh;
   const int stride = mesh.stride(core::pipeline_axis);
   std::vector<RankSummary> ranks;

@@ -1,14 +1,14 @@
 // A run's data: preparing it, its length in steps, and the run's place in it.
 #pragma once
 
-#include "core/train/position.hpp"
+#include "core/checkpoint/state.hpp"
 #include "core/train/setup.hpp"
 
 namespace m3d::core {
 
-class Feed {
+class DataLoader {
  public:
-  explicit Feed(Setup& setup) : setup_(setup), options_(setup.options()) {}
+  explicit DataLoader(Setup& setup) : setup_(setup), options_(setup.options()) {}
 
   /// Fetches the data, and opens no split.
   void fetch();

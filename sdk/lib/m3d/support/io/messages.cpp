@@ -1,12 +1,11 @@
-#include "core/base/messages.hpp"
-
 #include <unistd.h>
 
 #include <csignal>
 #include <cstdlib>
+#include <m3d/support/io/messages.hpp>
 #include <m3d/support/text/redaction.hpp>
 
-namespace m3d::core {
+namespace m3d::io {
 namespace {
 
 bool understands_escapes(std::FILE* file) {
@@ -82,4 +81,4 @@ void Messages::progress(std::string_view text) {
   showing_ = terminal_;
 }
 
-}  // namespace m3d::core
+}  // namespace m3d::io

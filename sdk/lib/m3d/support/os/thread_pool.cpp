@@ -1,13 +1,11 @@
-#include "core/base/thread_pool.hpp"
-
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <m3d/error.hpp>
 #include <m3d/support/os/resources.hpp>
+#include <m3d/support/os/thread_pool.hpp>
 
-#include "core/base/error.hpp"
-
-namespace m3d::core {
+namespace m3d::os {
 namespace {
 
 /// Waits until `value` is no longer `old`: it spins, yields, and at last sleeps.
@@ -41,7 +39,7 @@ ThreadPool::ThreadPool(int threads) : shares_(std::max(threads, 1)) {
       workers_.emplace_back([this, worker] { work(worker); });
   } catch (const std::system_error& error) {
     stop();
-    throw bad_input("cannot start {} threads ({}); lower run.threads", threads, error.what());
+    throw bad_input("cannot start ", threads, " threads (", error.what(), "); lower run.threads");
   }
 }
 
@@ -95,4 +93,4 @@ void ThreadPool::parallel_for(int64_t count, Body body, void* argument) {
   busy_ = false;
 }
 
-}  // namespace m3d::core
+}  // namespace m3d::os

@@ -7,29 +7,29 @@
 
 namespace m3d::planning {
 
-/// What a section of the model (see core::Origin) costs a tensor rank for one micro-batch.
-struct Section {
+/// What a segment of the model (see core::Origin) costs a tensor rank for one micro-batch.
+struct Segment {
   double seconds = 0;
   double kept = 0;       ///< Bytes that wait for the backward pass.
   double transient = 0;  ///< The most bytes of all other values at once.
-  double outgoing = 0;   ///< Bytes that later sections' forward passes read.
+  double outgoing = 0;   ///< Bytes that later segments' forward passes read.
   double share = 0;      ///< Of the rank's parameters.
 };
 
 /// The whole model on one tensor group, with no pipeline and no data axis.
-struct Outline {
-  std::vector<Section> sections;  ///< Those that have nodes.
+struct ModelCost {
+  std::vector<Segment> segments;  ///< Those that have nodes.
   core::MemoryUse memory{};
   double update_seconds = 0;
 };
 
-/// Gives the outline at any micro-batch from the plans for one and two samples, since FLOPs and bytes
+/// Gives the model's cost at any micro-batch from the plans for one and two samples, since FLOPs and bytes
 /// are linear in it.
 class Probe {
  public:
-  Probe(const core::Blueprint& blueprint, const Hardware& hardware);
+  Probe(const core::PlanSpec& plan_spec, const Hardware& hardware);
 
-  Outline at(int64_t micro_batch, const CostModel& model) const;
+  ModelCost at(int64_t micro_batch, const CostModel& model) const;
 
  private:
   struct Counts {
@@ -43,7 +43,7 @@ class Probe {
   struct Sample {
     explicit Sample(const core::Plan& plan);
 
-    std::map<int, Counts> sections;
+    std::map<int, Counts> segments;
     double given = 0;  ///< Counting a tied weight once.
     core::MemoryUse memory;
   };
@@ -58,7 +58,7 @@ struct Arrangement {
   m3d_residence residence;  ///< Of a large parameter.
   int64_t micro_batches;
   int64_t chunks;
-  std::span<const int> pieces;  ///< The piece of the pipeline for each of the outline's sections.
+  std::span<const int> segment_chunks;  ///< The pipeline's chunk for each of the model's segments.
   /// For each chunk of the first stage and of the last: the most micro-batches in flight.
   std::array<std::vector<int64_t>, 2> in_flight;
 };
@@ -68,7 +68,7 @@ struct Guess {
   double bytes = 0;
 };
 
-Guess guess(const Outline& outline, const Arrangement& arrangement, const CostModel& model);
+Guess guess(const ModelCost& model_cost, const Arrangement& arrangement, const CostModel& model);
 
 /// For each chunk of a stage, the most micro-batches that are between its two passes.
 std::vector<int64_t> most_in_flight(const core::Component& schedule, const m3d_stage& stage);
