@@ -24,6 +24,8 @@ typedef struct m3d_console {
   uint64_t size;  ///< Set by the host.
   /// [any thread, one at a time] Writes and flushes. It fails if the text is lost, as on a full disk.
   m3d_status (*print)(const m3d_context* context, const char* text, uint64_t bytes, const m3d_sink* sink);
+  /// 1 if it goes to a terminal, which would obey control characters.
+  uint32_t (*is_terminal)(const m3d_context* context);
 } m3d_console;
 
 #endif

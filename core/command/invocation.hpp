@@ -21,6 +21,7 @@ struct Caller {
   const Installation& installation;
   Messages& messages;
   std::function<void(std::string_view)> print;
+  bool prints_to_terminal = false;
   std::function<void(const m3d_record&)> on_metrics;  ///< Of each step and each evaluation, on rank 0.
   std::function<void()> on_training;                  ///< Called by each rank, before its first step.
   std::function<bool()> interrupted;                  ///< Asked by each rank, after each step.

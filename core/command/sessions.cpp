@@ -195,7 +195,8 @@ void CommandServices::offer(Host& host) {
       sizeof(m3d_console),
       [](const m3d_context* context, const char* text, uint64_t bytes, const m3d_sink* sink) {
         return guard(sink, [&] { of(context).caller_.print({text, bytes}); });
-      }};
+      },
+      [](const m3d_context* context) -> uint32_t { return of(context).caller_.prints_to_terminal ? 1 : 0; }};
   host.services = {{M3D_SESSIONS, &sessions}, {M3D_CONSOLE, &console}};
   host.service_owner = this;
 }

@@ -16,6 +16,9 @@ namespace {
 /// Far more than any config needs. The parser recurses once for each part of a dotted key.
 constexpr std::ptrdiff_t most_dots_in_a_key = 64;
 
+/// A blend of 65,536 sources has 128 bytes for each.
+constexpr std::size_t largest_file = 8U << 20U;
+
 Setting convert(const toml::node& node, const Place& origin) {
   Setting value;
   if (const toml::table* table = node.as_table()) {
@@ -104,7 +107,7 @@ Setting parse_toml(std::string_view text, const Place& origin) {
 }
 
 Setting parse_toml_file(const std::string& path) {
-  return parse_toml(text::read_text_file(path),
+  return parse_toml(text::read_text_file(path, largest_file),
                     {.source = path, .folder = std::filesystem::path(path).parent_path()});
 }
 

@@ -3,9 +3,9 @@
 #include <m3d/importer.h>
 
 #include <array>
+#include <m3d/support/weights/dtype.hpp>
 #include <mutex>
 
-#include "core/execute/numbers.hpp"
 #include "core/train/imported_config.hpp"
 
 namespace m3d::core {
@@ -26,7 +26,12 @@ void fill_buffer(Runtime& runtime, ThreadPool& threads, const Buffer& buffer, co
           source(run.first, std::min(run.count, length - done), values.data() + done);
           done += run.count;
         }
-        encode(std::span(values).first(length), buffer.type.dtype, bytes.data() + index * grain * width);
+        // The way to 16 bits leads through fp32, as it does for a master weight.
+        if (width == 2)
+          std::ranges::transform(values, values.begin(),
+                                 [](double value) { return static_cast<float>(value); });
+        weights::convert(values.data(), M3D_FP64, bytes.data() + index * grain * width, buffer.type.dtype,
+                         length);
       } catch (...) {
         const std::lock_guard lock(mutex);
         error = std::current_exception();

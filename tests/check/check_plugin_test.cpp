@@ -63,7 +63,7 @@ TEST_F(CheckPlugin, RaisesNoFalseAlarmOnBuiltInPlugins_Plain) {
                                      {"optimizer/muon", "ok      extremes"},
                                      {"dataset/text", "ok      samples"},
                                      {"profiler/trace", "ok      observer"},
-                                     {"op/norm", "the checks of the model use it"}})
+                                     {"op/standard", "the checks of the model use it"}})
     EXPECT_TRUE(ends(check(installed(plugin)), 0, {line, " 0 failed, 0 warned"})) << plugin;
 }
 

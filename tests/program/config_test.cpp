@@ -85,7 +85,7 @@ TEST_F(Config, ASyntaxErrorGivesItsLineAndAHint) {
   folder.write("train.toml", deep + "a = 1");
   EXPECT_TRUE(ends(m3d("run"), 2, {"train.toml:1: a key has over 64 parts"}));
   folder.write("train.toml", std::string(9U << 20U, '\n'));
-  EXPECT_TRUE(ends(m3d("run"), 2, {"over 8 MiB"}));
+  EXPECT_TRUE(ends(m3d("run"), 2, {"larger than the limit of 8 MiB"}));
 }
 
 TEST_F(Config, AFileMeansTheSameHoweverItWasSaved) {
@@ -138,7 +138,7 @@ TEST_F(Config, HelpHasExamplesAndAWrongCommandGetsASuggestion) {
   EXPECT_TRUE(ends(run({"--version"}), 0, {"m3d 1.", "ABI 1"}));
   EXPECT_TRUE(ends(run({"rnu", "train.toml"}), 2, {"did you mean \"run\"?"}));
   EXPECT_TRUE(ends(run({}), 2, {"Usage"}));
-  EXPECT_TRUE(ends(run({"run", "absent.toml"}), 2, {"absent.toml: No such file"}));
+  EXPECT_TRUE(ends(run({"run", "absent.toml"}), 2, {"absent.toml: cannot be read: No such file"}));
   EXPECT_TRUE(ends(run({"plugins", "rope"}), 0, {"fraction = 1", "base = 10000"}));
 }
 

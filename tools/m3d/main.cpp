@@ -1,6 +1,7 @@
 // The m3d program: finds the command, runs it, and turns its outcome into an exit status.
 
 #include <stdio_ext.h>
+#include <unistd.h>
 
 #include <cstring>
 #include <m3d/support/io/output.hpp>
@@ -30,6 +31,7 @@ void dispatch(int argc, const char* const* argv, core::Messages& messages) {
   const core::Caller caller{.installation = installation,
                             .messages = messages,
                             .print = io::write_output,
+                            .prints_to_terminal = isatty(STDOUT_FILENO) != 0,
                             .on_training = catch_signals,
                             .interrupted = was_signalled,
                             .commands = &commands};

@@ -1,5 +1,4 @@
 // The data's paths, weights and split, and how often it is validated on.
-#include <algorithm>
 #include <cmath>
 
 #include "draft.hpp"

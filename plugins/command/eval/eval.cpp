@@ -1,7 +1,6 @@
 // `m3d eval`: picks the weights, scores a held-out split and prints the result.
 #include <atomic>
 #include <cmath>
-#include <cstdio>
 #include <m3d/command.hpp>
 #include <m3d/support/checkpoint/identity.hpp>
 #include <m3d/support/io/file.hpp>
@@ -103,7 +102,7 @@ class Eval {
       throw failure("the loss of ", subject.model, " is ", metrics.number("loss"),
                     "; its weights have diverged, or need a wider run.precision");
     }
-    std::fputs(summarize(subject, metrics, context_["json"].boolean()).c_str(), stdout);
+    print(context_, summarize(subject, metrics, context_["json"].boolean()));
     if (!predictions) return;
     predictions->write(scores.predictions);
     predictions->commit();

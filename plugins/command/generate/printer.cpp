@@ -1,9 +1,7 @@
 // Prints generated tokens as text or as lines of JSON.
 #include "printer.hpp"
 
-#include <unistd.h>
-
-#include <m3d/support/io/output.hpp>
+#include <m3d/command.hpp>
 #include <m3d/support/text/utf8.hpp>
 #include <nlohmann/json.hpp>
 
@@ -26,8 +24,9 @@ std::string without_controls(std::string_view given) {
 }  // namespace
 
 Printer::Printer(const Context& command)
-    : json_(command["json"].boolean()),
-      on_terminal_(isatty(STDOUT_FILENO) != 0),
+    : context_(command),
+      json_(command["json"].boolean()),
+      on_terminal_(command.service<m3d_console>(M3D_CONSOLE).is_terminal(command.raw()) != 0),
       alternatives_(command["alternatives"].integer()) {
   if (!json_) write(command["prompt"].text());
 }
@@ -54,7 +53,7 @@ double Printer::seconds() const {
 
 void Printer::write(std::string text) const {
   if (on_terminal_) text = without_controls(text);
-  io::write_output(text);
+  print(context_, text);
 }
 
 }  // namespace m3d::generate

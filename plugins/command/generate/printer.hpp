@@ -20,6 +20,7 @@ class Printer {
  private:
   void write(std::string text) const;
 
+  Context context_;
   bool json_;
   bool on_terminal_;
   int64_t alternatives_;

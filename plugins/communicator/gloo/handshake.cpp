@@ -1,7 +1,6 @@
 // The listener's and the client's side of the handshake.
 #include "handshake.hpp"
 
-#include <algorithm>
 #include <cstring>
 
 namespace m3d::tcp {

@@ -1,7 +1,6 @@
 // Finds the rendezvous from the variables of torchrun, Slurm or MPI.
 #include "rendezvous.hpp"
 
-#include <algorithm>
 #include <cstdlib>
 
 namespace m3d::tcp {

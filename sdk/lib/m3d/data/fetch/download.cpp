@@ -5,7 +5,6 @@
 #include <m3d/data/fetch/environment.hpp>
 #include <m3d/data/fetch/named.hpp>
 #include <m3d/data/fetch/web_page.hpp>
-#include <optional>
 #include <thread>
 
 namespace m3d::fetch {
