@@ -4,7 +4,8 @@
 install(FILES "${PROJECT_SOURCE_DIR}/README.md" DESTINATION ${M3D_DATA_DIR})
 install(DIRECTORY "${PROJECT_SOURCE_DIR}/docs" "${PROJECT_SOURCE_DIR}/configs" DESTINATION ${M3D_DATA_DIR}
         PATTERN runs EXCLUDE PATTERN Doxyfile EXCLUDE)
-install(CODE "set(M3D_DATA_DIR ${M3D_DATA_DIR})")
+install(SCRIPT ../../sdk/cmake/m3d_folders.cmake)
+install(SCRIPT retire.cmake)
 install(SCRIPT relink.cmake)
 file(CREATE_LINK "${PROJECT_SOURCE_DIR}/docs" "${PROJECT_BINARY_DIR}/${M3D_DATA_DIR}/docs" SYMBOLIC)
 
