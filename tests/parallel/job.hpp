@@ -8,7 +8,7 @@
 
 #include "tests/support/files.hpp"
 
-namespace m3d::cli {
+namespace m3d::core {
 struct Rank;
 }
 
