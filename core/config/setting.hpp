@@ -19,7 +19,7 @@ struct Place {
   uint32_t line = 0;
   std::string folder;  ///< What a path written here is relative to. Empty: the working directory.
   bool command_line = false;
-  bool imported = false;  ///< `model.from` brought it, so the user did not write it.
+  bool supplied = false;  ///< The user did not write it: `model.from` brought it, say.
 
   /// "train.toml:7".
   std::string str() const { return line > 0 ? source + ":" + std::to_string(line) : source; }

@@ -27,7 +27,7 @@ void OptionReads::add_component(const ComponentSpec& spec, const OptionView& opt
     if (!spec.reads || !notes_reads) {
       note_option(nullptr, options, option.name);
     } else if (!choice.path.empty()) {  // Otherwise it was created by name, and its creator owns its options.
-      const bool by_user = value != nullptr && value->given && !value->place.imported;
+      const bool by_user = value != nullptr && value->given && !value->place.supplied;
       declared_.try_emplace(
           choice.path + "." + option.name,
           Declared{&spec, value != nullptr, by_user ? std::optional(value->place) : std::nullopt});

@@ -86,7 +86,7 @@ Setting with_imported_defaults(const Installation& installation, Setting written
   const char* toml = "";
   importer->call(&m3d_importer::defaults, &toml);
   Setting imported = parse_toml(toml, {.source = from.written});
-  place_at(imported, {.source = from.place.str() + ": from " + from.written, .imported = true});
+  place_at(imported, {.source = from.place.str() + ": from " + from.written, .supplied = true});
   // A tokenizer's keys belong together, so the user's section stands alone.
   if (written.child("tokenizer") != nullptr)
     std::erase_if(imported.children, [](const Setting& section) { return section.key == "tokenizer"; });

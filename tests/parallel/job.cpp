@@ -30,7 +30,8 @@ double distance(const Curve& a, const Curve& b) {
 }
 
 void Job::start(int ranks, const Keys& keys, const std::function<void(const core::Rank&)>& body) const {
-  core::Setting written = core::parse_toml(R"(
+  core::Setting written =
+      core::parse_toml(R"(
     run = { dir = "run", precision = "fp64", threads = 1, timeout = 120, loggers = [] }
     data = { type = "listed", seq_len = 10 }
     train = { steps = 5, batch = 7, micro_batch = 1, clip_norm = 0.05 }
@@ -47,7 +48,7 @@ void Job::start(int ranks, const Keys& keys, const std::function<void(const core
     init_std = 0.3
     hidden_dropout = 0.15
     attention_dropout = 0.25)",
-                                           {.source = "train.toml", .folder = folder.path()});
+                       {.source = "train.toml", .folder = folder.path(), .supplied = true});
   const std::string tests = build_dir() / "tests";
   core::apply_override(written, "plugins.paths=['" + tests + "/models/plugins', '" + tests + "/parallel']");
   const bool has_data =

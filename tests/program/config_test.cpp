@@ -93,7 +93,7 @@ TEST_F(Config, AFileMeansTheSameHoweverItWasSaved) {
   const std::string text = std::string(config) + "# end";
   std::string windows;
   std::string little = "\xFF\xFE";
-  std::string big;
+  std::string big = "\xFE\xFF";
   for (const char c : text) {
     windows += c == '\n' ? "\r\n\r\n" : std::string(1, c);
     little += {c, '\0'};
@@ -105,6 +105,8 @@ TEST_F(Config, AFileMeansTheSameHoweverItWasSaved) {
     EXPECT_TRUE(ends(outcome, 0));
     EXPECT_EQ(outcome.out, clean);
   }
+  folder.write("train.toml", little.substr(2));
+  EXPECT_TRUE(ends(m3d("plan"), 2, {"train.toml:1:2: ", "UTF-16 without a byte-order mark"}));
 }
 
 TEST_F(Config, PathsFollowTheFileOrTheWorkingDirectory) {

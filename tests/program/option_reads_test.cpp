@@ -28,8 +28,11 @@ TEST_F(OptionReads, OnesThatOnlyAReplacedPartWouldReadAreRefusedTogether) {
 
 TEST_F(OptionReads, OneThatTheSamplesDoNotUseIsRefusedAtItsLine) {
   std::string text = config;
-  folder.write("train.toml", text.insert(text.find("seq_len"), "mask_probability = 0.3\n"));
-  EXPECT_TRUE(ends(m3d("run"), 2, {"train.toml:8: data.mask_probability would have no effect"}));
+  folder.write("train.toml", text.insert(text.find("seq_len"), "separator = '.'\n"));
+  folder.write("vocab.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\nis\na\nsquare\n.\n");
+  EXPECT_TRUE(ends(m3d("run", {"model.type=bert", "tokenizer.path=vocab.txt", "data.max_unknown=1"}), 2,
+                   {"train.toml:8: data.separator would have no effect"}));
+  EXPECT_TRUE(ends(m3d("run"), 0));
 }
 
 TEST_F(OptionReads, ARunThatHadSuchAnOptionResumesWithoutIt) {
@@ -82,7 +85,7 @@ TEST_F(OptionReads, EveryBuiltInComponentListsThem) {
     std::string owed;
     for (std::string line; std::getline(lines, line);) {
       if (line.starts_with("reads = ")) owed.clear();
-      if (!line.starts_with('[') || line.find(".options") != std::string::npos) continue;
+      if (!line.starts_with('[') || std::ranges::count(line, '.') != 1) continue;
       EXPECT_EQ(owed, "") << file.path();
       owed = line.starts_with("[op.") ? "" : line;  // An op has no context.
       ++components;

@@ -121,7 +121,10 @@ std::string describe_graph(Planner& planner, int rank, const std::string& layer)
   const std::string before = Listing(*global, layer).of({global->order().begin(), global->order().end()});
   if (before.empty()) {
     std::set<std::string> paths;
-    for (const core::Node* node : global->order()) paths.insert(node->origin.path);
+    for (const core::Node* node : global->order()) {
+      const std::string& path = node->origin.path;
+      paths.insert({path, path.substr(0, path.rfind('.'))});
+    }
     const std::string near = nearest(layer, {paths.begin(), paths.end()});
     throw core::bad_input(
         "--layer {} matches no layer; {}", in_quotes(layer),

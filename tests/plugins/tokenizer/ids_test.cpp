@@ -252,7 +252,7 @@ TEST(DataEncode, PrintsOneLineAndKeepsLineEnds) {
 TEST(DataEncode, GivesTheWholeTextsIdsForInputOfManyBlocks) {
   const TempDir folder;
   const Loaded tokenizer(folder.write("with space/tokenizer.json", variant_json("neox")));
-  const std::string text = "start" + every_character() + every_character();
+  const std::string text = "a start" + every_character() + every_character();
   const Outcome outcome = run_m3d(
       {.arguments = {"data", "encode", "--tokenizer", "with space"}, .folder = folder.path(), .input = text});
   std::istringstream numbers(outcome.out);

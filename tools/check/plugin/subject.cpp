@@ -184,6 +184,8 @@ core::Setting Subject::config(const Assignments& changes, Size size) const {
        {"run.device=cpu", "run.precision=fp32", "run.threads=1", "parallel.tensor=1", "parallel.pipeline=1"})
     core::apply_override(written, assignment);
   for (const std::string& assignment : changes) core::apply_override(written, assignment);
+  // A plugin need not read all that the tiny model offers.
+  for (core::Setting& option : written.at("model").children) option.place.supplied = true;
   return written;
 }
 
