@@ -7,13 +7,12 @@ the activation has a large share of a step. The exit status is 1 if the plugin i
 """
 
 import argparse
-import json
 import os
 import statistics
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
+
+from harness import call, metrics_of, scratch, set_flags
 
 MAX_RATIO = 1.05
 WARM_UP_STEPS = 3
@@ -32,19 +31,12 @@ M3D_ACTIVATION("outside_gelu", Gelu);
 SETTINGS = ["model.layers=4", "model.hidden=128", "data.seq_len=128", "eval.every=0", "run.device=cpu"]
 
 
-def call(folder: Path, *command: str | Path) -> None:
-    environment = {**os.environ, "M3D_CACHE": str(folder / "cache")}
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
-    if done.returncode != 0:
-        sys.exit(done.stdout + done.stderr)
-
-
 def build(m3d: Path, folder: Path) -> Path:
-    call(folder, m3d, "new", "activation", "outside_gelu")
+    call([m3d, "new", "activation", "outside_gelu"], folder)
     project = folder / "outside_gelu"
     (project / "outside_gelu.cpp").write_text(SOURCE)
-    call(project, "cmake", "-S", ".", "-B", "build", "-DM3D_CUDA=OFF")
-    call(project, "cmake", "--build", "build")
+    call(["cmake", "-S", ".", "-B", "build", "-DM3D_CUDA=OFF"], project)
+    call(["cmake", "--build", "build"], project)
     return project
 
 
@@ -52,10 +44,8 @@ def train(arguments: argparse.Namespace, project: Path, activation: str) -> tupl
     """The median seconds of a step, and the last loss."""
     settings = [*SETTINGS, f"model.activation={activation}", f"run.threads={arguments.threads}"]
     settings += [f"train.steps={WARM_UP_STEPS + arguments.steps}"]
-    call(
-        project, arguments.m3d, "run", "train.toml", *(word for each in settings for word in ("--set", each))
-    )
-    steps = [json.loads(line) for line in (project / "runs/train/metrics.jsonl").read_text().splitlines()]
+    call([arguments.m3d, "run", "train.toml", *set_flags(settings)], project)
+    steps = metrics_of(project / "runs/train")
     return statistics.median(step["seconds"] for step in steps[WARM_UP_STEPS:]), steps[-1]["loss"]
 
 
@@ -72,8 +62,8 @@ def main() -> int:
         parser.error("--rounds, --steps and --threads must be at least 1")
 
     seconds: dict[str, list[float]] = {"gelu": [], "outside_gelu": []}
-    with tempfile.TemporaryDirectory() as folder:
-        project = build(arguments.m3d, Path(folder))
+    with scratch(own_cache=True) as folder:
+        project = build(arguments.m3d, folder)
         for index in range(arguments.rounds):
             losses = []
             for name in sorted(seconds, reverse=index % 2 == 1):

@@ -14,14 +14,14 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
+from harness import parser_for, scratch
 from results import Part, Results, Unmeasured
 from step_benchmarks import lengths, memory, odd_sizes, sharding, speed
 from time_to_quality import quality
-from train_speed import add_options
+from training import add_options
 
 LEAST_ROUNDS = 3
 
@@ -85,8 +85,8 @@ def run_part(args: argparse.Namespace, results: Results, name: str) -> list[tupl
         if args.quick and not setup["quick"]:
             raise Unmeasured(f"{results.path} has it at full size; leave out --quick")
         as_measured = argparse.Namespace(**vars(args) | {key: setup[key] for key in ("threads", "quick")})
-        with tempfile.TemporaryDirectory() as folder:
-            report = PARTS[name](as_measured, Part(name, results, args.report), Path(folder))
+        with scratch() as folder:
+            report = PARTS[name](as_measured, Part(name, results, args.report), folder)
     except Unmeasured as missing:
         return [(False, f"not measured: {missing}")]
     except SystemExit as stop:  # One part's failure should not cost the hour that the others take.
@@ -101,7 +101,7 @@ def run_part(args: argparse.Namespace, results: Results, name: str) -> list[tupl
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"default: {' '.join(PARTS)}")
     add_options(parser)
     parser.add_argument("--threads", type=int, default=2)
@@ -119,7 +119,6 @@ def parse_arguments() -> argparse.Namespace:
     if args.threads < 1:
         parser.error("--threads must be at least 1")
     args.rounds = 1 if args.quick else args.rounds
-    args.m3d = args.m3d.resolve()
     args.data = args.data and args.data.resolve()
     args.results = args.results or args.m3d.parents[1] / ("bench-quick.json" if args.quick else "bench.json")
     return args

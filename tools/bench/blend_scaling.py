@@ -7,12 +7,9 @@ and is then resumed for 10 more.
 Usage: tools/bench/blend_scaling.py [--m3d build/bin/m3d] [--sources 400 4000 40000] [--own-valid] [--text]
 """
 
-import argparse
-import os
-import struct
-import subprocess
-import tempfile
 from pathlib import Path
+
+from harness import measure, parser_for, scratch, write_indexed
 
 CONFIG = """
 [run]
@@ -39,12 +36,7 @@ def write_corpus(prefix: Path, number: int, text: bool) -> str:
     if text:
         prefix.with_suffix(".txt").write_bytes(document * DOCUMENTS)
         return f"{prefix.name}.txt"
-    prefix.with_suffix(".bin").write_bytes(document * DOCUMENTS)
-    header = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, 1, DOCUMENTS, DOCUMENTS + 1)
-    lengths = struct.pack(f"<{DOCUMENTS}i", *[LENGTH] * DOCUMENTS)
-    offsets = struct.pack(f"<{DOCUMENTS}q", *range(0, DOCUMENTS * LENGTH, LENGTH))
-    documents = struct.pack(f"<{DOCUMENTS + 1}q", *range(DOCUMENTS + 1))
-    prefix.with_suffix(".idx").write_bytes(header + lengths + offsets + documents)
+    write_indexed(prefix, document * DOCUMENTS, LENGTH, 1, range(DOCUMENTS + 1))
     return prefix.name
 
 
@@ -59,26 +51,16 @@ def write_blend(folder: Path, count: int, own_valid: bool, text: bool) -> None:
     (folder / "train.toml").write_text(f"{CONFIG}sources = [\n{''.join(sources)}]\n")
 
 
-def measure(m3d: Path, folder: Path, steps: int) -> str:
-    report = folder / "usage"
-    command: list[str | Path] = [m3d, "run", "train.toml", "--set", f"train.steps={steps}"]
-    result = subprocess.run(
-        ["time", "--format=%U %S %M", f"--output={report}", *command],
-        cwd=folder,
-        env={**os.environ, "M3D_CACHE": str(folder / "cache")},
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    if result.returncode != 0:
-        return f"failed: {result.stderr.splitlines()[-1]}"
-    user, system, kibibytes = map(float, report.read_text().split())
-    return f"{user + system:.2f} s, {kibibytes * 1024 / 1e6:.0f} MB, {len(result.stderr.splitlines())} lines"
+def train(m3d: Path, folder: Path, steps: int) -> str:
+    try:
+        seconds, peak, done = measure([m3d, "run", "train.toml", "--set", f"train.steps={steps}"], folder)
+    except SystemExit as stop:
+        return f"failed: {str(stop.code).splitlines()[-1]}"
+    return f"{seconds:.2f} s, {peak:.0f} MB, {len(done.errors.splitlines())} lines"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--m3d", type=Path, default=Path("build/bin/m3d"))
+    parser = parser_for(__doc__)
     parser.add_argument("--sources", type=int, nargs="+", default=[400, 4000, 40000])
     parser.add_argument("--own-valid", action="store_true", help="give each source its own validation data")
     parser.add_argument("--text", action="store_true", help="use text files, which the first start tokenizes")
@@ -86,9 +68,9 @@ def main() -> None:
 
     print("| Sources | First start | Resumed |\n|---|---|---|")
     for count in arguments.sources:
-        with tempfile.TemporaryDirectory() as name:
-            write_blend(Path(name), count, arguments.own_valid, arguments.text)
-            results = [measure(arguments.m3d.resolve(), Path(name), steps) for steps in (10, 20)]
+        with scratch(own_cache=True) as folder:
+            write_blend(folder, count, arguments.own_valid, arguments.text)
+            results = [train(arguments.m3d, folder, steps) for steps in (10, 20)]
         print(f"| {count:,} | {' | '.join(results)} |", flush=True)
 
 

@@ -6,19 +6,19 @@ stall:  the pause between two steps of gpt2-124m when it saves, against the leng
 memory: the resident memory of a small run on four ranks that saves often, over 5,000 steps.
 """
 
-import argparse
 import json
 import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-RECIPE = Path(__file__).resolve().parents[2] / "configs" / "gpt2-124m.toml"
+from harness import ROOT, parser_for, scratch
+
+RECIPE = ROOT / "configs/gpt2-124m.toml"
 SMALL = """
 model = { layers = 2, hidden = 32, heads = 2, hidden_dropout = 0.1 }
 data = { path = "corpus.txt", seq_len = 16 }
@@ -36,11 +36,7 @@ def follow(command: list[str | Path], folder: Path) -> Iterator[tuple[int, dict[
     (folder / "run").mkdir()
     (folder / "run" / "metrics.jsonl").touch()
     command = [*command, "--set", "run.dir=run", "--set", "run.loggers=['jsonl']"]
-    environment = {**os.environ, "M3D_CACHE": str(folder / "cache")}
-    with (
-        (folder / "run" / "metrics.jsonl").open() as metrics,
-        subprocess.Popen(command, cwd=folder, env=environment) as process,
-    ):
+    with (folder / "run/metrics.jsonl").open() as metrics, subprocess.Popen(command, cwd=folder) as process:
         try:
             line = ""
             while True:
@@ -90,12 +86,11 @@ def memory(m3d: Path, folder: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("what", choices=["stall", "memory"])
-    parser.add_argument("--m3d", type=Path, default=Path("build/bin/m3d"))
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        (stall if arguments.what == "stall" else memory)(arguments.m3d.resolve(), Path(folder))
+    with scratch(own_cache=True) as folder:
+        (stall if arguments.what == "stall" else memory)(arguments.m3d, folder)
 
 
 if __name__ == "__main__":

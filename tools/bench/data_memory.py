@@ -4,20 +4,10 @@
 Usage: tools/bench/data_memory.py TEXT_FILE TOKENIZER [--m3d build/bin/m3d] [--megabytes 20]
 """
 
-import argparse
 import json
-import subprocess
-import tempfile
 from pathlib import Path
 
-
-def peak_megabytes(command: list[str | Path], folder: Path) -> float:
-    """A child of this process would inherit its peak, so GNU time starts the command and measures it."""
-    report = folder / "peak"
-    subprocess.run(
-        ["time", "--format=%M", f"--output={report}", *command], check=True, stderr=subprocess.DEVNULL
-    )
-    return int(report.read_text()) * 1024 / 1e6
+from harness import measure, parser_for, scratch
 
 
 def write_repeated(path: Path, block: bytes, size: int) -> None:
@@ -27,10 +17,9 @@ def write_repeated(path: Path, block: bytes, size: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("text", type=Path)
     parser.add_argument("tokenizer")
-    parser.add_argument("--m3d", default="build/bin/m3d")
     parser.add_argument("--megabytes", type=int, default=20, help="the smaller input's size")
     arguments = parser.parse_args()
 
@@ -42,17 +31,16 @@ def main() -> None:
         ("sentences", records, ["--sentences"]),
     ]
     peaks: dict[str, list[float]] = {}
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
+    with scratch() as folder:
         source, output = folder / "input", folder / "output"
         tokenize = [arguments.m3d, "data", "tokenize", source, "--tokenizer", arguments.tokenizer]
         for scale in (1, 10):
             for case, block, flags in cases:
                 write_repeated(source, block.encode(), scale * arguments.megabytes * 10**6)
                 command = [*tokenize, "--threads", "2", "--output", output, *flags]
-                peaks.setdefault(f"tokenize, {case}", []).append(peak_megabytes(command, folder))
+                peaks.setdefault(f"tokenize, {case}", []).append(measure(command)[1])
             command = [arguments.m3d, "data", "merge", output, output, "--output", folder / "merged"]
-            peaks.setdefault("merge", []).append(peak_megabytes(command, folder))
+            peaks.setdefault("merge", []).append(measure(command)[1])
 
     print(f"{'peak MB for an input of':26}{arguments.megabytes:6} MB{10 * arguments.megabytes:6} MB")
     for case, (small, large) in peaks.items():

@@ -5,17 +5,13 @@ Both read the same uncompressed dump, made by repeating the pages of DUMP under 
 lines to disk. Both are timed as whole processes. wikiextractor runs with --no-templates, its fastest mode.
 """
 
-import argparse
 import bz2
 import itertools
 import re
 import statistics
-import subprocess
-import tempfile
-import time
 from pathlib import Path
 
-from data_memory import peak_megabytes
+from harness import call, measure, parser_for, scratch
 
 
 def write_dump(source: Path, path: Path, copies: int) -> float:
@@ -31,31 +27,23 @@ def write_dump(source: Path, path: Path, copies: int) -> float:
     return path.stat().st_size / 1e6
 
 
-def seconds(command: list[str | Path]) -> float:
-    start = time.perf_counter()
-    subprocess.run(command, check=True, capture_output=True)
-    return time.perf_counter() - start
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("dump", type=Path)
     parser.add_argument("--python", required=True, help="a Python 3.10 or older that has wikiextractor")
-    parser.add_argument("--m3d", default="build/bin/m3d")
     parser.add_argument("--copies", type=int, default=5)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", default="2")
     arguments = parser.parse_args()
 
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
+    with scratch() as folder:
         dump, ours, theirs = folder / "dump.xml", folder / "m3d.jsonl", folder / "wikiextractor"
         m3d = [arguments.m3d, "data", "extract", dump, "--output", ours, "--threads", arguments.threads]
         wikiextractor = [arguments.python, "-m", "wikiextractor.WikiExtractor", dump, "--output", theirs]
         wikiextractor += ["--json", "--no-templates", "--quiet", "--processes", arguments.threads]
 
         size = write_dump(arguments.dump, dump, arguments.copies)
-        rounds = [(seconds(m3d), seconds(wikiextractor)) for _ in range(arguments.rounds)]
+        rounds = [(call(m3d).seconds, call(wikiextractor).seconds) for _ in range(arguments.rounds)]
         for column, (tool, files) in enumerate([("m3d", [ours]), ("wikiextractor", [*theirs.glob("*/*")])]):
             speed = size / statistics.median(times[column] for times in rounds)
             documents = sum(file.read_bytes().count(b"\n") for file in files)
@@ -65,7 +53,7 @@ def main() -> None:
 
         for scale in (1, 10):
             size = write_dump(arguments.dump, dump, scale * arguments.copies)
-            print(f"m3d's peak memory on {size:.0f} MB: {peak_megabytes(m3d, folder):.1f} MB")
+            print(f"m3d's peak memory on {size:.0f} MB: {measure(m3d)[1]:.1f} MB")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ the other's. Transformers has a round to warm up; m3d starts afresh each time.
 import argparse
 import json
 import os
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -17,6 +16,7 @@ from typing import Any
 
 import torch
 import transformers
+from harness import call
 
 SHORT = "The history of the printing press begins"
 PROMPTS = [SHORT, " ".join(f"In {1440 + year} the printers made {year} books." for year in range(90))]
@@ -26,10 +26,7 @@ def time_m3d(arguments: argparse.Namespace, prompt: str) -> tuple[float, list[in
     command = [arguments.m3d, "generate", arguments.model, "--prompt", prompt, "--json"]
     command += ["--tokens", str(arguments.tokens), "--temperature", "0"]
     command += ["--set", f"run.threads={arguments.threads}", "--set", "run.device=cpu"]
-    done = subprocess.run(command, capture_output=True, check=False)
-    if done.returncode != 0:
-        sys.exit(done.stderr.decode())
-    tokens = [json.loads(line) for line in done.stdout.splitlines()]
+    tokens = [json.loads(line) for line in call(command).output.split("\n") if line]
     return tokens[-1]["seconds"], [token["id"] for token in tokens]
 
 

@@ -6,14 +6,11 @@ sets its best step against the best step of the same program on one rank. The pi
 divided by what its bubble allows.
 """
 
-import argparse
-import json
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
-from train_speed import WORKLOADS, add_options, time_torch, write_workload
+from harness import call, metrics_of, parser_for, scratch, set_flags
+from training import WORKLOADS, add_options, plan_of, time_torch, write_workload
 
 LAYOUTS = {
     "`ddp`": ["parallel.sharding=ddp"],
@@ -30,18 +27,13 @@ MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", "2"]
 
 def time_layout(program: Path, config: Path, keys: list[str]) -> float:
     """The best step of one rank, or of two if there are keys."""
-    command = [*(MPIRUN if keys else []), str(program), "run", str(config)]
-    for key in [*keys, "run.threads=1"] if keys else []:
-        command += ["--set", key]
-    done = subprocess.run(command, cwd=config.parent, capture_output=True, text=True, check=False)
-    if done.returncode != 0:
-        sys.exit(done.stderr)
-    lines = (config.parent / "runs/train/metrics.jsonl").read_text().splitlines()
-    return min(float(json.loads(line)["seconds"]) for line in lines[1:])
+    flags = set_flags([*keys, "run.threads=1"] if keys else [])
+    call([*(MPIRUN if keys else []), program, "run", config, *flags], config.parent)
+    return min(float(step["seconds"]) for step in metrics_of(config.parent / "runs/train")[1:])
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     parser.add_argument("workload", nargs="?", default="llama-small", choices=list(WORKLOADS))
     parser.add_argument("--no-torch", action="store_true", help="leave out PyTorch")
     add_options(parser)
@@ -49,10 +41,9 @@ def main() -> None:
     args.threads = 2
     workload = WORKLOADS[args.workload]
     best: dict[str, float] = {}
-    with tempfile.TemporaryDirectory() as folder:
-        config = write_workload(Path(folder), workload, args.threads)
-        plan = subprocess.check_output([args.m3d, "plan", config, "--json", "--set", "parallel.pipeline=2"])
-        micro_batches = json.loads(plan)["layout"]["micro_batches"]
+    with scratch() as folder:
+        config = write_workload(folder, workload, args.threads)
+        micro_batches = plan_of(args.m3d, config, ["parallel.pipeline=2"])["layout"]["micro_batches"]
         for _ in range(args.rounds):
             now = {name: time_layout(args.m3d, config, keys) for name, keys in {"m3d": [], **LAYOUTS}.items()}
             for name, flags in {} if args.no_torch else TORCH.items():
@@ -65,7 +56,7 @@ def main() -> None:
         share = best["PyTorch" if name in TORCH else "m3d"] / seconds
         allowed = micro_batches / (micro_batches + 1)
         bubble = f", which is {share / allowed:.0%} of the {allowed:.0%} that its bubble allows"
-        rate = workload.batch * workload.seq_len / seconds
+        rate = workload.shape.tokens / seconds
         print(f"| {name} | {rate:,.0f} | {share:.0%}{bubble if name.startswith('pipeline') else ''} |")
 
 

@@ -5,25 +5,13 @@ Usage: tools/bench/parquet_speed.py TEXT_FILE TOKENIZER [--m3d build/bin/m3d] [-
 It needs pyarrow. Each line of the text is a row, and a file is one row group.
 """
 
-import argparse
 import json
 import statistics
-import subprocess
-import tempfile
 from pathlib import Path
 
 import pyarrow
 import pyarrow.parquet
-
-
-def measure(command: list[str | Path], folder: Path) -> tuple[float, float]:
-    """CPU seconds and peak megabytes. GNU time starts it, since a child would inherit our peak."""
-    report = folder / "usage"
-    subprocess.run(
-        ["time", "--format=%U %S %M", f"--output={report}", *command], check=True, stderr=subprocess.DEVNULL
-    )
-    user, system, kibibytes = map(float, report.read_text().split())
-    return user + system, kibibytes * 1024 / 1e6
+from harness import call, measure, parser_for, scratch
 
 
 def write_inputs(lines: list[str], size: int, folder: Path) -> None:
@@ -35,28 +23,26 @@ def write_inputs(lines: list[str], size: int, folder: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("text", type=Path)
     parser.add_argument("tokenizer")
-    parser.add_argument("--m3d", default="build/bin/m3d")
     parser.add_argument("--megabytes", type=int, default=20, help="the smaller input's size")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
 
     lines = [line for line in arguments.text.read_text(encoding="utf-8").splitlines() if line.strip()]
     print("text MB   Parquet s   JSON s   ratio (least to most)   Parquet peak MB   JSON peak MB")
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
+    with scratch() as folder:
         tokenize = [arguments.m3d, "data", "tokenize", "--tokenizer", arguments.tokenizer, "--threads", "2"]
         for megabytes in (arguments.megabytes, 10 * arguments.megabytes):
             write_inputs(lines, megabytes * 10**6, folder)
             times: dict[str, list[float]] = {"parquet": [], "jsonl": []}
             peaks: dict[str, float] = {}
             for kind in list(times) * arguments.rounds:
-                seconds, peak = measure([*tokenize, folder / f"a.{kind}", "--output", folder / kind], folder)
+                seconds, peak, _ = measure([*tokenize, folder / f"a.{kind}", "--output", folder / kind])
                 times[kind].append(seconds)
                 peaks[kind] = max(peak, peaks.get(kind, 0))
-            subprocess.run(["cmp", folder / "parquet.bin", folder / "jsonl.bin"], check=True)
+            call(["cmp", folder / "parquet.bin", folder / "jsonl.bin"])
             ratios = [ours / other for ours, other in zip(times["parquet"], times["jsonl"], strict=True)]
             print(
                 f"{megabytes:7}{statistics.median(times['parquet']):12.2f}{statistics.median(times['jsonl']):9.2f}"

@@ -6,17 +6,12 @@ memory    The plan's memory beside the peak resident size of a real run.
 megatron  Estimates for configurations that Megatron-LM publishes, beside its throughput.
 """
 
-import argparse
 import json
-import os
-import subprocess
-import sys
-import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from train_speed import HERE, WORKLOADS, time_m3d, write_workload
+from harness import call, measure, parser_for, scratch
+from training import WORKLOADS, plan_of, time_m3d, write_workload
 
 GPT3 = """model = { layers = 96, hidden = 12288, heads = 96, vocab = 50257 }
 data = { path = "corpus", seq_len = 2048 }
@@ -55,29 +50,19 @@ MEGATRON_VOCAB = 131072
 MEGATRON_LENGTH = 4096
 
 
-def measure(command: list[str | Path]) -> tuple[float, float]:
-    """Seconds, and the peak resident size in MB."""
-    started = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status != 0:
-        sys.exit(f"{command} failed")
-    return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6
-
-
 def speed(program: Path, folder: Path, rounds: int) -> None:
     config = folder / "gpt3.toml"
     config.write_text(GPT3)
     print(f"| Flags | Slowest of {rounds} | Peak resident |\n|---|---|---|")
     for flags in ("--json", "--hardware h100", "--fit 80GB"):
         results = [measure([program, "plan", config, "--ranks=1024", *flags.split()]) for _ in range(rounds)]
-        seconds, megabytes = (max(column) for column in zip(*results, strict=True))
+        seconds, megabytes = max(done.seconds for *_, done in results), max(peak for _, peak, _ in results)
         print(f"| `{flags}` | {seconds:.2f} s | {megabytes:.0f} MB |", flush=True)
 
 
 def memory(program: Path, folder: Path, _rounds: int) -> None:
     config = write_workload(folder, WORKLOADS["gpt2-124m"], threads=2)
-    plan = json.loads(subprocess.check_output([program, "plan", config, "--json"]))
+    plan = plan_of(program, config)
     planned = plan["ranks"][0]["memory_bytes"] / 2**20
     timing = time_m3d(program, config)
     print("| Planned | Peak resident | Ratio | Estimated step | Measured step |\n|---|---|---|---|---|")
@@ -101,7 +86,7 @@ train = {{ steps = 1, batch = {row.batch} }}
     held = [f"tensor={row.tensor}", f"pipeline={row.pipeline}", "sharding=zero1"]
     flags = [f"--ranks={row.ranks}", "--hardware=h100", "--fit=80GB", "--top=1", "--json"]
     flags += [f"--set=parallel.{key}" for key in held]
-    found = json.loads(subprocess.check_output([program, "plan", config, *flags]))
+    found = json.loads(call([program, "plan", config, *flags]).output)
     parts = found["candidates"][0]["estimate"]
     seconds = parts["step_seconds"]
     masked_half = 6 * found["tokens_per_step"] * row.layers * MEGATRON_LENGTH * row.hidden
@@ -125,15 +110,12 @@ def megatron(program: Path, folder: Path, _rounds: int) -> None:
 
 def main() -> None:
     parts = {"speed": speed, "memory": memory, "megatron": megatron}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = parser_for(__doc__)
     parser.add_argument("part", choices=parts)
-    parser.add_argument("--m3d", type=lambda path: Path(path).resolve(), default=HERE / "../../build/bin/m3d")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        parts[args.part](args.m3d, Path(folder), args.rounds)
+    with scratch() as folder:
+        parts[args.part](args.m3d, folder, args.rounds)
 
 
 if __name__ == "__main__":

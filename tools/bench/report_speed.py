@@ -7,13 +7,12 @@ import argparse
 import math
 import random
 import statistics
-import subprocess
-import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
 
 from browser import Browser
+from harness import call, scratch
 
 # Moves the smoothing slider, which redraws every chart, and waits for the frame.
 REDRAW = """new Promise((done) => {
@@ -45,19 +44,17 @@ def main() -> None:
     parser.add_argument("--steps", type=int, nargs="+", default=[5000, 1_000_000])
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        runs = [Path(scratch) / str(steps) for steps in arguments.steps]
+    with scratch() as folder:
+        runs = [folder / str(steps) for steps in arguments.steps]
         for run in runs:
             write_run(run, int(run.name))
         seconds: dict[tuple[Path, str], list[float]] = defaultdict(list)
         browser = Browser()
         try:
             for run in runs * arguments.rounds:
-                start = time.perf_counter()
-                subprocess.run([arguments.m3d, "report", run], check=True, stdout=subprocess.DEVNULL)
+                seconds[run, "write"].append(call([arguments.m3d, "report", run]).seconds)
                 written = time.perf_counter()
                 browser.open(run / "report.html")
-                seconds[run, "write"].append(written - start)
                 seconds[run, "open"].append(time.perf_counter() - written)
                 seconds[run, "redraw"].append(browser.evaluate(REDRAW))
         finally:

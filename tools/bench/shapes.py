@@ -45,3 +45,7 @@ class Shape:
         head = self.hidden * (self.vocab + (self.hidden if bert else 0))
         head_rows = self.masked if bert else self.tokens
         return 6 * (self.tokens * self.layers * (linear + attention) + head_rows * head)
+
+    def takes(self, flops: float) -> bool:
+        """Whether m3d's count agrees. PyTorch masks 15% of a batch, and m3d 15% of each sample."""
+        return abs(flops / self.flops - 1) <= (0.02 if self.style == "bert" else 1e-6)

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import pairwise
@@ -11,16 +12,8 @@ from typing import Any
 
 from parallel_speed import LAYOUTS, time_layout
 from results import Part, Report
-from train_speed import (
-    GPT2,
-    WORKLOADS,
-    Workload,
-    plan_of,
-    require_same_work,
-    time_m3d,
-    time_torch,
-    write_workload,
-)
+from shapes import Shape
+from training import WORKLOADS, Workload, plan_of, time_m3d, time_torch, write_workload
 
 # Regression thresholds, and the sizes that they apply to.
 MEAN_RATIO, LEAST_RATIO = 1.25, 1.1
@@ -30,7 +23,7 @@ FSDP_RATIO = 1.3
 LENGTHS = (1024, 2048, 4096, 8192)
 LONG_RATE = 0.85  # The slowest length's FLOP/s over the fastest's.
 LINEAR_SLACK = 1.1  # How much more a token may cost than one between the two shortest lengths.
-ODD_SIZES = Workload(f"hidden = 200, heads = 5, {GPT2}", 4, 1001, 77, 26, 7)
+ODD_SIZES = Workload(Shape("gpt2", 4, 200, 5, 800, 77, 26, 1001), 7)
 ODD_RATE = 0.7
 
 
@@ -91,7 +84,8 @@ def add_op_table(report: Report, runs: dict[str, list[dict[str, Any]]], peak: fl
 def speed(args: argparse.Namespace, part: Part, folder: Path) -> Report:
     def one_round(name: str) -> dict[str, Any]:
         ours, theirs = run_m3d(args, folder / name, sized(args, name)), run_torch(args, name, [])
-        require_same_work(name, sized(args, name), ours["flops"], theirs[0])
+        if not (shape := sized(args, name).shape).takes(ours["flops"]):
+            sys.exit(f"{name} is {ours['flops']:,.0f} FLOPs in m3d and {shape.flops:,} in PyTorch")
         return {"m3d": ours, "torch": theirs}
 
     rounds = {name: part.rounds(name, args.rounds, partial(one_round, name)) for name in WORKLOADS}
@@ -102,7 +96,7 @@ def speed(args: argparse.Namespace, part: Part, folder: Path) -> Report:
     for name in WORKLOADS:
         ours = min(run["step_seconds"] for run in runs[name])
         theirs = min(run["step_seconds_best"] for each in rounds[name] for run in each["torch"])
-        tokens, rate, ratio = sized(args, name).tokens, flop_rate(runs[name]), theirs / ours
+        tokens, rate, ratio = sized(args, name).shape.tokens, flop_rate(runs[name]), theirs / ours
         start = max(run["start_seconds"] for run in runs[name])
         ratios.append(ratio)
         ceilings.append(ratio * ENOUGH_OF_PEAK * peak / rate)
@@ -160,7 +154,7 @@ def sharding(args: argparse.Namespace, part: Part, folder: Path) -> Report:
     for name in ("gpt-small", "llama-small"):
         rounds = part.rounds(name, args.rounds, partial(one_round, name))
         ours, theirs = (min(each[program] for each in rounds) for program in ("m3d", "torch"))
-        tokens, ratio = sized(args, name).tokens, theirs / ours
+        tokens, ratio = sized(args, name).shape.tokens, theirs / ours
         rows.append([f"`{name}`", f"{tokens / ours:,.0f}", f"{tokens / theirs:,.0f}", f"{ratio:.2f}"])
         report.check(ratio >= FSDP_RATIO, f"{name}: {ratio:.2f} times FSDP's tokens/s; at least {FSDP_RATIO}")
     report.blocks.append("Two ranks of one thread: m3d on MPI, and PyTorch, eager or compiled, on Gloo.")
@@ -175,11 +169,11 @@ def growth(sizes: dict[int, float]) -> float:
 
 
 def lengths(args: argparse.Namespace, part: Part, folder: Path) -> Report:
-    llama = replace(sized(args, "llama-small"), batch=1, steps=2)
+    llama = replace(sized(args, "llama-small"), steps=2)
     tried = [length // 16 for length in LENGTHS] if args.quick else list(LENGTHS)
 
     def one_round() -> list[dict[str, Any]]:
-        return [run_m3d(args, folder, replace(llama, seq_len=length)) for length in tried]
+        return [run_m3d(args, folder, llama.resized(batch=1, seq=length)) for length in tried]
 
     rounds = part.rounds("llama-small", args.rounds, one_round)
     runs = {length: [each[index] for each in rounds] for index, length in enumerate(tried)}
@@ -207,7 +201,7 @@ def lengths(args: argparse.Namespace, part: Part, folder: Path) -> Report:
 
 
 def odd_sizes(args: argparse.Namespace, part: Part, folder: Path) -> Report:
-    odd = replace(ODD_SIZES, layers=1, batch=1) if args.quick else ODD_SIZES
+    odd = ODD_SIZES.resized(layers=1, batch=1) if args.quick else ODD_SIZES
     pair = {"`gpt-small`": sized(args, "gpt-small"), "Hidden 200, 5 heads, length 77, vocabulary 1,001": odd}
     rounds = part.rounds("both", args.rounds, lambda: [run_m3d(args, folder, each) for each in pair.values()])
     rates = [flop_rate(list(runs)) for runs in zip(*rounds, strict=True)]

@@ -16,11 +16,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from harness import ROOT, metrics_of
 from results import Part, Report
-from train_speed import GPT2, HERE, plan_of, time_m3d
+from training import STYLES, plan_of, time_m3d
 
-RECIPE = HERE / "../../configs/muon-small.toml"
-BASELINE = f"""model = {{ layers = 4, hidden = 256, heads = 4, {GPT2} }}
+RECIPE = ROOT / "configs/muon-small.toml"
+BASELINE = f"""model = {{ layers = 4, hidden = 256, heads = 4, {STYLES["gpt2"]} }}
 data.seq_len = 256
 train.batch = 8
 """
@@ -87,8 +88,7 @@ class Race:
         every = f"eval.every={math.ceil(steps / (1 if self.args.quick else VALIDATIONS))}"
         time_m3d(self.args.m3d, self.configs[name], [*self.keys(steps), every, *keys])
         points, clock = [], 0.0
-        for line in (self.configs[name].parent / "runs/train/metrics.jsonl").read_text().splitlines():
-            metrics = json.loads(line)
+        for metrics in metrics_of(self.configs[name].parent / "runs/train"):
             clock += metrics["seconds"]
             if metrics.get("valid_loss") is not None:
                 points.append({"step": metrics["step"], "loss": metrics["valid_loss"], "clock": clock})

@@ -10,9 +10,7 @@ import json
 import os
 import re
 import statistics
-import subprocess
 import tarfile
-import tempfile
 import time
 from array import array
 from collections.abc import Iterator
@@ -21,18 +19,14 @@ from typing import Any
 
 import tokenizers
 import transformers
+from harness import call, parser_for, scratch
 
-ROOT = Path(__file__).resolve().parents[2]
 
-
-def wikipedia(data: Path, program: Path, scratch: Path) -> Iterator[str]:
+def wikipedia(data: Path, program: Path, folder: Path) -> Iterator[str]:
     """The articles of the dumps, Japanese included, and of WikiText-2."""
-    articles = scratch / "articles.jsonl"
-    dumps = sorted(data.glob("wikipedia/*.bz2"))
-    for dump in dumps:
-        subprocess.run(
-            [program, "data", "extract", dump, "--output", articles], check=True, capture_output=True
-        )
+    articles = folder / "articles.jsonl"
+    for dump in sorted(data.glob("wikipedia/*.bz2")):
+        call([program, "data", "extract", dump, "--output", articles])
         yield from (json.loads(line)["text"] for line in articles.read_bytes().splitlines())
     for path in sorted(data.glob("text/wiki.*.raw")):
         yield from re.split(r"\n(?= = [^=])", path.read_text())
@@ -84,15 +78,13 @@ def time_reference(folder: Path, documents: list[str]) -> tuple[float, bytes]:
 def time_m3d(arguments: argparse.Namespace, folder: Path, corpus: Path) -> tuple[float, bytes]:
     output = corpus.with_name("out")
     command = [arguments.m3d, "data", "tokenize", corpus, "--tokenizer", folder, "--output", output]
-    start = time.perf_counter()
-    subprocess.run([*command, "--threads", str(arguments.threads)], check=True, capture_output=True)
-    return time.perf_counter() - start, output.with_suffix(".bin").read_bytes()
+    seconds = call([*command, "--threads", str(arguments.threads)]).seconds
+    return seconds, output.with_suffix(".bin").read_bytes()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     parser.add_argument("data", type=Path, help="the folder that M3D_TEST_DATA names")
-    parser.add_argument("--m3d", type=Path, default=ROOT / "build/bin/m3d")
     usual = ["gpt2", "gpt-neox", "bert-uncased", "bert-cased", "t5", "llama2"]
     parser.add_argument("--tokenizers", nargs="+", default=usual)
     parser.add_argument("--megabytes", type=float, default=16, help="Wikipedia first, then RACE's passages")
@@ -101,11 +93,11 @@ def main() -> None:
     arguments = parser.parse_args()
     os.environ.update(RAYON_NUM_THREADS=str(arguments.threads), TOKENIZERS_PARALLELISM="true")
 
-    with tempfile.TemporaryDirectory() as scratch:
-        sources = [wikipedia(arguments.data, arguments.m3d, Path(scratch)), race(arguments.data)]
+    with scratch() as work:
+        sources = [wikipedia(arguments.data, arguments.m3d, work), race(arguments.data)]
         documents = take(sources, arguments.megabytes * 1e6)
         megabytes = sum(len(text.encode()) for text in documents) / 1e6
-        corpus = Path(scratch) / "corpus.jsonl"
+        corpus = work / "corpus.jsonl"
         corpus.write_text(
             "".join(json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in documents)
         )

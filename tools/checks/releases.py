@@ -81,31 +81,14 @@ def compile_plugin(project: Path, headers: Path, *options: str) -> None:
     (project / "headers").unlink(missing_ok=True)
     (project / "headers").symlink_to(headers)  # With the same paths each time, the cache serves.
     compiler = CC if source.endswith(".c") else CXX
-    run(
-        project,
-        "ccache",
-        *compiler,
-        "-Iheaders/abi",
-        "-Iheaders/sdk",
-        *options,
-        "-c",
-        source,
-        "-o",
-        "plugin.o",
-    )
+    includes = ["-Iheaders/abi", "-Iheaders/sdk"]
+    run(project, "ccache", *compiler, *includes, *options, "-c", source, "-o", "plugin.o")
 
 
 def build_plugin(project: Path, tree: Path) -> None:
     compile_plugin(project, tree)
-    run(
-        project,
-        "cc" if any(project.glob("*.c")) else "c++",
-        "-shared",
-        "plugin.o",
-        "-o",
-        "build/plugin.so",
-        "-lm",
-    )
+    linker = "cc" if any(project.glob("*.c")) else "c++"
+    run(project, linker, "-shared", "plugin.o", "-o", "build/plugin.so", "-lm")
 
 
 def first_losses(project: Path, m3d: Path) -> list[float]:

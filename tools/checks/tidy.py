@@ -41,11 +41,8 @@ def compiler_headers() -> str:
 def flags_of(command: str) -> Flags:
     """What decides the meaning of the code, with paths relative to the checkout."""
     words = shlex.split(command.replace(f"{ROOT}/", "").replace(f"-I{ROOT} ", "-I. "))
-    kept = {
-        word
-        for word in words
-        if word.startswith(("-I", "-idirafter", "-D", "-std=")) and "_EXPORTS" not in word
-    }
+    prefixes = ("-I", "-idirafter", "-D", "-std=")
+    kept = {word for word in words if word.startswith(prefixes) and "_EXPORTS" not in word}
     kept |= {flag + folder for flag, folder in zip(words, words[1:], strict=False) if flag == "-isystem"}
     return (*sorted(kept), "-iquote", ".", "-fopenmp-simd", "-idirafter", compiler_headers())
 
@@ -108,25 +105,13 @@ def run_tidy(flags: Flags, files: list[Path]) -> tuple[str, dict[str, str]]:
         if len(files) > 1:
             unit = Path(folder, "unit.cpp")
             unit.write_text("".join(f'#include "{file}"  // NOLINT\n' for file in files), encoding="utf-8")
-        command = [
-            TIDY,
-            "--quiet",
-            "--config-file=.clang-tidy",
-            str(unit),
-            "--",
-            *flags,
-            f"-Wp,-MD,{listing}",
-        ]
-        result = subprocess.run(command, capture_output=True, text=True)
-        read = (
-            shlex.split(listing.read_text(encoding="utf-8").replace("\\\n", ""))[1:]
-            if listing.exists()
-            else []
-        )
-    findings = (
-        "" if result.returncode == 0 else result.stdout or result.stderr or f"{TIDY} failed on {files[0]}\n"
-    )
+        command = [TIDY, "--quiet", "--config-file=.clang-tidy", str(unit), "--", *flags]
+        result = subprocess.run([*command, f"-Wp,-MD,{listing}"], capture_output=True, text=True)
+        rule = listing.read_text(encoding="utf-8") if listing.exists() else ""
+    read = shlex.split(rule.replace("\\\n", ""))[1:]
     names = [name.removeprefix(f"{ROOT}/") for name in read if not name.startswith(folder)]
+    printed = result.stdout or result.stderr or f"{TIDY} failed on {files[0]}\n"
+    findings = printed if result.returncode != 0 else ""
     return findings, {name: hash_of(name) for name in names}
 
 
@@ -146,11 +131,8 @@ def check(flags: Flags, files: list[Path], salt: bytes) -> str:
         if len(files) == 1 or "[clang-diagnostic-error]" not in findings:
             return findings
         clashing.touch()
-        print(
-            f"clang-tidy takes {files[0]} to {files[-1]} in halves:",
-            findings.splitlines()[0],
-            file=sys.stderr,
-        )
+        first = findings.splitlines()[0]
+        print(f"clang-tidy takes {files[0]} to {files[-1]} in halves: {first}", file=sys.stderr)
     half = len(files) // 2
     return check(flags, files[:half], salt) + check(flags, files[half:], salt)
 

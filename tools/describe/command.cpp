@@ -11,9 +11,6 @@
 namespace m3d::describe {
 namespace {
 
-using core::ComponentSpec;
-using core::OptionSpec;
-
 Json options_json(const std::vector<OptionSpec>& options) {
   Json all = Json::object();
   for (const OptionSpec& option : options) {
@@ -33,7 +30,7 @@ void print_options(const std::vector<OptionSpec>& options, const std::string& in
   for (const OptionSpec& option : options) {
     std::string state = option.required && option.default_from.empty() ? " (required)" : "";
     if (option.default_value) state = " = " + option.default_value->str();
-    if (!option.default_from.empty()) state = " (default: " + m3d::listed(option.default_from) + ")";
+    if (!option.default_from.empty()) state = " (default: " + listed(option.default_from) + ")";
     fmt::print("{0}{1}{2}\n{0}    {3}\n{0}    Takes {4}.\n", indent, option.name, state, option.description,
                option.expectation());
     print_options(option.options, indent + "    ");
@@ -99,10 +96,10 @@ void plugins_main(const core::Invocation& invocation) {
     names.insert(names.end(), {spec.name, spec.kind});
   }
   if (!name.empty() && matches.empty() && section == schema.end()) {
-    const std::string near = m3d::nearest(name, names);
+    const std::string near = nearest(name, names);
     throw core::bad_input(
-        "no plugin, kind or section is called {}; {}", m3d::in_quotes(name),
-        near.empty() ? "`m3d plugins` lists them" : "did you mean " + m3d::in_quotes(near) + "?");
+        "no plugin, kind or section is called {}; {}", in_quotes(name),
+        near.empty() ? "`m3d plugins` lists them" : "did you mean " + in_quotes(near) + "?");
   }
   std::ranges::stable_sort(matches, {}, &ComponentSpec::kind);
 

@@ -4,15 +4,10 @@
 #include <set>
 #include <sstream>
 
-#include "core/config/config.hpp"
 #include "tools/describe/describe.hpp"
 
 namespace m3d::describe {
 namespace {
-
-using core::ComponentSpec;
-using core::OptionSpec;
-using core::OptionType;
 
 /// By the words of a command, those and a flag, "--set", or "--set KEY=".
 using Table = std::map<std::string, std::set<std::string>>;

@@ -8,10 +8,6 @@
 namespace m3d::describe {
 namespace {
 
-using core::ComponentSpec;
-using core::OptionSpec;
-using core::OptionType;
-
 Json any_of(const std::vector<Json>& schemas) { return {{"anyOf", schemas}}; }
 
 Json closed_table(const Json& properties) {
@@ -103,7 +99,11 @@ class SchemaWriter {
     for (const ComponentSpec* picked : offered) {
       names.push_back({{"const", picked->name}, {"description", picked->description}});
       Json keys = {{"type", {{"type", "string"}}}};
-      for (const OptionSpec* key : keys_of(option, *picked)) keys[key->name] = described(*key);
+      for (const OptionSpec& shared : option.options) {  // The component's own keys hide these.
+        if (shared.name != "type" && std::ranges::count(picked->options, shared.name, &OptionSpec::name) == 0)
+          keys[shared.name] = described(shared);
+      }
+      for (const OptionSpec& own : picked->options) keys[own.name] = described(own);
       rules.push_back({{"if", picks(option, picked->name)}, {"then", closed_table(keys)}});
     }
     const Json as_table = {{"type", "object"}, {"properties", {{"type", any_of(names)}}}, {"allOf", rules}};

@@ -2,14 +2,10 @@
 #include <m3d/support/text/words.hpp>
 #include <map>
 
-#include "core/config/config.hpp"
 #include "tools/describe/describe.hpp"
 
 namespace m3d::describe {
 namespace {
-
-using core::ComponentSpec;
-using core::OptionSpec;
 
 /// A manifest's words as one line of plain text, which may stand in a table's cell.
 std::string escaped(std::string_view text) {
@@ -22,7 +18,7 @@ std::string escaped(std::string_view text) {
 }
 
 std::string default_of(const OptionSpec& option) {
-  if (!option.default_from.empty()) return "from " + m3d::listed(option.default_from);
+  if (!option.default_from.empty()) return "from " + listed(option.default_from);
   if (option.default_value) return option.default_value->str();
   return option.required ? "required" : "";
 }

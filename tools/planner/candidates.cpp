@@ -14,8 +14,6 @@ using core::Setting;
 constexpr const char* chunks_option = "chunks";
 constexpr std::array chunk_counts{2, 3, 4, 6, 8};
 
-int64_t rounded_up(int64_t count, int64_t parts) { return (count + parts - 1) / parts; }
-
 const Setting* on_command_line(const Setting& written, const char* key) {
   const Setting* found = written.find(key);
   if (found == nullptr) return nullptr;
@@ -85,8 +83,6 @@ std::vector<int> Candidates::sizes(const char* key, int ranks) const {
   return all;
 }
 
-std::vector<int> Candidates::tensor_sizes() const { return sizes("parallel.tensor", ranks_); }
-
 /// The one that --set gives, or else every one that is installed, the config's own first.
 std::vector<Candidates::Variant> Candidates::variants(const char* key, const char* interface_name) {
   core::Host& host = base_.setup.host;
@@ -103,14 +99,13 @@ std::vector<Candidates::Variant> Candidates::variants(const char* key, const cha
     try {
       Setting choice = host.choose(interface_name, spec->name);
       if (choice.child(chunks_option) == nullptr) {
-        all.push_back({m3d::in_quotes(spec->name), host.create(interface_name, choice)});
+        all.push_back({in_quotes(spec->name), host.create(interface_name, choice)});
         continue;
       }
       for (const int chunks : chunk_counts) {
         choice.set(chunks_option, Setting::of_integer(chunks));
-        all.push_back(
-            {fmt::format("{{ type = {}, {} = {} }}", m3d::in_quotes(spec->name), chunks_option, chunks),
-             host.create(interface_name, choice)});
+        all.push_back({fmt::format("{{ type = {}, {} = {} }}", in_quotes(spec->name), chunks_option, chunks),
+                       host.create(interface_name, choice)});
       }
     } catch (const core::Error& error) {
       host.messages().note(fmt::format("note: the search leaves out {}: {}", spec->name, error.what()));
@@ -164,7 +159,7 @@ Probes Candidates::probe(int tensor) const {
       core::PlanSpec plan_spec = planner.setup.plan_spec(0);
       plan_spec.recompute = mode;
       plan_spec.mesh.sequence = sequence;
-      all.emplace_back(Choice{.tensor = tensor, .sequence = sequence, .recompute = m3d::in_quotes(recompute)},
+      all.emplace_back(Choice{.tensor = tensor, .sequence = sequence, .recompute = in_quotes(recompute)},
                        Probe(plan_spec, base_.hardware));
     }
   }

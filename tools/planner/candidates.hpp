@@ -34,7 +34,7 @@ class Candidates {
   Candidates(const Target& target, int ranks, core::Messages& messages);
 
   /// The divisors of the ranks, rising, whether or not the model allows them.
-  std::vector<int> tensor_sizes() const;
+  std::vector<int> tensor_sizes() const { return sizes("parallel.tensor", ranks_); }
   /// Measures the model on so many tensor ranks, or throws if it cannot be sharded so. It is thread-safe.
   Probes probe(int tensor) const;
   /// Adds every choice that follows from those.

@@ -4,14 +4,7 @@
 
 #include <cmath>
 
-#include "core/plan/program.hpp"
-
 namespace m3d::planning {
-namespace {
-
-int rounded_up(int count, int parts) { return (count + parts - 1) / parts; }
-
-}  // namespace
 
 Work work_of(const core::Launch& launch) { return {1, launch.node.flops, core::bytes_moved(launch)}; }
 

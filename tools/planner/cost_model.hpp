@@ -29,6 +29,11 @@ struct Spread {
   int nodes;
 };
 
+template <class Count>
+Count rounded_up(Count count, std::type_identity_t<Count> parts) {
+  return (count + parts - 1) / parts;
+}
+
 Work work_of(const core::Launch& launch);
 Collective collective_of(const core::Exchange& exchange);
 double bytes_of(const m3d_transfer& transfer);

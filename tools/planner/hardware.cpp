@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 #include <filesystem>
+#include <m3d/support/text/ascii.hpp>
 #include <m3d/support/text/words.hpp>
 
 #include "core/config/resolver.hpp"
@@ -51,29 +52,7 @@ Setting figures_in(const std::string& word) {
   return figures;
 }
 
-std::string lower_case(std::string text) {
-  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
-  return text;
-}
-
 }  // namespace
-
-Hardware::Hardware(Setting resolved)
-    : figures(std::move(resolved)),
-      flops(figures.at("flops").number),
-      fp32_flops(figures.at("fp32_flops").number),
-      efficiency(figures.at("efficiency").number),
-      attention_efficiency(figures.at("attention_efficiency").number),
-      memory_bandwidth(figures.at("memory_bandwidth").number),
-      memory_efficiency(figures.at("memory_efficiency").number),
-      launch_latency(figures.at("launch_latency").number),
-      host_bandwidth(figures.at("host_bandwidth").number),
-      ranks_per_node(static_cast<int>(figures.at("ranks_per_node").integer)),
-      intra_node_bandwidth(figures.at("intra_node_bandwidth").number),
-      inter_node_bandwidth(figures.at("inter_node_bandwidth").number),
-      link_efficiency(figures.at("link_efficiency").number),
-      intra_node_latency(figures.at("intra_node_latency").number),
-      inter_node_latency(figures.at("inter_node_latency").number) {}
 
 double Hardware::peak_flops(m3d_dtype dtype) const {
   if (dtype == M3D_FP64) return fp32_flops / 2;
@@ -92,12 +71,12 @@ Setting read_figures(const std::vector<std::string>& words) {
 
 const Setting& preset_named(const Setting& name) {
   const Setting& presets = built_in().at("presets");
-  if (const Setting* preset = presets.child(lower_case(name.text))) return *preset;
+  if (const Setting* preset = presets.child(text::to_lower(name.text))) return *preset;
   std::vector<std::string> names;
   names.reserve(presets.children.size());
   for (const Setting& preset : presets.children) names.push_back(preset.key);
   throw core::bad_input("{}: unknown preset {}; there are {}, or give a TOML file or key=value",
-                        name.place.str(), m3d::in_quotes(name.text), m3d::listed(names, "and"));
+                        name.place.str(), in_quotes(name.text), listed(names, "and"));
 }
 
 const Setting* preset_for(std::string_view device, std::string_view description) {
@@ -120,14 +99,14 @@ Hardware make_hardware(const Setting& preset, int threads, const Setting& change
   }
   for (const Setting& figure : changes.children) figures.set(figure.key, figure);
   figures.set("preset", Setting::of_text(preset.key));
-  return Hardware(resolve(figures));
+  return {resolve(figures)};
 }
 
 uint64_t parse_bytes(const std::string& text, std::string_view flag) {
   double count = 0;
   const char* end = text.data() + text.size();
   const char* rest = std::from_chars(text.data(), end, count).ptr;
-  std::string unit = lower_case({rest, end});
+  std::string unit = text::to_lower(std::string_view(rest, end));
   std::erase(unit, ' ');
   if (unit.ends_with('b')) unit.pop_back();
   if (const std::size_t power = unit.empty() ? std::string::npos : std::string_view("kmgt").find(unit[0]);
@@ -138,7 +117,7 @@ uint64_t parse_bytes(const std::string& text, std::string_view flag) {
   // A small bare number is a size whose unit was forgotten.
   if (const bool sound = unit.empty() && count >= 1000 && count <= 1e18; !sound) {
     throw core::bad_input("{} {}: write a rank's memory with its unit, from 1kB up, such as 80GB or 24GiB",
-                          flag, m3d::in_quotes(text));
+                          flag, in_quotes(text));
   }
   return static_cast<uint64_t>(count);
 }

@@ -9,24 +9,21 @@ namespace m3d::planning {
 
 /// One rank's figures. hardware.toml describes each.
 struct Hardware {
-  /// `resolved` must have each key.
-  explicit Hardware(core::Setting resolved);
-
-  core::Setting figures;
-  double flops;
-  double fp32_flops;
-  double efficiency;
-  double attention_efficiency;
-  double memory_bandwidth;
-  double memory_efficiency;
-  double launch_latency;
-  double host_bandwidth;
-  int ranks_per_node;
-  double intra_node_bandwidth;
-  double inter_node_bandwidth;
-  double link_efficiency;
-  double intra_node_latency;
-  double inter_node_latency;
+  core::Setting figures;  ///< Resolved, so it has each key.
+  double flops = figures.at("flops").number;
+  double fp32_flops = figures.at("fp32_flops").number;
+  double efficiency = figures.at("efficiency").number;
+  double attention_efficiency = figures.at("attention_efficiency").number;
+  double memory_bandwidth = figures.at("memory_bandwidth").number;
+  double memory_efficiency = figures.at("memory_efficiency").number;
+  double launch_latency = figures.at("launch_latency").number;
+  double host_bandwidth = figures.at("host_bandwidth").number;
+  int ranks_per_node = static_cast<int>(figures.at("ranks_per_node").integer);
+  double intra_node_bandwidth = figures.at("intra_node_bandwidth").number;
+  double inter_node_bandwidth = figures.at("inter_node_bandwidth").number;
+  double link_efficiency = figures.at("link_efficiency").number;
+  double intra_node_latency = figures.at("intra_node_latency").number;
+  double inter_node_latency = figures.at("inter_node_latency").number;
 
   double peak_flops(m3d_dtype dtype) const;
 };

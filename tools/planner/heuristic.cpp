@@ -35,7 +35,7 @@ std::unordered_map<m3d_value, Life> lives_in(const core::Program& program) {
   return lives;
 }
 
-/// A stage's part of an model_cost.
+/// A stage's part of a model's cost.
 struct Load {
   double seconds = 0;
   double share = 0;

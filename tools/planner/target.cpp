@@ -75,7 +75,7 @@ const Setting& preset_of(const Target& target, const core::Setup& setup) {
 Setting changes_to_preset(const Target& target, const m3d_device_facts& facts) {
   Setting changes;
   const auto set = [&](const char* key, double value) {
-    if (value > 0) changes.set(key, {.form = M3D_NUMBER, .number = value});
+    if (value > 0) changes.set(key, Setting::of_number(value));
   };
   // A processor's peak is measured, and a plan must be the same each time.
   if (target.preset == nullptr && facts.shared_by_node == 0) {
@@ -133,7 +133,7 @@ void Target::settle_device(uint64_t limit) {
   if (device != host_device) absence = why_absent(device);
   if (absence && fp64) {
     throw core::bad_input("{}: run.precision = \"fp64\" runs only on the CPU, and this plan is for {}",
-                          written.at("run.precision").place.str(), m3d::in_quotes(device));
+                          written.at("run.precision").place.str(), in_quotes(device));
   }
   if (absence) {
     preset = meant;
@@ -218,8 +218,7 @@ std::string Planner::memory_shortage() const {
   return fmt::format(
       "{}: the model is too large for memory: rank {} needs {}, and the {} has {}; --fit searches for a "
       "layout",
-      setup.file(), setup.plan->store.mesh().rank, m3d::byte_size(needed), preset.key,
-      m3d::byte_size(capacity));
+      setup.file(), setup.plan->store.mesh().rank, byte_size(needed), preset.key, byte_size(capacity));
 }
 
 const std::string& Planner::device() const {

@@ -9,8 +9,6 @@
 namespace m3d::planning {
 namespace {
 
-using m3d::byte_size;
-
 std::string duration(double seconds) {
   constexpr double hour = 3600;
   if (seconds < 1) return fmt::format("{:.3g} ms", std::min(seconds * 1e3, 999.0));
@@ -33,7 +31,7 @@ std::string describe_hardware(const Planner& planner) {
     if (figure.key != "preset") changes.push_back(fmt::format("{} = {:g}", figure.key, figure.number));
   }
   return fmt::format("{} ({}){}{}", planner.preset.key, planner.preset.at("description").text,
-                     changes.empty() ? "" : ", but ", m3d::listed(changes, "and"));
+                     changes.empty() ? "" : ", but ", listed(changes, "and"));
 }
 
 void print_size(const PlanReport& report) {
@@ -122,7 +120,7 @@ void print_layers(std::vector<std::string> layers) {
     layers.resize(most - 1);
     layers.push_back(fmt::format("{} more, which --json lists", count - layers.size()));
   }
-  if (!layers.empty()) fmt::print("      in {}\n", m3d::listed(layers, "and"));
+  if (!layers.empty()) fmt::print("      in {}\n", listed(layers, "and"));
 }
 
 void print_kernels(const PlanReport& report) {
@@ -180,9 +178,8 @@ void print_ranking(const FitReport& report) {
 std::vector<std::string> FitReport::assignments(const Choice& choice) const {
   std::vector<std::string> all = choice.assignments();
   if (!planner.target.absence) return all;
-  all.insert(all.begin(), "run.precision=" + m3d::in_quotes(planner.setup.derived().precision));
-  if (!planner.target.device_was_named)
-    all.insert(all.begin(), "run.device=" + m3d::in_quotes(planner.device()));
+  all.insert(all.begin(), "run.precision=" + in_quotes(planner.setup.derived().precision));
+  if (!planner.target.device_was_named) all.insert(all.begin(), "run.device=" + in_quotes(planner.device()));
   return all;
 }
 
@@ -211,9 +208,8 @@ void print_text(const PlanReport& report) {
 void print_text(const FitReport& report) {
   if (report.result.fitting.empty()) return;
   const core::Setup& setup = report.planner.setup;
-  fmt::print("# {} parameters in {}, on {} rank{} with {} each.\n", grouped(setup.host.parameters().count()),
-             setup.derived().precision, grouped(report.ranks), report.ranks == 1 ? "" : "s",
-             decimal_size(report.limit));
+  fmt::print("# {} parameters in {}, on {} with {} each.\n", grouped(setup.host.parameters().count()),
+             setup.derived().precision, counted(report.ranks, "rank"), decimal_size(report.limit));
   fmt::print("# Times are estimates, for {}.\n", describe_hardware(report.planner));
   fmt::print("# Of {} candidates, the {} most promising were planned. The quickest that fit:\n#\n",
              grouped(report.result.considered), grouped(report.result.planned));
@@ -227,11 +223,10 @@ std::string explain_misfit(const FitReport& report) {
   const core::MemoryUse& memory = estimate.fullest().memory;
   const bool mostly_state = memory.state() > memory.activations;
   return fmt::format(
-      "nothing fits {} on {} rank{}. The nearest needs {} ({} of state, {} of activations):\n\n{}\n"
+      "nothing fits {} on {}. The nearest needs {} ({} of state, {} of activations):\n\n{}\n"
       "Use more ranks or a smaller model, or {}",
-      decimal_size(report.limit), grouped(report.ranks), report.ranks == 1 ? "" : "s",
-      decimal_size(memory.total()), decimal_size(memory.state()), decimal_size(memory.activations),
-      report.toml(choice),
+      decimal_size(report.limit), counted(report.ranks, "rank"), decimal_size(memory.total()),
+      decimal_size(memory.state()), decimal_size(memory.activations), report.toml(choice),
       mostly_state && estimate.fullest().host.offloaded == 0
           ? "keep the optimizer in host memory with --set \"parallel.sharding={ type = 'zero3', offload = "
             "true }\""

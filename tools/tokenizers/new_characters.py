@@ -18,11 +18,7 @@ CATEGORIES = {"L": "ultmo", "M": "nce", "N": "dlo", "P": "cdseifo", "S": "mcko"}
 def unassigned_in_pcre2() -> str:
     lines = "\n".join(chr(point) for point in CODE_POINTS if point > 0xFF).encode()
     command = ["env", "LC_ALL=C.UTF-8", "grep", "-aP", r"\p{Cn}"]
-    return (
-        subprocess.run(command, input=lines, capture_output=True, check=True)
-        .stdout.decode()
-        .replace("\n", "")
-    )
+    return subprocess.check_output(command, input=lines).decode().replace("\n", "")
 
 
 def having(category: str, text: str) -> str:

@@ -40,7 +40,7 @@ class Carrier {
     if (fresh) return;
     const Entry& old = *at->second;
     if (!old.value.same(entry.value) && old.value && old.value.text != "???")
-      draft_.note(Note::Kind::conflict, concat(entry.str(), " wins over ", old.str()));
+      draft_.note(Note::conflict, concat(entry.str(), " wins over ", old.str()));
     draft_.explained.insert(&old);
     at->second = &entry;
   }
@@ -72,12 +72,11 @@ class Carrier {
     if (rule->kind == Rule::Kind::changes) {
       const bool neutral = rule->neutral ? rule->neutral.same(entry.value) : is_off(entry.value);
       return neutral ? draft_.no_effect(entry, neutral_reason)
-                     : draft_.note(Note::Kind::changes, entry, rule->part->key);
+                     : draft_.note(Note::changes, entry, rule->part->key);
     }
     // Transformers' Trainer fills in "auto", and Hydra's command line "???".
     if (entry.value.text == "auto" || entry.value.text == "???")
-      return draft_.note(Note::Kind::supply, entry,
-                         "the file leaves this to the command that starts the run");
+      return draft_.note(Note::supply, entry, "the file leaves this to the command that starts the run");
     follow(*rule->part, entry);
   }
 
@@ -89,7 +88,7 @@ class Carrier {
         tool_.rule(section + "*") != nullptr;
     if (is_section && is_off(entry.value)) return draft_.no_effect(entry, neutral_reason);
     if (is_section) throw bad_input(entry.str(), ": must be a table of keys");
-    draft_.note(Note::Kind::unknown, entry,
+    draft_.note(Note::unknown, entry,
                 concat("not a known key of ", tool_.name(),
                        ++unknown_ <= most_suggestions ? suggestion(entry.name, keys_) : ""));
   }
@@ -104,7 +103,7 @@ class Carrier {
   void pass_on(const std::string& target, const Entry& entry) {
     const Node& spec = table("targets")[target];
     const bool is_flag = spec.text == "flag" || spec["type"].text == "flag";
-    if (entry.bare && !is_flag) return draft_.note(Note::Kind::supply, entry, "has no value");
+    if (entry.bare && !is_flag) return draft_.note(Note::supply, entry, "has no value");
     if (is_empty(entry.value)) return draft_.no_effect(entry, neutral_reason);
     offer(target, entry.value, entry);
   }
@@ -119,7 +118,7 @@ class Carrier {
       return;
     }
     if (!entry.missing.empty() && entry.value.text.find("${") != std::string::npos)
-      return draft_.note(Note::Kind::supply, entry, entry.missing + "; give it with --define NAME=VALUE");
+      return draft_.note(Note::supply, entry, entry.missing + "; give it with --define NAME=VALUE");
     if (!part["each"]) return choose(part, entry.value, entry);
     choose_for_words(part["each"], entry.value, entry);
     draft_.no_effect(entry, neutral_reason);
@@ -129,7 +128,7 @@ class Carrier {
     for (const Node& child : value.children) choose_for_words(cases, child, entry);
     if (value.form != Node::Form::scalar || value.number()) return;
     if (const Node& warning = (*find_case(cases, value))["warn"])
-      draft_.note(Note::Kind::changes, entry, warning.text);
+      draft_.note(Note::changes, entry, warning.text);
   }
 
   void choose(const Node& cases, const Node& value, const Entry& entry) {
@@ -139,7 +138,7 @@ class Carrier {
     if (chosen->children.empty()) return draft_.no_effect(entry, neutral_reason);
     for (const Node& action : chosen->children) {
       if (action.key == "warn") {
-        draft_.note(Note::Kind::changes, entry, action.text);
+        draft_.note(Note::changes, entry, action.text);
       } else if (action.key == "defaults") {
         offer_defaults(action, &entry);
       } else if (action.key == "implies") {
@@ -156,7 +155,7 @@ class Carrier {
   void no_case(const Node& cases, const Entry& entry) {
     if (cases["true"])
       throw bad_input(entry.str(), cases["false"] ? ": must be true or false" : ": takes no value");
-    if (entry.bare) return draft_.note(Note::Kind::supply, entry, "has no value");
+    if (entry.bare) return draft_.note(Note::supply, entry, "has no value");
     if (is_empty(entry.value)) return draft_.no_effect(entry, neutral_reason);
     std::vector<std::string> names;
     std::string listed;
@@ -166,7 +165,7 @@ class Carrier {
       names.push_back(each.key);
     }
     const std::string advice = entry.value.number() ? "" : suggestion(entry.value.text, names);
-    draft_.note(Note::Kind::changes, entry,
+    draft_.note(Note::changes, entry,
                 "m3d has no match for this" + (advice.empty() ? ", only for " + listed : advice));
   }
 
@@ -196,7 +195,7 @@ void carry(const std::vector<Source>& sources, Draft& draft) {
     const std::string script =
         type == "gpt" || type == "bert" ? concat("pretrain_", type, ".py") : guess_script(*leader);
     if (type.empty() && std::ranges::count(leader->entries, "script", &Entry::name) == 0)
-      draft.note(Note::Kind::supply, "model.type: the flags name no script, so this is a guess: " + script);
+      draft.note(Note::supply, "model.type: the flags name no script, so this is a guess: " + script);
     carriers.at(leading).imply("script", Node::of_text(script));
   }
   for (const Source& source : sources) {

@@ -24,7 +24,7 @@ void complete_mlp(Draft& draft) {
   double width = draft.number(
       "source.mlp_width", std::floor(draft.number("source.mlp_factor", 4) * draft.number("model.hidden")));
   if (gated) width = std::floor(std::floor(width * 2 / 3) / 2);
-  draft.derive("model.ffn_hidden", Node::of_number(round_up(width, draft.number("source.mlp_multiple"))),
+  draft.derive("model.ffn_hidden", round_up(width, draft.number("source.mlp_multiple")),
                {"source.mlp_width", "source.mlp_factor", "source.mlp_multiple"},
                gated ? "a third of GPT-NeoX's gated width" : "");
 }
@@ -43,35 +43,34 @@ void complete_vocabulary(Draft& draft, const VocabularySize& vocabulary_size) {
     size = draft.number("source.usual_vocab");
     whose = draft["source.tokenizer"].text == "bpe" ? "GPT-2's " : "BERT's ";
     if (draft.has("tokenizer.path")) {
-      draft.note(Note::Kind::supply, concat("model.vocab: ", draft["tokenizer.path"].brief(),
-                                            " is not here, and is taken to have ", whose, *size, " tokens"));
+      draft.note(Note::supply, concat("model.vocab: ", draft["tokenizer.path"].brief(),
+                                      " is not here, and is taken to have ", whose, *size, " tokens"));
     }
   }
   const double multiple = draft.number("source.vocab_multiple") * draft.number("parallel.tensor", 1);
   const std::string padding = "padded to a multiple of " + Node::of_number(multiple).text;
   if (!size) {
-    return draft.note(Note::Kind::supply, "model.vocab: the tokenizer is not here; give its size, " + padding,
+    return draft.note(Note::supply, "model.vocab: the tokenizer is not here; give its size, " + padding,
                       from);
   }
   from.emplace_back("source.tokenizer");
-  draft.derive("model.vocab", Node::of_number(round_up(*size + draft.number("source.extra_ids"), multiple)),
-               from, concat(whose, Node::of_number(*size).text, ", ", padding));
+  draft.derive("model.vocab", round_up(*size + draft.number("source.extra_ids"), multiple), from,
+               concat(whose, Node::of_number(*size).text, ", ", padding));
 }
 
 void complete_model(Draft& draft, const VocabularySize& vocabulary_size) {
   complete_mlp(draft);
   complete_vocabulary(draft, vocabulary_size);
   if (draft.has("source.small_init") && draft.has("model.hidden")) {
-    draft.derive("model.init_std", Node::of_number(std::sqrt(2 / (5 * draft.number("model.hidden")))),
-                 {"source.small_init"}, "sqrt(2 / (5 * hidden))");
+    draft.derive("model.init_std", std::sqrt(2 / (5 * draft.number("model.hidden"))), {"source.small_init"},
+                 "sqrt(2 / (5 * hidden))");
     if (draft["source.scaled_output"].text == "true") {
-      draft.note(Note::Kind::changes,
-                 draft.origin("source.small_init") +
-                     ": in m3d, this also scales the layers that feed the residual stream");
+      draft.note(Note::changes, draft.origin("source.small_init") +
+                                    ": in m3d, this also scales the layers that feed the residual stream");
     }
   }
   if (draft["model.type"].text == "bert" && !draft.has("tokenizer.path"))
-    draft.note(Note::Kind::supply, "tokenizer.path: the vocabulary, in which BERT finds its [MASK]");
+    draft.note(Note::supply, "tokenizer.path: the vocabulary, in which BERT finds its [MASK]");
 }
 
 bool is_supplied(const Draft& draft, const std::string& key) {
@@ -85,7 +84,7 @@ void note_unfinished(Draft& draft, const Node& target) {
   if (fact == nullptr || target.key.starts_with("source.")) return;
   for (const Entry* entry : fact->entries) {
     if (!entry->missing.empty() && !draft.explained.contains(entry))
-      draft.note(Note::Kind::supply, *entry, entry->missing + "; give it with --define NAME=VALUE");
+      draft.note(Note::supply, *entry, entry->missing + "; give it with --define NAME=VALUE");
   }
 }
 
@@ -112,7 +111,7 @@ void complete(Draft& draft, const VocabularySize& vocabulary_size) {
     drop_inapplicable(draft, target);
     note_unfinished(draft, target);
     if (target["needs"] && !is_supplied(draft, target.key)) {
-      draft.note(Note::Kind::supply, concat(target.key, ": ", target["needs"].text));
+      draft.note(Note::supply, concat(target.key, ": ", target["needs"].text));
       draft.lacking.insert(target.key);
     }
   }

@@ -39,10 +39,7 @@ void complete_listed_steps(Draft& draft) {
     draft.derive("checkpoint.every", draft["source.save_factor"], {"source.save_factor"});
   }
   if (steps.erase(0) > 0) {
-    draft.note(
-        Note::Kind::changes,
-        draft.origin("source.extra_saves") + ": m3d saves no step 0; run.seed gives the starting weights",
-        {"source.extra_saves"});
+    draft.differs("source.extra_saves", "m3d saves no step 0; run.seed gives the starting weights");
     if (steps.empty() && !draft.has("checkpoint.every"))
       steps.insert(draft.number("train.steps", longest_run));
   }
@@ -52,8 +49,7 @@ void complete_listed_steps(Draft& draft) {
   for (const double step : steps) listed.push_back(Node::of_number(step));
   draft.derive("checkpoint.at", Node::of_list(std::move(listed)), from);
   if (!draft.has("checkpoint.every"))
-    draft.derive("checkpoint.every", Node::of_number(0), {"checkpoint.at"},
-                 "only at these steps, and the last");
+    draft.derive("checkpoint.every", 0, {"checkpoint.at"}, "only at these steps, and the last");
 }
 
 /// Megatron-LM can save between its persistent checkpoints, and keeps only the newest of those saves.
@@ -62,9 +58,7 @@ void complete_passing_saves(Draft& draft) {
   if (draft.number(key) == 0) return;
   const double every = draft.number("checkpoint.every");
   if (every == 0 || std::fmod(every, draft.number(key)) != 0 || draft.has("checkpoint.keep_every")) {
-    return draft.note(
-        Note::Kind::changes,
-        draft.origin(key) + ": m3d has one interval for saving, and a multiple of it for keeping", {key});
+    return draft.differs(key, "m3d has one interval for saving, and a multiple of it for keeping");
   }
   draft.derive("checkpoint.keep_every", draft["checkpoint.every"], {"checkpoint.every"});
   draft.derive("checkpoint.every", draft[key], {key});
@@ -76,7 +70,7 @@ void complete_retention(Draft& draft) {
     const std::string& metric = draft["source.keep_metric"].text;
     const bool grows = metric == "step" || metric == "global_step" || metric == "consumed_samples";
     if (!grows || draft["source.keep_mode"].text != "max") {
-      draft.note(Note::Kind::changes,
+      draft.note(Note::changes,
                  concat(draft.origin("source.keep_best"),
                         ": m3d keeps the newest checkpoints, not the best by ", metric),
                  {"source.keep_metric", "source.keep_mode"});
@@ -84,11 +78,10 @@ void complete_retention(Draft& draft) {
   }
   if (draft.has("checkpoint.keep")) return;
   if (draft.number("checkpoint.keep_every") > 0) {
-    draft.derive("checkpoint.keep", Node::of_number(1), {"checkpoint.keep_every"},
-                 "and only the newest besides");
+    draft.derive("checkpoint.keep", 1, {"checkpoint.keep_every"}, "and only the newest besides");
   } else if (draft.has("source.keeps_all") && draft.has("checkpoint.every")) {
     // A source without an interval saves none, and all of m3d's own would fill the disk.
-    draft.derive("checkpoint.keep", Node::of_number(1e6), {"source.keeps_all"}, "the source deletes none");
+    draft.derive("checkpoint.keep", 1e6, {"source.keeps_all"}, "the source deletes none");
   }
 }
 
@@ -97,14 +90,10 @@ void complete_retention(Draft& draft) {
 void complete_checkpoints(Draft& draft) {
   complete_listed_steps(draft);
   complete_passing_saves(draft);
-  if (draft.has("source.saves_nothing"))
-    draft.derive("checkpoint.every", Node::of_number(0), {"source.saves_nothing"});
+  if (draft.has("source.saves_nothing")) draft.derive("checkpoint.every", 0, {"source.saves_nothing"});
   complete_retention(draft);
   if (draft.has("source.load") && !draft["source.load"].same(draft["source.save"])) {
-    draft.note(Note::Kind::changes,
-               draft.origin("source.load") +
-                   ": m3d starts from model.from, a Hugging Face model or a run of its own",
-               {"source.load"});
+    draft.differs("source.load", "m3d starts from model.from, a Hugging Face model or a run of its own");
   }
   for (const char* key : {"source.save", "source.load"})
     draft.no_effect(key, "m3d has its own checkpoints and logs");

@@ -64,7 +64,7 @@ std::vector<Corpus> held_out(Draft& draft, const std::string& split, const std::
   const std::string weights_key = concat("source.", split, "_weights");
   std::vector<Corpus> result = weighed(draft, key, weights_key);
   const auto report = [&](const std::string& text) {
-    draft.note(Note::Kind::changes, concat(draft.origin(key), ": ", text), {key, weights_key});
+    draft.note(Note::changes, concat(draft.origin(key), ": ", text), {key, weights_key});
   };
   std::set<std::string> trained;
   for (const Corpus& corpus : train) trained.insert(corpus.path.text);
@@ -85,11 +85,9 @@ void complete_paths(Draft& draft) {
   const std::string key = apart ? "source.train_data" : "source.data";
   const std::vector<Corpus> train = weighed(draft, key, apart ? "source.weights" : "");
   if (train.empty() || draft.has("data.path")) return;
-  if (apart && draft.has("source.data"))
-    draft.note(Note::Kind::conflict, draft.origin(key) + " wins over " + draft.origin("source.data"),
-               {"source.data"});
+  if (apart && draft.has("source.data")) draft.overrule(key, "source.data");
   if (train.size() > 1 && !train[0].weight) {
-    draft.note(Note::Kind::changes,
+    draft.note(Note::changes,
                draft.origin(key) +
                    ": has no weights, so m3d draws equally from each; Megatron-LM and NeMo draw by size");
   }
@@ -145,15 +143,13 @@ void complete_eval(Draft& draft) {
   const std::vector<Node>& sources = draft["data.sources"].children;
   const bool has_own = draft.has("data.valid") || (!sources.empty() && sources[0]["valid"]);
   if (draft.number("source.eval_batches", 1) == 0) {
-    draft.derive("eval.every", Node::of_number(0), {"source.eval_batches"});
+    draft.derive("eval.every", 0, {"source.eval_batches"});
   } else if (shares.size() > 1 && shares[1].number() == 0.0 && !has_own) {
-    draft.derive("eval.every", Node::of_number(0), {"data.split"}, "there is no validation data");
+    draft.derive("eval.every", 0, {"data.split"}, "there is no validation data");
   } else if (draft.number("source.eval_share") == 1) {
-    draft.derive("eval.batches", Node::of_number(1e9), {"source.eval_share"}, "all of the validation data");
+    draft.derive("eval.batches", 1e9, {"source.eval_share"}, "all of the validation data");
   } else if (draft.has("source.eval_share")) {
-    draft.note(Note::Kind::changes,
-               draft.origin("source.eval_share") + ": m3d validates on a number of batches; set eval.batches",
-               {"source.eval_share"});
+    draft.differs("source.eval_share", "m3d validates on a number of batches; set eval.batches");
   } else if (draft.has("source.eval_batches")) {
     draft.derive("eval.batches", draft["source.eval_batches"], {"source.eval_batches"});
   }
@@ -166,9 +162,7 @@ void complete_curriculum(Draft& draft) {
   if (draft.number("data.seq_len", draft.number("source.longest")) == draft.number("source.longest")) {
     draft.derive("data.seq_len", draft["source.longest"], {"data.seq_len", "source.longest"});
   } else {
-    draft.note(Note::Kind::changes,
-               draft.origin("source.longest") + ": m3d's curriculum ends at data.seq_len",
-               {"source.longest"});
+    draft.differs("source.longest", "m3d's curriculum ends at data.seq_len");
   }
 }
 

@@ -17,7 +17,7 @@ void complete_layout(Draft& draft) {
   if (stages > 1 && chunks > 1) {
     const std::vector<std::string> from{"source.chunks", "source.layers_per_chunk"};
     draft.derive("parallel.schedule.type", Node::of_text("interleaved"), from);
-    draft.derive("parallel.schedule.chunks", Node::of_number(chunks), from);
+    draft.derive("parallel.schedule.chunks", chunks, from);
   }
   if (draft.number("parallel.tensor", 1) == 1) draft.erase("parallel.sequence");
   if (draft.number("source.context_ranks", 1) > 1) {
@@ -31,8 +31,7 @@ void complete_layout(Draft& draft) {
 /// The source's data-parallel ranks, or 0 if they are not known.
 double data_ranks(Draft& draft) {
   if (!draft.has("source.ranks") && draft.has("source.devices") && draft.has("source.nodes")) {
-    draft.derive("source.ranks",
-                 Node::of_number(draft.number("source.devices") * draft.number("source.nodes")),
+    draft.derive("source.ranks", draft.number("source.devices") * draft.number("source.nodes"),
                  {"source.devices", "source.nodes"});
   }
   if (!draft.has("source.ranks")) return 0;
@@ -40,7 +39,7 @@ double data_ranks(Draft& draft) {
   const double group = replica * draft.number("source.context_ranks", 1);
   const double ranks = draft.number("source.ranks");
   if (std::fmod(ranks, group) != 0) {
-    draft.note(Note::Kind::conflict,
+    draft.note(Note::conflict,
                concat(draft.origin("source.ranks"), ": one copy of the model takes ", str(group),
                       " ranks, which does not divide the job's ", str(ranks)),
                {"source.ranks"});
@@ -60,20 +59,20 @@ void complete_batch(Draft& draft) {
   const std::string formula = concat(str(micro), " a micro-batch * ", str(accumulation), " accumulated * ",
                                      str(std::max(ranks, 1.0)), " data-parallel");
   if (batch == 0 && micro > 0) {
-    draft.derive("train.batch", Node::of_number(product),
-                 {"train.micro_batch", "source.accumulation", "source.ranks"}, formula);
+    draft.derive("train.batch", product, {"train.micro_batch", "source.accumulation", "source.ranks"},
+                 formula);
     if (ranks == 0) {
-      draft.note(Note::Kind::supply,
+      draft.note(Note::supply,
                  "train.batch: it is for one data-parallel rank; give the job's GPUs with --ranks N");
     }
   } else if (batch > 0 && micro == 0 && ranks > 0 && std::fmod(batch, ranks * accumulation) == 0) {
-    draft.derive("train.micro_batch", Node::of_number(batch / ranks / accumulation),
+    draft.derive("train.micro_batch", batch / ranks / accumulation,
                  {"train.batch", "source.accumulation", "source.ranks"}, "a rank's share");
   } else if (batch > 0 && micro > 0 && draft.find("train.batch")->rank != Rank::user) {
     const bool exact = ranks > 0 && draft.has("source.exact_batch");
     if (exact ? batch != product : std::fmod(batch, product) != 0) {
-      draft.note(Note::Kind::conflict, concat(draft.origin("train.batch"), " wins, but is not ",
-                                              exact ? "" : "a multiple of ", formula));
+      draft.note(Note::conflict, concat(draft.origin("train.batch"), " wins, but is not ",
+                                        exact ? "" : "a multiple of ", formula));
     }
   }
   if (batch > 0 && micro > 0) draft.no_effect("source.ranks", "The launcher's business");
@@ -83,11 +82,11 @@ void complete_batch(Draft& draft) {
 void samples_to_steps(Draft& draft, const std::string& key, const std::string& target) {
   if (!draft.has(key) || (draft.number(key) == 0 && draft.has(target))) return;
   if (!draft.has("train.batch"))
-    return draft.note(Note::Kind::supply, concat(target, ": ", draft.origin(key), ", divided by train.batch"),
+    return draft.note(Note::supply, concat(target, ": ", draft.origin(key), ", divided by train.batch"),
                       {key});
   if (const Fact* old = draft.find(target); old != nullptr && old->rank == Rank::stated)
-    draft.note(Note::Kind::conflict, draft.origin(key) + " wins over " + draft.origin(target), {target});
-  draft.derive(target, Node::of_number(std::floor(draft.number(key) / draft.number("train.batch"))), {key},
+    draft.overrule(key, target);
+  draft.derive(target, std::floor(draft.number(key) / draft.number("train.batch")), {key},
                "divided by the batch");
 }
 
@@ -121,11 +120,11 @@ void complete_decay(Draft& draft) {
   const std::vector<std::string> from{"source.constant_steps", "source.constant_share", "source.decay_share",
                                       "source.schedule_steps"};
   if (end < std::max(1.0, draft.number("schedule.warmup_steps")) && constant > 0) {
-    draft.note(Note::Kind::conflict,
+    draft.note(Note::conflict,
                concat("schedule.decay_steps: ", str(constant), " constant steps leave none of ", str(steps),
                       " for the decay, so they are left out"));
   } else if (end != draft.number("train.steps")) {
-    draft.derive("schedule.decay_steps", Node::of_number(end), from,
+    draft.derive("schedule.decay_steps", end, from,
                  constant > 0 ? concat(str(steps), " less the constant steps") : "");
   }
 }
@@ -143,38 +142,35 @@ void complete_warmup(Draft& draft) {
   if (!draft.has(key) || (draft.find(key)->rank < Rank::stated && draft.has("schedule.warmup_steps"))) return;
   if (draft.number(key) > 1) throw bad_input(draft.origin(key), ": must be a share from 0 to 1");
   if (draft.number("schedule.warmup_steps") > 0 && draft.find("schedule.warmup_steps")->rank == Rank::stated)
-    draft.note(Note::Kind::conflict,
-               draft.origin(key) + " wins over " + draft.origin("schedule.warmup_steps"));
+    draft.note(Note::conflict, draft.origin(key) + " wins over " + draft.origin("schedule.warmup_steps"));
   const double steps = of_run ? run : draft.number("schedule.decay_steps", run);
   const double tokens = draft.number("schedule.decay_tokens", steps > 0 ? 0 : draft.number("train.tokens"));
   const double whole = tokens > 0 ? tokens : steps;
   if (whole == 0)
-    return draft.note(Note::Kind::supply,
-                      "schedule.warmup_steps: this share of the run: " + draft.origin(key), {key});
+    return draft.note(Note::supply, "schedule.warmup_steps: this share of the run: " + draft.origin(key),
+                      {key});
   draft.derive(tokens > 0 ? "schedule.warmup_tokens" : "schedule.warmup_steps",
-               Node::of_number(std::round(whole * draft.number(key))), {key},
-               concat(draft[key].text, " of ", str(whole)));
+               std::round(whole * draft.number(key)), {key}, concat(draft[key].text, " of ", str(whole)));
 }
 
 void complete_shape(Draft& draft) {
   const double peak = draft.number("optimizer.lr");
   if (draft.has("source.min_lr_share") && peak > 0) {
-    draft.derive("schedule.min_lr", Node::of_number(peak * draft.number("source.min_lr_share")),
-                 {"source.min_lr_share"}, draft["source.min_lr_share"].text + " of optimizer.lr");
+    draft.derive("schedule.min_lr", peak * draft.number("source.min_lr_share"), {"source.min_lr_share"},
+                 draft["source.min_lr_share"].text + " of optimizer.lr");
   }
   const double end = draft.number("schedule.decay_steps", draft.number("train.steps"));
   if (end == 0) return;
   samples_to_steps(draft, "source.cooldown_samples", "source.cooldown_steps");
   if (draft.has("source.cooldown_steps")) {
-    draft.derive("schedule.cooldown", Node::of_number(draft.number("source.cooldown_steps") / end),
-                 {"source.cooldown_steps"}, "as a share of " + str(end));
+    draft.derive("schedule.cooldown", draft.number("source.cooldown_steps") / end, {"source.cooldown_steps"},
+                 "as a share of " + str(end));
   }
   const double floor = draft.number("schedule.min_lr");
   if (draft.has("source.line_ends_at_zero") && draft["schedule.type"].text == "linear" && floor > 0 &&
       floor < peak) {
     const double warmup = draft.number("schedule.warmup_steps");
-    draft.derive("schedule.decay_steps",
-                 Node::of_number(std::round(warmup + (end - warmup) * (1 - floor / peak))),
+    draft.derive("schedule.decay_steps", std::round(warmup + (end - warmup) * (1 - floor / peak)),
                  {"schedule.decay_steps", "schedule.min_lr"},
                  concat("where a line to 0 at ", str(end), " meets min_lr"));
   }
@@ -185,20 +181,19 @@ void complete_optimizer(Draft& draft) {
     draft.derive("optimizer.betas", Node::of_list({draft["source.beta1"], draft["source.beta2"]}),
                  {"source.beta1", "source.beta2"});
   } else if (draft.has("source.beta1") || draft.has("source.beta2")) {
-    draft.note(Note::Kind::supply, "optimizer.betas: only one is given", {"source.beta1", "source.beta2"});
+    draft.note(Note::supply, "optimizer.betas: only one is given", {"source.beta1", "source.beta2"});
   }
 }
 
 void complete_precision(Draft& draft) {
   const std::string denial = "source.not_" + draft["run.precision"].text;
   if (draft.has(denial) && draft.find("run.precision")->rank == Rank::stated)
-    draft.note(Note::Kind::conflict, draft.origin("run.precision") + " wins over " + draft.origin(denial),
-               {denial});
+    draft.overrule("run.precision", denial);
   const Fact* initial = draft.find("train.loss_scale.initial");
   const Fact* power = draft.find("source.scale_power");
   if (power != nullptr &&
       (initial == nullptr || initial->rank < Rank::stated || power->rank == Rank::stated)) {
-    draft.derive("train.loss_scale.initial", Node::of_number(std::exp2(draft.number("source.scale_power"))),
+    draft.derive("train.loss_scale.initial", std::exp2(draft.number("source.scale_power")),
                  {"source.scale_power"});
   }
 }

@@ -31,7 +31,7 @@ class Convert {
     carry(sources, draft);
     const bool has_deepspeed = std::ranges::count(sources, &Tool::named("deepspeed"), &Source::tool) > 0;
     if (draft.has("source.deepspeed_file") && !has_deepspeed) {
-      draft.note(Note::Kind::supply, draft.origin("source.deepspeed_file") + ": name this file before the --",
+      draft.note(Note::supply, draft.origin("source.deepspeed_file") + ": name this file before the --",
                  {"source.deepspeed_file"});
     }
     complete(draft, [&](const std::string& path, const std::string& merges) {

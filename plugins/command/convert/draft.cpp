@@ -71,8 +71,7 @@ void Draft::offer(const std::string& key, Fact fact) {
     const Fact* given = find(key);
     if (given != nullptr && given->rank == Rank::user) return;
     // A path is kept, for the user to finish.
-    if (!value)
-      return note(Note::Kind::supply, *entry, entry->missing + "; give it with --define NAME=VALUE");
+    if (!value) return note(Note::supply, *entry, entry->missing + "; give it with --define NAME=VALUE");
   }
   if (!value) throw bad_input(origin_of(fact), ": must be ", expectation(type));
   fact.value = *value;
@@ -85,7 +84,7 @@ void Draft::offer(const std::string& key, Fact fact) {
       old.entries.insert(old.entries.end(), fact.entries.begin(), fact.entries.end());
       return;
     }
-    note(Note::Kind::conflict, concat(origin_of(fact), " wins over ", origin_of(old)), {key});
+    note(Note::conflict, concat(origin_of(fact), " wins over ", origin_of(old)), {key});
   }
   old = std::move(fact);
 }
@@ -135,17 +134,17 @@ double Draft::number(const std::string& key, double otherwise) const {
 
 std::string Draft::origin(const std::string& key) const { return origin_of(facts_.at(key)); }
 
-void Draft::note(Note::Kind kind, const std::string& text, const std::vector<std::string>& about) {
-  notes.push_back({kind, text});
+void Draft::note(Note kind, const std::string& text, const std::vector<std::string>& about) {
+  notes.emplace_back(kind, text);
   for (const std::string& key : about) {
     if (const Fact* fact = find(key)) explained.insert(fact->entries.begin(), fact->entries.end());
   }
 }
 
-void Draft::note(Note::Kind kind, const Entry& entry, const std::string& text) {
+void Draft::note(Note kind, const Entry& entry, const std::string& text) {
   std::string line = concat(entry.str(), ": ", text);
   // One key may be offered to several targets.
-  if (notes.empty() || notes.back().text != line) notes.push_back({kind, std::move(line)});
+  if (notes.empty() || notes.back().second != line) notes.emplace_back(kind, std::move(line));
   explained.insert(&entry);
 }
 

@@ -20,11 +20,8 @@ struct Fact {
   std::string how;                    ///< For its comment, after their names.
 };
 
-struct Note {
-  enum class Kind : uint8_t { supply, unknown, conflict, changes };
-  Kind kind;
-  std::string text;
-};
+/// The headings that notes are printed under, in their order.
+enum class Note : uint8_t { supply, unknown, conflict, changes };
 
 /// Its keys are those of tables/targets.yaml.
 class Draft {
@@ -34,6 +31,10 @@ class Draft {
   /// Sets a value that was worked out from the keys `from`, unless the user set it.
   void derive(const std::string& key, Node value, const std::vector<std::string>& from,
               const std::string& how = "");
+  void derive(const std::string& key, double value, const std::vector<std::string>& from,
+              const std::string& how = "") {
+    derive(key, Node::of_number(value), from, how);
+  }
   /// Removes a value, unless the user set it.
   void erase(const std::string& key);
 
@@ -46,12 +47,20 @@ class Draft {
   std::string origin(const std::string& key) const;
 
   /// A note accounts for the entries of the keys that it is `about`.
-  void note(Note::Kind kind, const std::string& text, const std::vector<std::string>& about = {});
-  void note(Note::Kind kind, const Entry& entry, const std::string& text);
+  void note(Note kind, const std::string& text, const std::vector<std::string>& about = {});
+  void note(Note kind, const Entry& entry, const std::string& text);
+  /// Notes how m3d differs from what `key` asks for.
+  void differs(const std::string& key, const std::string& how) {
+    note(Note::changes, concat(origin(key), ": ", how), {key});
+  }
+  /// Notes that one key's value is taken, and accounts for the other.
+  void overrule(const std::string& winner, const std::string& loser) {
+    note(Note::conflict, concat(origin(winner), " wins over ", origin(loser)), {loser});
+  }
   void no_effect(const Entry& entry, const std::string& reason);
   void no_effect(const std::string& key, const std::string& reason);
 
-  std::vector<Note> notes;
+  std::vector<std::pair<Note, std::string>> notes;
   std::map<std::string, std::vector<const Entry*>> without_effect;  ///< By reason.
   std::set<const Entry*> explained;
   std::set<std::string> lacking;  ///< The keys that the user must add.

@@ -118,10 +118,10 @@ std::vector<std::string> note_lines(const Draft& draft) {
   std::vector<std::string> lines;
   for (std::size_t kind = 0; kind < headings.size(); ++kind) {
     const std::size_t before = lines.size();
-    for (const Note& note : draft.notes) {
-      if (static_cast<std::size_t>(note.kind) != kind) continue;
+    for (const auto& [heading, text] : draft.notes) {
+      if (static_cast<std::size_t>(heading) != kind) continue;
       if (lines.size() == before) lines.emplace_back(headings.at(kind));
-      lines.push_back("  " + escaped(note.text));
+      lines.push_back("  " + escaped(text));
     }
   }
   return lines;

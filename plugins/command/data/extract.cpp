@@ -67,7 +67,7 @@ class Extract {
       const int64_t percent =
           100 * reader.bytes_read() / std::max({total_bytes, reader.bytes_read(), int64_t{1}});
       context_.progress(
-          concat("extracting: ", percent, "%, ", m3d::counted(reader.counts().documents, "document")));
+          concat("extracting: ", percent, "%, ", counted(reader.counts().documents, "document")));
     }
     context_.progress("");
 
@@ -76,7 +76,7 @@ class Extract {
     if (reader.counts().documents == 0)
       throw bad_input(sources.name(), ": there is no document with text", remark);
     output.commit();
-    context_.note(concat("wrote ", m3d::counted(reader.counts().documents, "document"), " to ",
+    context_.note(concat("wrote ", counted(reader.counts().documents, "document"), " to ",
                          context_["output"].written(), remark));
   }
 

@@ -155,7 +155,7 @@ class Samples {
         split == M3D_SPLIT_TRAIN ? context_["count"].integer() : std::min(context_["count"].integer(), epoch);
     const bool json = context_["json"].boolean();
     context_.note(
-        concat("an epoch has ", m3d::counted(epoch, "sample"),
+        concat("an epoch has ", counted(epoch, "sample"),
                json ? "" : concat("; what the model must predict is in ", loss_begins, " ", loss_ends)));
     for (int64_t index = 0; index < count; ++index) {
       sample.read(session, split, index);
@@ -173,8 +173,8 @@ class Samples {
       targets += std::ranges::count_if(row.targets, [](int32_t id) { return id >= 0; });
       body += concat(printable(marked(row)), "\n\n");
     }
-    std::string heading = concat("--- sample ", index, ": ", m3d::counted(tokens, "token"), ", ",
-                                 m3d::counted(targets, "target"));
+    std::string heading =
+        concat("--- sample ", index, ": ", counted(tokens, "token"), ", ", counted(targets, "target"));
     for (const auto& [name, value] : sample.labels()) heading += concat(", ", name, " ", value);
     return concat(heading, "\n", body);
   }

@@ -31,16 +31,15 @@ class Show {
     const Option document = context_["document"];
     if (document && document.integer() >= index.documents()) {
       throw document.error(document.integer(), " does not exist: ", corpus.prefix(), " has ",
-                           m3d::counted(index.documents(), "document"), ", counted from 0");
+                           counted(index.documents(), "document"), ", counted from 0");
     }
     if (context_["json"].boolean()) {
       print_json(corpus, document);
     } else if (document) {
       print_document(corpus, document.integer());
     } else {
-      print(concat("documents  ", m3d::grouped(index.documents()), "\nsequences  ",
-                   m3d::grouped(index.sequences()), "\ntokens     ", m3d::grouped(index.tokens()),
-                   "\ndtype      ", index.type().name, "\n"));
+      print(concat("documents  ", grouped(index.documents()), "\nsequences  ", grouped(index.sequences()),
+                   "\ntokens     ", grouped(index.tokens()), "\ndtype      ", index.type().name, "\n"));
     }
     io::write_output("");  // It flushes, and throws if any output was lost.
   }

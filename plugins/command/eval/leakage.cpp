@@ -4,9 +4,8 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <m3d/support/text/redaction.hpp>
-
-#include "mismatch.hpp"
+#include <m3d/support/logs/config.hpp>
+#include <m3d/support/text/json.hpp>
 
 namespace m3d::eval {
 namespace {
@@ -100,7 +99,7 @@ bool within(const std::string& file, const Paths& paths) {
 }
 
 std::string had(const char* key, const Json& value) {
-  return concat("the run had data.", key, " = ", value.dump(-1, ' ', false, Json::error_handler_t::replace));
+  return concat("the run had data.", key, " = ", dump_json(value));
 }
 
 /// For a split that has files of its own.
@@ -165,7 +164,7 @@ Json comparable(Json data) {
 
 bool files_have_changed(const Option& config, const std::string& split, std::string_view fingerprint,
                         const Json& index) {
-  const Json settings = without_secrets(value_of(config));
+  const Json settings = logs::json_of<Json>(config, true);
   for (const char* key : {"/eval/stride", "/run/seed"}) {
     if (index.at("config").value(Json::json_pointer(key), Json()) !=
         settings.value(Json::json_pointer(key), Json()))
@@ -190,7 +189,7 @@ bool files_have_changed(const Option& config, const std::string& split, std::str
 
 std::set<std::string> find_leaks(const Option& data, const std::string& split, const Json& index) {
   std::vector<Source> scored;
-  add_sources(without_secrets(value_of(data)), Json::object(), scored);
+  add_sources(logs::json_of<Json>(data, true), Json::object(), scored);
   std::set<std::string> leaks;
   for (const Json& each : history_of(index)) {
     std::vector<Source> trained;

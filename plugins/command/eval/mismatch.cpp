@@ -2,6 +2,8 @@
 #include "mismatch.hpp"
 
 #include <m3d/support/checkpoint/identity.hpp>
+#include <m3d/support/logs/config.hpp>
+#include <m3d/support/text/json.hpp>
 
 namespace m3d::eval {
 namespace {
@@ -28,30 +30,17 @@ void compare(const Option& table, const Json& trained, const std::string& checkp
     if (!trained.contains(key) || changes_no_score(key) || asked) continue;
     if (option.raw().form == M3D_TABLE) {
       compare(option, trained[key], checkpoint, problems);
-    } else if (const Json now = value_of(option);
+    } else if (const Json now = logs::json_of<Json>(option);
                !same(now, trained[key]) && (option.given() || key == "type")) {
-      const Json::error_handler_t replace = Json::error_handler_t::replace;
-      const Error error = table.error("has ", key, " = ", now.dump(-1, ' ', false, replace), ", but ",
-                                      checkpoint, " was trained with ", trained[key].dump(),
-                                      "; change it back, or give the one to score with by --set");
+      const Error error =
+          table.error("has ", key, " = ", dump_json(now), ", but ", checkpoint, " was trained with ",
+                      trained[key].dump(), "; change it back, or give the one to score with by --set");
       problems += concat(problems.empty() ? "" : "\n", error.what());
     }
   }
 }
 
 }  // namespace
-
-Json value_of(const Option& option) {
-  const m3d_form form = option.raw().form;
-  if (form == M3D_BOOLEAN) return option.boolean();
-  if (form == M3D_INTEGER) return option.integer();
-  if (form == M3D_NUMBER) return option.number();
-  if (form == M3D_TEXT) return option.text();
-  Json all = form == M3D_LIST ? Json::array() : Json::object();
-  for (const Option& each : option.list())
-    (form == M3D_LIST ? all.emplace_back() : all[each.raw().key]) = value_of(each);
-  return all;
-}
 
 void require_same_source(const Option& from, const std::filesystem::path& checkpoint) {
   const Json head = weights::Checkpoint(checkpoint).head();

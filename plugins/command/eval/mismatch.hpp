@@ -7,9 +7,6 @@
 
 namespace m3d::eval {
 
-/// An option as a checkpoint's config would hold it, but with its paths as they are.
-weights::Json value_of(const Option& option);
-
 /// Refuses a [model] that makes another function of the weights, unless `--set` asks for that.
 void require_same_model(const Option& config, const std::filesystem::path& checkpoint);
 /// Throws unless `from` is the model that the checkpoint's run began from.

@@ -2,6 +2,7 @@
 #include "summary.hpp"
 
 #include <cmath>
+#include <m3d/support/text/json.hpp>
 #include <m3d/support/text/words.hpp>
 #include <nlohmann/json.hpp>
 
@@ -61,27 +62,25 @@ std::string line(std::string label, const std::string& value) {
 }
 
 std::string describe_accuracy(const OrderedJson& score) {
-  const auto percent = [](const OrderedJson& share) {
-    return m3d::fixed(100 * share.get<double>(), 2) + "%";
-  };
-  return concat(percent(score["accuracy"]), " of ", m3d::counted(score["questions"], "question"),
+  const auto percent = [](const OrderedJson& share) { return fixed(100 * share.get<double>(), 2) + "%"; };
+  return concat(percent(score["accuracy"]), " of ", counted(score["questions"], "question"),
                 " (95% interval ", percent(score["interval"][0]), " to ", percent(score["interval"][1]), ")");
 }
 
 std::string to_text(const OrderedJson& json) {
-  std::string size = m3d::counted(json["samples"], "sample");
-  if (json.contains("tokens")) size += concat(", ", m3d::counted(json["tokens"], "token"), " predicted");
+  std::string size = counted(json["samples"], "sample");
+  if (json.contains("tokens")) size += concat(", ", counted(json["tokens"], "token"), " predicted");
   if (json.contains("maybe_trained_on")) size += "; the model may have trained on it";
   std::string text =
       line("model", json["model"]) + line("split", concat(json["split"].get<std::string>(), ": ", size));
-  text += line("loss", m3d::fixed(json["loss"], 6));
+  text += line("loss", fixed(json["loss"], 6));
   const auto list = [&](const char* key, const char* indent, const auto& show) {
     const OrderedJson entries = json.value(key, OrderedJson::object());
     for (const auto& entry : entries.items()) text += line(indent + entry.key(), show(entry.value()));
   };
-  const auto number = [](const OrderedJson& value) { return m3d::fixed(value, 6); };
+  const auto number = [](const OrderedJson& value) { return fixed(value, 6); };
   if (json.value("losses", OrderedJson()).size() > 1) list("losses", "  ", number);
-  if (json.contains("perplexity")) text += line("perplexity", m3d::fixed(json["perplexity"], 4));
+  if (json.contains("perplexity")) text += line("perplexity", fixed(json["perplexity"], 4));
   if (json.contains("accuracy")) text += line("accuracy", describe_accuracy(json));
   list("groups", "  ", describe_accuracy);
   list("metrics", "", number);
@@ -98,7 +97,7 @@ std::string to_text(const OrderedJson& json) {
 
 std::string summarize(const Subject& subject, Attributes metrics, bool as_json) {
   const OrderedJson json = to_json(subject, metrics);
-  return as_json ? json.dump(2, ' ', false, OrderedJson::error_handler_t::replace) + "\n" : to_text(json);
+  return as_json ? dump_json(json, 2) + "\n" : to_text(json);
 }
 
 }  // namespace m3d::eval

@@ -16,7 +16,6 @@ class CacheAudit {
   CacheAudit(const Context& context, const Graph& graph);
   CacheAudit(const CacheAudit&) = delete;
   CacheAudit& operator=(const CacheAudit&) = delete;
-  ~CacheAudit() = default;
 
   /// The graph to build the model in. Its values have the same ids in the real one.
   Graph graph() { return Graph(&proxy_); }

@@ -4,15 +4,32 @@
 #include <m3d/command.hpp>
 #include <m3d/support/text/utf8.hpp>
 #include <m3d/support/weights/checkpoint.hpp>
+#include <m3d/support/weights/source_metadata.hpp>
 
 #include "printer.hpp"
 #include "sampler.hpp"
-#include "special_ids.hpp"
 #include "text_stream.hpp"
 #include "window.hpp"
 
 namespace m3d::generate {
 namespace {
+
+/// The ids that end a text, by the config's [source]. They are the same for a run as for the model that it
+/// came from.
+std::vector<int32_t> stop_ids(const Option& config) {
+  weights::Json section = weights::Json::object();
+  for (const Option& key : config["source"].list()) {
+    if (key.raw().form == M3D_TEXT) section[key.raw().key] = key.text();
+  }
+  return weights::SourceMetadata::of_section(section, "--set").stop_ids();
+}
+
+/// The ids that go before a text: the tokenizer's, unless `model` is a run that was trained without them.
+std::vector<int32_t> start_ids(const Option& model, const Vocabulary& vocabulary) {
+  const std::filesystem::path checkpoint = weights::find_checkpoint(model.text());
+  if (!checkpoint.empty() && weights::Checkpoint(checkpoint).omits_start_tokens()) return {};
+  return {vocabulary.start_ids().begin(), vocabulary.start_ids().end()};
+}
 
 class Generate {
  public:

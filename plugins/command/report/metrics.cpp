@@ -160,7 +160,7 @@ Metrics read_metrics(const std::filesystem::path& path, int64_t most_points) {
   if (problems > 0 && reader.metrics.end.step == 0) throw bad_input(first_problem, ", and no line is usable");
 
   std::vector<std::string>& notes = reader.metrics.notes;
-  if (problems > 0) notes.push_back(concat(first_problem, "; left out ", m3d::counted(problems, "line")));
+  if (problems > 0) notes.push_back(concat(first_problem, "; left out ", counted(problems, "line")));
   if (reader.too_many_curves)
     notes.push_back(concat(path.native(), ": only its first ", most_curves, " metrics are shown"));
   return std::move(reader.metrics);

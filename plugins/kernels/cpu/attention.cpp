@@ -326,9 +326,6 @@ struct AttentionGrad : AttentionKernel<Backward, 1, 6> {
 
 }  // namespace
 
-void add_attention_kernels(Provider& provider) {
-  provider.add<Attention>(provider);
-  provider.add<AttentionGrad>(provider);
-}
+void add_attention_kernels(Provider& provider) { provider.add_each<Attention, AttentionGrad>(); }
 
 }  // namespace m3d::cpu

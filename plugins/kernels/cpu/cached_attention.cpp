@@ -110,6 +110,6 @@ class CachedAttention : public Kernel {
 
 }  // namespace
 
-void add_cached_attention_kernel(Provider& provider) { provider.add<CachedAttention>(provider); }
+void add_cached_attention_kernel(Provider& provider) { provider.add_each<CachedAttention>(); }
 
 }  // namespace m3d::cpu

@@ -62,9 +62,6 @@ struct Assign : Conversion {
 
 }  // namespace
 
-void add_convert_kernels(Provider& provider) {
-  provider.add<Convert>(provider);
-  provider.add<Assign>(provider);
-}
+void add_convert_kernels(Provider& provider) { provider.add_each<Convert, Assign>(); }
 
 }  // namespace m3d::cpu

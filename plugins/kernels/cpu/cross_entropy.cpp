@@ -205,10 +205,7 @@ class SplitCrossEntropy : public Kernel {
 }  // namespace
 
 void add_cross_entropy_kernels(Provider& provider) {
-  provider.add<LinearCrossEntropy>(provider);
-  provider.add<LinearCrossEntropyGrad>(provider);
-  provider.add<LogitStatistics>(provider);
-  provider.add<SplitCrossEntropy>(provider);
+  provider.add_each<LinearCrossEntropy, LinearCrossEntropyGrad, LogitStatistics, SplitCrossEntropy>();
 }
 
 }  // namespace m3d::cpu

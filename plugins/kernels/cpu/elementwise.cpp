@@ -218,15 +218,7 @@ class Rotate : public Kernel {
 }  // namespace
 
 void add_elementwise_kernels(Provider& provider) {
-  provider.add<Add>(provider);
-  provider.add<Accumulate>(provider);
-  provider.add<Full>(provider);
-  provider.add<Clear>(provider);
-  provider.add<Sum>(provider);
-  provider.add<Embedding>(provider);
-  provider.add<EmbeddingAdd>(provider);
-  provider.add<EmbeddingGrad>(provider);
-  provider.add<Rotate>(provider);
+  provider.add_each<Add, Accumulate, Full, Clear, Sum, Embedding, EmbeddingAdd, EmbeddingGrad, Rotate>();
 }
 
 }  // namespace m3d::cpu

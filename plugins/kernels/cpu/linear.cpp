@@ -61,10 +61,7 @@ struct LinearWeightGrad : ProductKernel {
 }  // namespace
 
 void add_linear_kernels(Provider& provider) {
-  provider.add<Linear>(provider);
-  provider.add<LinearAdd>(provider);
-  provider.add<LinearInputGrad>(provider);
-  provider.add<LinearWeightGrad>(provider);
+  provider.add_each<Linear, LinearAdd, LinearInputGrad, LinearWeightGrad>();
 }
 
 }  // namespace m3d::cpu

@@ -157,11 +157,6 @@ struct NormGradDropout : NormGrad {
 
 }  // namespace
 
-void add_norm_kernels(Provider& provider) {
-  provider.add<Norm>(provider);
-  provider.add<AddNorm>(provider);
-  provider.add<NormGrad>(provider);
-  provider.add<NormGradDropout>(provider);
-}
+void add_norm_kernels(Provider& provider) { provider.add_each<Norm, AddNorm, NormGrad, NormGradDropout>(); }
 
 }  // namespace m3d::cpu

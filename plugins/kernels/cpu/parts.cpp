@@ -133,11 +133,6 @@ struct Reshape : Kernel {
 
 }  // namespace
 
-void add_part_kernels(Provider& provider) {
-  provider.add<Slice>(provider);
-  provider.add<Paste>(provider);
-  provider.add<Regroup>(provider);
-  provider.add<Reshape>(provider);
-}
+void add_part_kernels(Provider& provider) { provider.add_each<Slice, Paste, Regroup, Reshape>(); }
 
 }  // namespace m3d::cpu

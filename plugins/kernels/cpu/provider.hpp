@@ -75,6 +75,10 @@ class Provider : public KernelSet {
  public:
   explicit Provider(const Context& context);
   const Machine& machine() const { return machine_; }
+  template <class... Kernels>
+  void add_each() {
+    (add<Kernels>(*this), ...);
+  }
 
  private:
   Machine machine_;

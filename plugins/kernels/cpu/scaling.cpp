@@ -102,10 +102,7 @@ class ScaleHeadsGrad : public Kernel {
 }  // namespace
 
 void add_scaling_kernels(Provider& provider) {
-  provider.add<Dropout>(provider);
-  provider.add<DropoutAdd>(provider);
-  provider.add<ScaleHeads>(provider);
-  provider.add<ScaleHeadsGrad>(provider);
+  provider.add_each<Dropout, DropoutAdd, ScaleHeads, ScaleHeadsGrad>();
 }
 
 }  // namespace m3d::cpu

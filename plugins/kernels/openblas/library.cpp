@@ -72,8 +72,8 @@ Library& Library::instance() {
 
 Library::Library() {
   void* library = load();
-  sgemm_ = find<decltype(cblas_sgemm)>(library, "cblas_sgemm");
-  dgemm_ = find<decltype(cblas_dgemm)>(library, "cblas_dgemm");
+  gemms_ = {find<decltype(cblas_sgemm)>(library, "cblas_sgemm"),
+            find<decltype(cblas_dgemm)>(library, "cblas_dgemm")};
   const std::string build = find<decltype(openblas_get_config)>(library, "openblas_get_config")();
   if ((build.find("USE64BITINT") != std::string::npos) != (sizeof(blasint) == 8)) {
     throw bad_input("was built for ", 8 * sizeof(blasint), "-bit integers, but ", file, " is ", build);
@@ -85,18 +85,18 @@ Library::Library() {
     set_openmp_threads_ = find<void(int)>(library, "omp_set_num_threads");
 }
 
-Library::Turn::Turn(Library& library) : library_(library) {
+void Library::enter() {
   // That build asks OpenMP at each call, and OpenMP keeps a number for each thread.
-  if (library.set_openmp_threads_ != nullptr) library.set_openmp_threads_(1);
-  std::unique_lock lock(library.mutex_);
-  library.left_.wait(lock, [&] { return library.callers_ < library.most_callers_; });
-  ++library.callers_;
+  if (set_openmp_threads_ != nullptr) set_openmp_threads_(1);
+  std::unique_lock lock(mutex_);
+  left_.wait(lock, [&] { return callers_ < most_callers_; });
+  ++callers_;
 }
 
-Library::Turn::~Turn() {
-  const std::lock_guard lock(library_.mutex_);
-  --library_.callers_;
-  library_.left_.notify_one();
+void Library::leave() {
+  const std::lock_guard lock(mutex_);
+  --callers_;
+  left_.notify_one();
 }
 
 }  // namespace m3d::openblas

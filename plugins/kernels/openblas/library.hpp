@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <cstdint>
 #include <mutex>
+#include <tuple>
 #include <type_traits>
 
 namespace m3d::openblas {
@@ -45,38 +46,24 @@ class Library {
   void multiply(const Product<T>& p) {
     const auto form = [](const Factor<T>& factor) { return factor.transposed ? CblasTrans : CblasNoTrans; };
     const auto narrow = [](int64_t size) { return static_cast<blasint>(size); };
-    const Turn turn(*this);
-    gemm<T>()(CblasRowMajor, form(p.a), form(p.b), narrow(p.rows), narrow(p.columns), narrow(p.depth), 1,
-              p.a.data, narrow(p.a.stride), p.b.data, narrow(p.b.stride), 1, p.c, narrow(p.c_stride));
+    enter();
+    std::get<Gemm<T>>(gemms_)(CblasRowMajor, form(p.a), form(p.b), narrow(p.rows), narrow(p.columns),
+                              narrow(p.depth), 1, p.a.data, narrow(p.a.stride), p.b.data, narrow(p.b.stride),
+                              1, p.c, narrow(p.c_stride));
+    leave();
   }
   int most_callers() const { return most_callers_; }
 
  private:
-  /// While it lives, this thread may call the library.
-  class Turn {
-   public:
-    explicit Turn(Library& library);
-    Turn(const Turn&) = delete;
-    Turn& operator=(const Turn&) = delete;
-    ~Turn();
-
-   private:
-    Library& library_;
-  };
-
   Library();
+  /// A thread calls the library between these two.
+  void enter();
+  void leave();
 
   template <class T>
-  auto gemm() const {
-    if constexpr (std::is_same_v<T, float>) {
-      return sgemm_;
-    } else {
-      return dgemm_;
-    }
-  }
+  using Gemm = std::conditional_t<std::is_same_v<T, float>, decltype(&cblas_sgemm), decltype(&cblas_dgemm)>;
 
-  decltype(&cblas_sgemm) sgemm_ = nullptr;
-  decltype(&cblas_dgemm) dgemm_ = nullptr;
+  std::tuple<Gemm<float>, Gemm<double>> gemms_;
   void (*set_openmp_threads_)(int) = nullptr;  ///< Only for a build with OpenMP.
   int most_callers_ = 1;
 

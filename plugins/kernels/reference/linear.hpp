@@ -1,26 +1,45 @@
 // Matrix products: the linear layer, and the output layer with its cross-entropy.
 #pragma once
 
+#include <m3d/joined_ops.h>
+
 #include <cmath>
+#include <m3d/strides.hpp>
 
 #include "typed.hpp"
 
 namespace m3d::reference {
 
+/// A tensor's rows, which may be some columns of a wider matrix. `data` is null if it was left out.
+template <class T>
+struct Matrix {
+  T* data = nullptr;
+  int64_t rows = 0, columns = 0, stride = 0;
+
+  static Matrix of(Tensor tensor) {
+    return tensor ? Matrix{tensor.data<T>(), tensor.rows(), tensor.width(), row_stride(tensor)} : Matrix{};
+  }
+  T* operator[](int64_t row) const { return data + row * stride; }
+};
+
 /// dw [out, in] += dy' x, and dbias [out] += the rows of dy. Either may be null.
 template <class Gradient, class T>
-void add_weight_gradients(const Threads& threads, int64_t rows, int64_t out, int64_t in, const Gradient* dy,
-                          const T* x, T* dw, T* dbias) {
-  threads.parallel_for(out, [&](int64_t o, int /*worker*/) {
-    if (dw != nullptr) {
-      for (int64_t i = 0; i < in; ++i) add_to(dw[o * in + i], dot(rows, dy + o, x + i, out, in));
-    }
+void add_weight_gradients(const Threads& threads, Matrix<Gradient> dy, const T* x, int64_t x_stride,
+                          Matrix<T> dw, T* dbias) {
+  threads.parallel_for(dy.columns, [&](int64_t o, int /*worker*/) {
+    for (int64_t i = 0; i < dw.columns; ++i)
+      add_to(dw[o][i], dot(dy.rows, dy.data + o, x + i, dy.stride, x_stride));
     if (dbias != nullptr) {
       double sum = 0;
-      for (int64_t row = 0; row < rows; ++row) sum += dy[row * out + o];
+      for (int64_t row = 0; row < dy.rows; ++row) sum += dy[row][o];
       add_to(dbias[o], sum);
     }
   });
+}
+
+/// A joined op has several linear layers that read one input. The plain op is the case of one.
+inline uint32_t parts_of(const Call& call) {
+  return std::max(static_cast<uint32_t>(call.attributes().integer("parts")), 1U);
 }
 
 template <class T>
@@ -28,18 +47,16 @@ struct Linear : Typed<T> {
   static constexpr KernelInfo info{.op = M3D_OP_LINEAR, .inputs = 3, .flags = M3D_KERNEL_COUNTED};
 
   void launch(const Call& call, const Launch& launch) const {
-    const T* x = call.input(0).data<T>();
-    const T* w = call.input(1).data<T>();
-    const T* bias = call.input(2).data<T>();
-    T* y = call.output(0).data<T>();
-    const int64_t out = call.input(1).extent(0);
-    const int64_t in = call.input(1).extent(1);
-    launch.threads().parallel_for(call.input(0).rows(), [&](int64_t row, int /*worker*/) {
-      for (int64_t o = 0; o < out; ++o) {
-        y[row * out + o] =
-            static_cast<T>(dot(in, x + row * in, w + o * in) + (bias != nullptr ? bias[o] : 0));
-      }
-    });
+    const auto x = Matrix<T>::of(call.input(0));
+    for (uint32_t part = 0, parts = parts_of(call); part < parts; ++part) {
+      const auto w = Matrix<T>::of(call.input(1 + part));
+      const T* bias = call.input(1 + parts + part).data<T>();
+      const auto y = Matrix<T>::of(call.output(part));
+      launch.threads().parallel_for(x.rows, [&](int64_t row, int /*worker*/) {
+        for (int64_t o = 0; o < w.rows; ++o)
+          y[row][o] = static_cast<T>(dot(w.columns, x[row], w[o]) + (bias != nullptr ? bias[o] : 0));
+      });
+    }
   }
 };
 
@@ -48,16 +65,18 @@ struct LinearInputGrad : Typed<T> {
   static constexpr KernelInfo info{.op = M3D_OP_LINEAR_INPUT_GRAD, .inputs = 3, .flags = M3D_KERNEL_COUNTED};
 
   void launch(const Call& call, const Launch& launch) const {
-    const T* dy = call.input(0).data<T>();
-    const T* w = call.input(1).data<T>();
-    const T* sum = call.input(2).data<T>();
-    T* dx = call.output(0).data<T>();
-    const int64_t out = call.input(1).extent(0);
-    const int64_t in = call.input(1).extent(1);
-    launch.threads().parallel_for(call.input(0).rows(), [&](int64_t row, int /*worker*/) {
-      for (int64_t i = 0; i < in; ++i) {
-        const double product = dot(out, dy + row * out, w + i, 1, in);
-        dx[row * in + i] = static_cast<T>(product + (sum != nullptr ? sum[row * in + i] : 0));
+    const uint32_t parts = parts_of(call);
+    std::array<std::pair<Matrix<T>, Matrix<T>>, M3D_MOST_PARTS> factors;
+    for (uint32_t part = 0; part < parts; ++part)
+      factors.at(part) = {Matrix<T>::of(call.input(part)), Matrix<T>::of(call.input(parts + part))};
+    const auto sum = Matrix<T>::of(call.input(2 * parts));
+    const auto dx = Matrix<T>::of(call.output(0));
+    launch.threads().parallel_for(factors[0].first.rows, [&](int64_t row, int /*worker*/) {
+      for (int64_t i = 0; i < dx.columns; ++i) {
+        double total = sum.data != nullptr ? sum[row][i] : 0;
+        for (const auto& [dy, w] : std::span(factors).first(parts))
+          total += dot(w.rows, dy[row], w.data + i, 1, w.stride);
+        dx[row][i] = static_cast<T>(total);
       }
     });
   }
@@ -68,10 +87,13 @@ struct LinearWeightGrad : Typed<T> {
   static constexpr KernelInfo info{.op = M3D_OP_LINEAR_WEIGHT_GRAD, .inputs = 4, .flags = M3D_KERNEL_COUNTED};
 
   void launch(const Call& call, const Launch& launch) const {
-    const Tensor dy = call.input(0);
-    const Tensor x = call.input(1);
-    add_weight_gradients(launch.threads(), dy.rows(), dy.width(), x.width(), dy.data<T>(), x.data<T>(),
-                         call.input(2).data<T>(), call.input(3).data<T>());
+    const uint32_t parts = parts_of(call);
+    const Tensor x = call.input(parts);
+    for (uint32_t part = 0; part < parts; ++part) {
+      add_weight_gradients(launch.threads(), Matrix<T>::of(call.input(part)), x.data<T>(), row_stride(x),
+                           Matrix<T>::of(call.input(parts + 1 + part)),
+                           call.input(2 * parts + 1 + part).data<T>());
+    }
   }
 };
 
@@ -162,8 +184,9 @@ struct LinearCrossEntropyGrad : Typed<T> {
           dx[row * layer.n + i] = static_cast<T>(dot(layer.vocab, dlogit, layer.w + i, 1, layer.n));
         }
       });
-      add_weight_gradients(launch.threads(), rows, layer.vocab, layer.n, dlogits, layer.x + first * layer.n,
-                           call.input(5).data<T>(), call.input(6).data<T>());
+      add_weight_gradients(launch.threads(), Matrix<double>{dlogits, rows, layer.vocab, layer.vocab},
+                           layer.x + first * layer.n, layer.n, Matrix<T>::of(call.input(5)),
+                           call.input(6).data<T>());
     }
   }
 

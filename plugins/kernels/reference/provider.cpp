@@ -19,19 +19,8 @@ namespace m3d::reference {
 class Provider : public KernelSet {
  public:
   explicit Provider(const Context& context) : KernelSet(context, "cpu") {
-    add<Clear>(*this);
-    add<ClipScale>(*this);
-    add<Convert>(*this);
-    add<Assign>(*this);
-    add<CountTargets>(*this);
-    add<ListTargets>(*this);
-    add<FirstRows>(*this);
-    add<Slice>(*this);
-    add<Paste>(*this);
-    add<Regroup>(*this);
-    add<Reshape>(*this);
-    add<DivideSamples>(*this);
-    add<Orthogonalize>(*this);
+    add_each<Clear, ClipScale, Convert, Assign, CountTargets, ListTargets, FirstRows>();
+    add_each<Slice, Paste, Regroup, Reshape, DivideSamples, Orthogonalize>();
     add_typed<Add, Full, Accumulate, Sum, Embedding, EmbeddingGrad, SumListed, SumListedGrad>();
     add_typed<Linear, LinearInputGrad, LinearWeightGrad, LinearCrossEntropy, LinearCrossEntropyGrad>();
     add_typed<Norm, NormGrad, Rotate, Attention, AttentionGrad, CachedAttention>();
@@ -43,10 +32,13 @@ class Provider : public KernelSet {
   }
 
  private:
+  template <class... Kernels>
+  void add_each() {
+    (add<Kernels>(*this), ...);
+  }
   template <template <class> class... Kernels>
   void add_typed() {
-    (add<Kernels<float>>(*this), ...);
-    (add<Kernels<double>>(*this), ...);
+    add_each<Kernels<float>..., Kernels<double>...>();
   }
 };
 

@@ -58,8 +58,8 @@ std::string headline(const Profile& profile, const Totals& totals) {
   const double flops = profile.model().flops;
   const double peak = profile.peak_flops();
   std::string text = concat("profile of step ", profile.step, ": ", milliseconds(profile.seconds), " ms, ",
-                            m3d::grouped(std::llround(static_cast<double>(profile.tokens) / profile.seconds)),
-                            " tokens/s, ", m3d::grouped(profile.model().parameters), " parameters\n");
+                            grouped(std::llround(static_cast<double>(profile.tokens) / profile.seconds)),
+                            " tokens/s, ", grouped(profile.model().parameters), " parameters\n");
   if (flops > 0) text += concat(metric(flops), "FLOP at ", metric(flops / profile.seconds), "FLOP/s");
   if (flops > 0 && peak > 0)
     text += concat(": MFU ", percent(flops / profile.seconds, peak), " of ", metric(peak), "FLOP/s");
@@ -166,7 +166,7 @@ std::string ops(const Profile& profile, const Totals& totals) {
   Table table(
       {"op", "provider", "launches", "ms", "share", "FLOPs", "FLOP/s", "of peak", "bytes/s", "of peak"}, 2);
   for (const m3d_span& op : totals.ops) {
-    table.add({op.name, op.provider, m3d::grouped(op.count), milliseconds(op.seconds),
+    table.add({op.name, op.provider, grouped(op.count), milliseconds(op.seconds),
                percent(op.seconds, profile.seconds), metric(op.flops), metric(op.flops / op.seconds),
                percent(op.flops / op.seconds, profile.peak_flops()), metric(op.bytes / op.seconds),
                percent(op.bytes / op.seconds, bandwidth)});
@@ -178,7 +178,7 @@ std::string exchanges(const Profile& profile, const Totals& totals) {
   Table table({"exchange", "group", "count", "bytes", "blocking ms", "share", "background ms", "bytes/s"}, 2);
   for (const m3d_span& each : totals.exchanges) {
     const double blocking = each.stream == M3D_MAIN_STREAM ? each.seconds : 0;
-    table.add({each.name, each.provider, m3d::grouped(each.count), metric(each.bytes), milliseconds(blocking),
+    table.add({each.name, each.provider, grouped(each.count), metric(each.bytes), milliseconds(blocking),
                percent(blocking, profile.seconds), milliseconds(each.seconds - blocking),
                metric(each.bytes / each.seconds)});
   }

@@ -40,20 +40,13 @@ class Timer:
         profiler = f"run.profilers=[{{type='flops', step={steps}}}]"
         metrics = self.project.train(f"run-{self.runs}", [f"train.steps={steps}", profiler, *keys])
         profile = self.project.read(f"run-{self.runs}/profile.json")
-        # PyTorch masks 15% of a batch, and m3d 15% of each sample.
-        if abs(profile["flops_per_step"] / self.shape.flops - 1) > (
-            0.02 if self.shape.style == "bert" else 1e-6
-        ):
-            raise CheckFailed(
-                f"a step is {profile['flops_per_step']:,.0f} FLOPs, but {self.shape.flops:,} in PyTorch"
-            )
+        if not self.shape.takes(flops := profile["flops_per_step"]):
+            raise CheckFailed(f"a step is {flops:,.0f} FLOPs, but {self.shape.flops:,} in PyTorch")
         return [step["seconds"] for step in metrics[1:-1]], profile
 
     def rate(self, seconds: Sequence[float], profile: Record) -> str:
-        step = median(seconds)
-        share = (
-            f" (MFU {self.shape.flops / step / profile['peak_flops']:.1%})" if profile["peak_flops"] else ""
-        )
+        step, peak = median(seconds), profile["peak_flops"]
+        share = f" (MFU {self.shape.flops / step / peak:.1%})" if peak else ""
         return f"{self.shape.tokens / step:,.0f} tokens/s{share}"
 
     def alone(self, keys: Sequence[str] = ()) -> Record:

@@ -14,9 +14,9 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from train_speed import set_flags
+from harness import metrics_of, set_flags
 
-from kit.workloads import Workload, write_config
+from kit.workloads import Workload, write_workload
 
 Record = dict[str, Any]
 
@@ -32,11 +32,8 @@ class Outcome:
     errors: str
 
     def lines(self) -> list[Record]:
-        return [
-            json.loads(line)
-            for line in self.output.splitlines()
-            if line.startswith("{") and line.endswith("}")
-        ]
+        lines = self.output.splitlines()
+        return [json.loads(line) for line in lines if line.startswith("{") and line.endswith("}")]
 
     def cause(self) -> str:
         last = " ".join((self.errors.strip() or self.output.strip()).splitlines()[-3:])
@@ -98,7 +95,7 @@ class Session:
         """A new folder with a workload's config and data."""
         folder = self.scratch / name.replace(" ", "-")
         shutil.rmtree(folder, ignore_errors=True)
-        write_config(folder, workload.toy() if self.dry_run else workload)
+        write_workload(folder, workload.toy() if self.dry_run else workload)
         return Project(self, folder)
 
     def record(self, job: str, passed: bool, summary: str, **details: Any) -> None:
@@ -130,19 +127,14 @@ class Project:
     def command(self, verb: str, keys: Sequence[str], *flags: str) -> list[str]:
         return [self.session.m3d, verb, "train.toml", *flags, *set_flags([*self.session.assignments, *keys])]
 
-    def plan(self, *keys: str) -> Record:
-        plan: Record = json.loads(
-            self.session.require(self.command("plan", keys, "--json"), folder=self.folder).output
-        )
-        return plan
+    def plan(self) -> Any:
+        return json.loads(self.session.require(self.command("plan", [], "--json"), folder=self.folder).output)
 
     def train(self, run: str, keys: Sequence[str], *flags: str, under: Sequence[str] = ()) -> list[Record]:
         """Returns the metrics of each step of the run in that folder."""
-        self.session.require(
-            [*under, *self.command("run", [*keys, f"run.dir={run}"], *flags)], folder=self.folder
-        )
-        return [json.loads(line) for line in (self.folder / run / "metrics.jsonl").read_text().splitlines()]
+        command = self.command("run", [*keys, f"run.dir={run}"], *flags)
+        self.session.require([*under, *command], folder=self.folder)
+        return metrics_of(self.folder / run)
 
-    def read(self, path: str) -> Record:
-        found: Record = json.loads((self.folder / path).read_text())
-        return found
+    def read(self, path: str) -> Any:
+        return json.loads((self.folder / path).read_text())

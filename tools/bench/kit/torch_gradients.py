@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from harness import metrics_of
 from shapes import Shape
 from torch import Tensor
 from torch_model import Model
@@ -92,7 +93,7 @@ def main() -> None:
     args = parser.parse_args()
     workload = COMPARED[args.workload]
     device, shape = ("cpu", workload.toy().shape) if args.dry_run else ("cuda", workload.shape)
-    step = json.loads((args.project / "run/metrics.jsonl").read_text().splitlines()[1])
+    step = metrics_of(args.project / "run")[1]
     saved = read_checkpoint(args.project / "run/checkpoints/step-2", device)
     ours = {"loss": torch.tensor(step["loss"], device=device)}
     with torch.device(device), torch.no_grad():

@@ -1,14 +1,11 @@
 """The models that the kit checks and times, and their train.toml."""
 
-import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from shapes import Shape
-from train_speed import BERT, GPT2, SPECIAL_TOKENS, write_tokens
-
-LLAMA = 'activation = "swiglu", normalizer = "rmsnorm", position = "rope", bias = false'
+from training import write_config
 
 
 @dataclass(frozen=True)
@@ -16,9 +13,8 @@ class Workload:
     shape: Shape
     torch_micro_batch: int  # PyTorch halves it until it fits. m3d picks its own.
     optimizer: str = "adamw"
-    compiled_whole: bool = (
-        False  # Others are compiled a block at a time, as torchtitan does, to save minutes.
-    )
+    # Others are compiled a block at a time, as torchtitan does, to save minutes.
+    compiled_whole: bool = False
 
     def resized(self, **sizes: Any) -> "Workload":
         return replace(self, shape=replace(self.shape, **sizes))
@@ -49,35 +45,9 @@ COMPARED = {
 }
 
 
-def write_config(folder: Path, workload: Workload) -> Path:
-    """A config with random tokens, which make one step's samples. BERT's are full, with no sentence task."""
+def write_workload(folder: Path, workload: Workload) -> None:
+    """Its tokens make one step's samples."""
     shape = workload.shape
-    folder.mkdir(parents=True, exist_ok=True)
-    ids = range(len(SPECIAL_TOKENS), min(shape.vocab, 2**16))
-    write_tokens(folder / "tokens", ids, *((4000, 100) if shape.style == "bert" else (1, shape.tokens + 1)))
-    model = [
-        {"gpt2": GPT2, "llama": LLAMA, "bert": BERT}[shape.style],
-        f"layers = {shape.layers}, hidden = {shape.hidden}, ffn_hidden = {shape.ffn}, vocab = {shape.vocab}",
-        f"heads = {shape.heads}, kv_heads = {shape.kv_heads or shape.heads}",
-        f"tie_embeddings = {json.dumps(shape.tied)}",
-    ]
-    if shape.experts:
-        model.append(f'mlp = {{ type = "moe", experts = {shape.experts}, top_k = {shape.top_k} }}')
-    text = f"""run.device = "cuda"
-model = {{ {", ".join(model)} }}
-train = {{ steps = 100, batch = {shape.batch} }}
-optimizer.type = "{workload.optimizer}"
-checkpoint.every = 0
-eval.every = 0
-data.type = "indexed"
-data.path = "tokens"
-data.split = [1, 0, 0]
-data.seq_len = {shape.seq}
-"""
-    if shape.style == "bert":
-        words = [f"w{index}" for index in range(len(SPECIAL_TOKENS), shape.vocab)]
-        (folder / "vocab.txt").write_text("\n".join([*SPECIAL_TOKENS, *words, ""]))
-        text += 'data.short_probability = 0\ntask.sentence_loss = false\ntokenizer.path = "vocab.txt"\n'
-    config = folder / "train.toml"
-    config.write_text(text)
-    return config
+    settings = ['run.device = "cuda"', "train.steps = 100", "data.split = [1, 0, 0]"]
+    settings.append(f'optimizer.type = "{workload.optimizer}"')
+    write_config(folder, shape, settings, *((4000, 100) if shape.style == "bert" else (1, shape.tokens + 1)))

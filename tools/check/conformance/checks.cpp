@@ -73,14 +73,7 @@ std::optional<Results> run_adjoined(const Target& target, const Case& spec, m3d_
   };
   if (std::ranges::none_of(spec.inputs, asks) && std::ranges::none_of(spec.outputs, asks))
     return std::nullopt;
-  std::optional<Node> node;
-  try {
-    node.emplace(target, spec, Layout{.dtype = dtype, .aliased = true, .adjoined = true});
-  } catch (const Error& error) {
-    if (error.status() == M3D_DECLINED) return std::nullopt;
-    throw;
-  }
-  return launched(*node);
+  return run_if_taken(target, spec, {.dtype = dtype, .aliased = true, .adjoined = true});
 }
 
 /// Every 16-bit pattern. For a wider type: every 16-bit number, each tie between two of them, and
@@ -114,6 +107,17 @@ Values hard_values(const Kernels& reference, m3d_dtype dtype) {
 Results run(const Target& target, const Case& spec, const Layout& layout) {
   Node node(target, spec, layout);
   return launched(node);
+}
+
+std::optional<Results> run_if_taken(const Target& target, const Case& spec, const Layout& layout) {
+  std::optional<Node> node;
+  try {
+    node.emplace(target, spec, layout);
+  } catch (const Error& error) {
+    if (error.status() == M3D_DECLINED) return std::nullopt;
+    throw;
+  }
+  return launched(*node);
 }
 
 std::string check(const Target& target, const Target& twin, const Case& spec, const Results& expected,

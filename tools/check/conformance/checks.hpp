@@ -8,6 +8,9 @@ namespace m3d::conformance {
 /// Launches once. It throws if the kernel writes what it should not.
 Results run(const Target& target, const Case& spec, const Layout& layout = {});
 
+/// The same, or nothing if no kernel takes the case.
+std::optional<Results> run_if_taken(const Target& target, const Case& spec, const Layout& layout = {});
+
 /// Checks the values, that memory may be shared and unaligned, that each launch gives the same bits, and
 /// run-time counts. `twin` has the same kernels, say on more threads, and must then give the same bits too;
 /// it may be `target` itself. Throws M3D_DECLINED if no kernel takes the case.
@@ -28,6 +31,9 @@ Verdict check_family(const Target& target, const Kernels& reference, const Famil
 std::vector<Case> with_nans(const Case& clean, RandomGenerator& generator);
 /// A tuned kernel may spread a NaN further, as it multiplies whole tiles by the zeros of a mask.
 std::string lost_nan(const Results& actual, const Results& expected);
+
+/// For dropout masks that need not be the reference's: it reads them off the forward pass.
+std::string check_attention_dropout(const Target& target, const Kernels& reference, m3d_dtype dtype);
 
 /// Conversions between all floating-point types, around every tie between two 16-bit numbers.
 std::vector<Case> hard_conversions(const Kernels& reference);

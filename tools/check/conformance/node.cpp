@@ -211,12 +211,6 @@ bool understands(const m3d_kernel& kernel, const m3d_call& call, const Layout& l
 
 }  // namespace
 
-int64_t Port::elements() const {
-  int64_t product = 1;
-  for (const int64_t extent : shape) product *= extent;
-  return product;
-}
-
 std::string Case::describe() const {
   std::string text = op;
   for (const std::optional<Port>& input : inputs) {

@@ -7,6 +7,7 @@
 #include <m3d/attributes.hpp>
 #include <m3d/tensor.hpp>
 #include <memory>
+#include <numeric>
 #include <optional>
 #include <set>
 #include <vector>
@@ -49,7 +50,7 @@ struct Port {
   /// If the layout is `adjoined`, its matrix has this many more columns, which hold garbage.
   Port within(int64_t more) && { return spare_columns = more, std::move(*this); }
   Port as(m3d_dtype type) && { return dtype = type, std::move(*this); }
-  int64_t elements() const;
+  int64_t elements() const { return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies()); }
 };
 
 inline constexpr double fp32_tolerance = 1e-5;
@@ -100,8 +101,8 @@ struct Layout {
   std::optional<int64_t> spare_rows;
   bool empty = false;    ///< Their count is 0.
   bool shifted = false;  ///< Tensors are aligned only to an element, as in an update.
-  bool adjoined =
-      false;           ///< Ports lie as they ask, which may take strides. Otherwise each is dense and apart.
+  /// Ports lie as they ask, which may take strides. Otherwise each is dense and apart.
+  bool adjoined = false;
   int64_t choice = 0;  ///< The algorithm that an autotuned kernel is told to take, under every key.
 };
 

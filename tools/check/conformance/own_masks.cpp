@@ -1,4 +1,4 @@
-#include "tools/check/conformance/own_masks.hpp"
+// Checks attention whose dropout masks need not be the reference's.
 
 #include <cmath>
 

@@ -38,15 +38,13 @@ void select(std::vector<Part>& parts, const std::vector<core::Setting>& patterns
   }
   for (std::size_t i = 0; i < patterns.size(); ++i) {
     if (used[i]) continue;
-    const std::string near = m3d::nearest(patterns[i].text, names);
-    throw core::bad_input("--only {} names no check; {}", m3d::in_quotes(patterns[i].text),
-                          near.empty() ? "--list shows them" : "did you mean " + m3d::in_quotes(near) + "?");
+    const std::string near = nearest(patterns[i].text, names);
+    throw core::bad_input("--only {} names no check; {}", in_quotes(patterns[i].text),
+                          near.empty() ? "--list shows them" : "did you mean " + in_quotes(near) + "?");
   }
 }
 
-void print_line(const Json& line) {
-  fmt::print("{}\n", line.dump(-1, ' ', false, Json::error_handler_t::replace));
-}
+void print_line(const Json& line) { fmt::print("{}", core::json_text(line, -1)); }
 
 /// Runs a check and prints its line. False if it failed.
 bool report(const Part& part, const Check& check, core::Messages& messages, bool json) {

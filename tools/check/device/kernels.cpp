@@ -5,7 +5,6 @@
 
 #include "core/graph/types.hpp"
 #include "tools/check/conformance/checks.hpp"
-#include "tools/check/conformance/own_masks.hpp"
 #include "tools/check/device/checks.hpp"
 
 namespace m3d::checks {
@@ -99,8 +98,7 @@ class Comparison {
       if (verdict.declined && (dtype != M3D_FP32 || family.fused)) continue;
       std::set<std::string> owners;
       for (const m3d_kernel* kernel : target.tally.kernels) owners.insert(tested_.owner(kernel));
-      const std::string by =
-          owners.empty() ? "no provider" : m3d::listed({owners.begin(), owners.end()}, "and");
+      const std::string by = owners.empty() ? "no provider" : listed({owners.begin(), owners.end()}, "and");
       if (!verdict.problem.empty())
         throw core::failure("in {} ({}), {}", core::dtype_name(dtype), by, verdict.problem);
       found.summary += fmt::format("{}{} {:.0e} ({})", found.summary.empty() ? "" : ", ",

@@ -95,7 +95,7 @@ Timing time_rank(const core::Rank& rank, int steps) {
                           {"flops_per_second", timing.flops_per_second}};
   timing.found.summary = fmt::format(
       "{} tokens/s, {:.3g} TFLOP/s{} ({}, batch {}, micro-batch {})",
-      m3d::grouped(std::llround(tokens_per_second)), timing.flops_per_second / 1e12,
+      grouped(std::llround(tokens_per_second)), timing.flops_per_second / 1e12,
       peak > 0 ? fmt::format(", MFU {:.1f}% of {:.3g}", timing.flops_per_second / peak * 100, peak / 1e12)
                : "",
       setup.derived().precision, batch, setup.plan->micro_batch);
@@ -130,7 +130,7 @@ Finding time_model(const DeviceCheck& check, const Model& model, double& rate) {
     accelerator = trial.device_facts.shared_by_node == 0;
     const uint64_t needed = trial.plan->memory().total();
     if (!core::memory_shortage(trial).empty())
-      return {fmt::format("not timed, since it needs {}", m3d::byte_size(needed))};
+      return {fmt::format("not timed, since it needs {}", byte_size(needed))};
     const double step = rate > 0 ? trial.plan->flops(accelerator ? model.batch : 1) / rate : 0;
     if (step > 20) return {fmt::format("not timed, since a step would take about {:.0f} s", step)};
   }
@@ -151,16 +151,15 @@ Model reshaped(Model model, const std::string& changes) {
     const std::size_t equals = std::min(change.find('='), change.size());
     const auto size = sizes.find(change.substr(0, equals));
     const char* end = change.data() + change.size();
-    const auto is_read = [&](std::from_chars_result read) {
-      return read.ec == std::errc() && read.ptr == end;
-    };
-    if (size == sizes.end() || equals == change.size() ||
-        !is_read(std::from_chars(change.data() + equals + 1, end, *size->second)) || *size->second < 1) {
+    int value = 0;
+    const char* read = std::from_chars(change.data() + std::min(equals + 1, change.size()), end, value).ptr;
+    if (size == sizes.end() || read != end || value < 1) {
       throw core::bad_input(
           "--shape has {}, but takes layers, hidden, heads, vocab, seq_len and batch, each with a "
           "whole number, as in hidden=2048,heads=16; --set changes any other key",
-          m3d::in_quotes(change));
+          in_quotes(change));
     }
+    *size->second = value;
   }
   model.name = "the given shape";
   return model;

@@ -23,8 +23,7 @@ constexpr std::array small_models{
     SmallModel{"Llama with Muon", R"(
       model = { layers = 2, hidden = 48, heads = 4, kv_heads = 2, activation = "swiglu", normalizer = "rmsnorm", position = "rope", bias = false, headscale = true, attention_dropout = 0.1 }
       optimizer.type = "muon")"},
-    SmallModel{"BERT",
-               R"(
+    SmallModel{"BERT", R"(
       model = { type = "bert", layers = 2, hidden = 32, heads = 2, attention_dropout = 0 }
       tokenizer.path = "vocab.txt")"}};
 

@@ -75,7 +75,7 @@ std::string without_place(const core::ComponentSpec& component) {
   if (!key_of(component).empty()) return "";
   if (component.kind == "layer")
     return fmt::format("m3d's models have no slot {}, so it runs only where another layer uses it",
-                       m3d::in_quotes(component.provided("slot")));
+                       in_quotes(component.provided("slot")));
   return fmt::format("the kind {} has only the checks above", component.kind);
 }
 
@@ -238,8 +238,8 @@ class Suite {
         left_out.push_back(check.group);
       }
     }
-    if (!pointless.empty()) show(m3d::listed(pointless, "and"), {Verdict::skipped, "mend that first"});
-    if (!unwanted.empty()) show(m3d::listed(unwanted, "and"), {Verdict::skipped, "as --only or --skip asks"});
+    if (!pointless.empty()) show(listed(pointless, "and"), {Verdict::skipped, "mend that first"});
+    if (!unwanted.empty()) show(listed(unwanted, "and"), {Verdict::skipped, "as --only or --skip asks"});
   }
 
   const core::Setting& options_;

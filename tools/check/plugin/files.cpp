@@ -1,6 +1,7 @@
 // Checks of a plugin's manifest and library that create no component.
 
 #include <cxxabi.h>
+#include <fmt/format.h>
 #include <link.h>
 #include <m3d/kernels.h>
 
@@ -19,12 +20,6 @@
 namespace m3d::checks {
 namespace {
 
-std::string lines(const std::vector<std::string>& all) {
-  std::string text;
-  for (const std::string& line : all) text += (text.empty() ? "" : "\n") + line;
-  return text;
-}
-
 /// "a, b, c and 9 more".
 std::string first_few(std::vector<std::string> names) {
   constexpr std::size_t shown = 5;
@@ -32,7 +27,7 @@ std::string first_few(std::vector<std::string> names) {
     names[shown] = fmt::format("{} more", names.size() - shown);
     names.resize(shown + 1);
   }
-  return m3d::listed(names, "and");
+  return listed(names, "and");
 }
 
 std::string library_bytes(const Plugin& plugin) {
@@ -83,7 +78,7 @@ std::vector<std::string> undeclared(const Plugin& plugin, const m3d_plugin& libr
       };
       if (library.find(each.name, name.c_str()) != nullptr &&
           std::ranges::none_of(plugin.components, declares))
-        found.push_back(fmt::format("{} {}", kind, m3d::in_quotes(name)));
+        found.push_back(fmt::format("{} {}", kind, in_quotes(name)));
     }
   }
   return found;
@@ -130,11 +125,11 @@ Outcome explain_absence(const m3d_plugin& library, const core::ComponentSpec& co
   for (const core::Interface& each : core::interfaces()) {
     if (library.find(each.name, component.name.c_str()) != nullptr) kinds.push_back(core::kind_of(each.name));
   }
-  if (core::find_interface(interface_name) == nullptr && m3d::nearest(component.kind, kinds).empty())
+  if (core::find_interface(interface_name) == nullptr && nearest(component.kind, kinds).empty())
     return {Verdict::skipped, fmt::format("m3d does not know the interface of the kind {}", component.kind)};
   return {Verdict::broken,
           fmt::format("plugin.toml declares it, but plugin.so has no {} of that name{}", interface_name,
-                      kinds.empty() ? "" : "; it has the name as " + m3d::listed(kinds, "and"))};
+                      kinds.empty() ? "" : "; it has the name as " + listed(kinds, "and"))};
 }
 
 }  // namespace
@@ -154,10 +149,9 @@ Outcome check_manifest(const Plugin& plugin) {
     if (component->description.empty())
       warnings.push_back(fmt::format("the {} has no description", title_of(*component)));
   }
-  if (!findings.empty()) return {Verdict::broken, lines(findings)};
-  if (!warnings.empty()) return {Verdict::warning, lines(warnings)};
-  const std::size_t count = plugin.components.size();
-  return {Verdict::ok, fmt::format("{} component{}", count, count == 1 ? "" : "s")};
+  if (!findings.empty()) return {Verdict::broken, fmt::to_string(fmt::join(findings, "\n"))};
+  if (!warnings.empty()) return {Verdict::warning, fmt::to_string(fmt::join(warnings, "\n"))};
+  return {Verdict::ok, counted(std::ssize(plugin.components), "component")};
 }
 
 Outcome check_library(const Plugin& plugin) {
@@ -219,7 +213,7 @@ Outcome check_tables(const core::ComponentSpec& component) {
     if (const m3d_component* table = core::find_table(library, component, name))
       whole.push_back(fmt::format("{} of {} bytes", name, table->size));
   }
-  return {Verdict::ok, m3d::listed(whole, "and")};
+  return {Verdict::ok, listed(whole, "and")};
 }
 
 }  // namespace m3d::checks

@@ -197,16 +197,6 @@ class Provider {
   std::vector<m3d_kernel> copies_;
 };
 
-/// The results, or nothing if no kernel takes the case.
-std::optional<Results> run_if_taken(const Kernels& kernels, const Case& spec) {
-  try {
-    return run(kernels, spec);
-  } catch (const Error& error) {
-    if (error.status() != M3D_DECLINED) throw;
-  }
-  return std::nullopt;
-}
-
 }  // namespace
 
 void require_whole_kernels(const Subject& subject) {
@@ -232,9 +222,7 @@ Outcome check_launches(const Subject& subject) {
   for (const Assignments& changes : runs)
     core::run_ranks(subject.plugin.installation, subject.config(changes), {"threads"}, muted, take_a_step);
 
-  const auto names = [](const std::set<std::string>& ops) {
-    return m3d::listed({ops.begin(), ops.end()}, "and");
-  };
+  const auto names = [](const std::set<std::string>& ops) { return listed({ops.begin(), ops.end()}, "and"); };
   std::erase_if(inspector.unfit, [&](const std::string& op) { return inspector.ops.contains(op); });
   const std::string rest =
       "the tensors of " + names(inspector.unfit) + " are strided, or have several counts or another dtype";

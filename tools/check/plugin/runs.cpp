@@ -61,7 +61,7 @@ Outcome check_setup(const Subject& subject) {
   if (subject.kind() == "dataset") require_data(subject);
   const core::Setup& setup = stage.setup;
   return {Verdict::ok, fmt::format("in a {} of {} parameters, on {} x {} tokens", setup.model->spec().name,
-                                   m3d::grouped(setup.host.parameters().count()), setup.options().train.batch,
+                                   grouped(setup.host.parameters().count()), setup.options().train.batch,
                                    setup.samples->tokens)};
 }
 
@@ -93,7 +93,7 @@ Outcome check_precision(const Subject& subject) {
       return {Verdict::finding, fmt::format("in {} instead of {}, {}", precision, best, found)};
     agreements.push_back(fmt::format("to {:.1e} in {}", curve.largest_difference(expected), precision));
   }
-  return {Verdict::ok, fmt::format("{} steps match {} {}", run_steps, best, m3d::listed(agreements, "and"))};
+  return {Verdict::ok, fmt::format("{} steps match {} {}", run_steps, best, listed(agreements, "and"))};
 }
 
 Outcome check_determinism(const Subject& subject) {
@@ -155,18 +155,14 @@ Outcome check_observer(const Subject& subject) {
   const std::string key = key_of(*subject.component);
   for (const int ranks : {1, 2}) {
     // A run survives a profiler's failure, and only warns of it.
-    const std::unique_ptr<std::FILE, int (*)(std::FILE*)> log(std::tmpfile(), std::fclose);
-    if (!log) throw core::failure("cannot create a temporary file");
-    core::Messages messages(log.get());
+    std::string warning;
+    core::Messages messages([&](std::string_view note) {
+      if (warning.empty() && note.find("profile is incomplete") != std::string_view::npos)
+        warning = note.substr(0, note.find('\n'));
+    });
     const Curve watched = train_curve(subject.plugin.installation, subject.config(), {"threads", 0, ranks, 0},
                                       run_steps, messages);
-    std::rewind(log.get());
-    for (std::array<char, 1024> line{};
-         std::fgets(line.data(), static_cast<int>(line.size()), log.get()) != nullptr;) {
-      const std::string_view text = line.data();
-      if (text.find("profile is incomplete") != std::string_view::npos)
-        return {Verdict::finding, std::string(text.substr(0, text.find('\n')))};
-    }
+    if (!warning.empty()) return {Verdict::finding, warning};
     if (const std::string found = divergence(watched, subject.train({key + "=[]"}, ranks), 0); !found.empty())
       return {Verdict::finding, found + " as without it"};
   }

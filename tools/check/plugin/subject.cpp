@@ -158,7 +158,7 @@ std::string key_of(const core::ComponentSpec& component) {
 }
 
 std::string title_of(const core::ComponentSpec& component) {
-  return component.kind + " " + m3d::in_quotes(component.name);
+  return component.kind + " " + in_quotes(component.name);
 }
 
 core::Setting Subject::config(const Assignments& changes, Size size) const {

@@ -1,5 +1,5 @@
 // One chart of lines. All charts share a view: the axis, the zoom, the smoothing and the cursor.
-import { badge, card, checkbox, html, onWidth, replace, svg, swatch } from "./dom.js";
+import { badge, card, checkbox, drawing, html, onWidth, replace, svg, swatch } from "./dom.js";
 import { count, duration, whole } from "./format.js";
 import { clamp, labelled, linearScale, linearTicks, logTicks, timeTicks } from "./scales.js";
 import { lowerBound, nearest, smoothed, tracePath } from "./series.js";
@@ -115,14 +115,7 @@ export class Chart {
     const letters = this.view.runs.length > 1 && this.letters();
     replace(
       this.plot,
-      svg(
-        "svg",
-        { width, height, viewBox: `0 0 ${width} ${height}`, "aria-hidden": "true" },
-        this.axes(domain, yTicks),
-        clipped,
-        letters,
-        this.overlay,
-      ),
+      drawing(width, height, this.axes(domain, yTicks), clipped, letters, this.overlay),
     );
   }
 

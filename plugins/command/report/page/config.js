@@ -1,5 +1,5 @@
 // The resolved configs: where they differ, then what they share.
-import { badge, card, html, row, table } from "./dom.js";
+import { badge, card, hint, html, row, table } from "./dom.js";
 import { number } from "./format.js";
 
 function spell(value) {
@@ -70,7 +70,7 @@ function filter(root, text) {
 export function configSection(allRuns) {
   const runs = allRuns.filter((run) => run.config);
   const missing = allRuns.filter((run) => !run.config)
-    .map((run) => html("p", { class: "hint" }, `${run.name} has no run_config.json.`));
+    .map((run) => hint(`${run.name} has no run_config.json.`));
   if (runs.length === 0) return missing;
   const configs = runs.map((run) => new Map(flatten(run.config)));
   const keys = [...new Set(configs.flatMap((config) => [...config.keys()]))];
@@ -78,7 +78,7 @@ export function configSection(allRuns) {
   const differing = keys.filter((key) => !isShared(key));
   const root = html("div", { class: "config column" }, [
     differing.length > 0 && differencesCard(runs, configs, differing),
-    runs.length > 1 && html("p", { class: "hint" }, "The same in all:"),
+    runs.length > 1 && hint("The same in all:"),
     html("div", { class: "sections" }, sectionCards(configs[0], keys.filter(isShared))),
   ]);
   const prompt = "Filter keys and values";

@@ -1,6 +1,6 @@
 // The charts of all metrics, and the controls that they share.
 import { Chart } from "./chart.js";
-import { badge, checkbox, choice, color, html } from "./dom.js";
+import { badge, checkbox, choice, color, hint, html } from "./dom.js";
 import { count, duration, metric, number, percent, plural } from "./format.js";
 
 // In the order of the page. Other metrics follow under their own names.
@@ -114,13 +114,11 @@ function controls(view) {
 export function curvesSection(runs) {
   const view = new View(runs);
   view.charts = makeCharts(view);
-  if (view.charts.length === 0) return html("p", { class: "hint" }, "No step has been logged yet.");
+  if (view.charts.length === 0) return hint("No step has been logged yet.");
   return [
     controls(view),
     html("div", { class: "charts" }, view.charts.map((chart) => chart.element)),
-    html(
-      "p",
-      { class: "hint" },
+    hint(
       "Drag to zoom and double-click to reset, or Tab to a chart and use ← → + − Esc. Faint lines hold every " +
         "value, and × marks one that is not finite. Time counts training steps alone.",
     ),

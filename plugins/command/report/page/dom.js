@@ -36,6 +36,12 @@ export const badge = (run) => html("span", { class: "badge", style: { background
 
 export const swatch = (fill) => html("span", { class: "swatch", style: { background: fill } });
 
+export const hint = (...text) => html("p", { class: "hint" }, text);
+
+/** A picture of this size in pixels, which screen readers pass over. */
+export const drawing = (width, height, ...children) =>
+  svg("svg", { width, height, viewBox: `0 0 ${width} ${height}`, "aria-hidden": "true" }, children);
+
 export function card(title, extras, ...body) {
   return html("div", { class: "card" }, html("header", {}, html("h3", {}, title), extras), body);
 }

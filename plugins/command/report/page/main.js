@@ -1,7 +1,7 @@
 // Reads the data that report.cpp put into the page, and lays the page out.
 import { configSection } from "./config.js";
 import { curvesSection } from "./curves.js";
-import { color, document, html, matchMedia } from "./dom.js";
+import { color, document, hint, html, matchMedia } from "./dom.js";
 import { profileSection } from "./profile.js";
 import { readSeries } from "./series.js";
 import { describeRun, summary } from "./summary.js";
@@ -40,7 +40,7 @@ function layOut({ written, runs: writtenRuns }) {
   document.body.append(
     html("header", {}, [
       html("div", {}, [
-        html("p", { class: "hint" }, `m3d report · ${date}`),
+        hint(`m3d report · ${date}`),
         html("h1", {}, title),
         runs.length === 1 && html("p", { class: "subtitle" }, describeRun(runs[0])),
       ]),

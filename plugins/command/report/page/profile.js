@@ -1,5 +1,5 @@
 // profile.json and memory.json, in which any key may be missing.
-import { badge, card, choice, color, html, meter, replace, row, table, tiles } from "./dom.js";
+import { badge, card, choice, color, hint, html, meter, replace, row, table, tiles } from "./dom.js";
 import { bytes, count, duration, flopRate, flops, metric, percent, whole } from "./format.js";
 import { stackedBars } from "./stacks.js";
 import { timelineCard } from "./timeline.js";
@@ -130,15 +130,7 @@ export function profileSection(runs) {
   const profiled = runs.filter((run) => run.profile || run.memory);
   if (profiled.length === 0) {
     const setting = html("code", {}, 'profilers = ["flops", "memory"]');
-    return html(
-      "p",
-      { class: "hint" },
-      "No profile. To get one, put ",
-      setting,
-      " under ",
-      html("code", {}, "[run]"),
-      ".",
-    );
+    return hint("No profile. To get one, put ", setting, " under ", html("code", {}, "[run]"), ".");
   }
   const label = (run) => runs.length > 1 ? [badge(run), html("span", { class: "name" }, run.name)] : "step";
   const bars = profiled.filter((run) => run.profile?.phases)

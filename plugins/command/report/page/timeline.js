@@ -1,5 +1,5 @@
 // What each rank did when, in the profiled step.
-import { card, color, html, onWidth, replace, svg, swatch } from "./dom.js";
+import { card, color, drawing, hint, html, onWidth, replace, svg, swatch } from "./dom.js";
 import { duration, percent, plural } from "./format.js";
 import { clamp, linearScale, timeTicks } from "./scales.js";
 import { nearest } from "./series.js";
@@ -104,13 +104,7 @@ class Timeline {
     const blocks = this.lanes.map(({ actions }, lane) => actions.map((action) => this.block(lane, action)));
     replace(
       this.element,
-      svg(
-        "svg",
-        { width, height: bottom + 24, viewBox: `0 0 ${width} ${bottom + 24}`, "aria-hidden": "true" },
-        axes,
-        blocks,
-        this.overlay,
-      ),
+      drawing(width, bottom + 24, axes, blocks, this.overlay),
     );
   }
 
@@ -174,8 +168,8 @@ export function timelineCard(actions) {
     [...actionFills].map(([kind, fill]) => html("span", { class: "legend" }, swatch(fill), kind)),
     timeline.element,
     timeline.chunked &&
-      html("p", { class: "hint" }, "Numbers are micro-batches. Every second chunk is fainter."),
+      hint("Numbers are micro-batches. Every second chunk is fainter."),
     lanes.length < ranks &&
-      html("p", { class: "hint" }, `The first rank of each stage, of ${plural(ranks, "rank")}.`),
+      hint(`The first rank of each stage, of ${plural(ranks, "rank")}.`),
   );
 }

@@ -86,12 +86,8 @@ Case plain_attention(RandomGenerator& generator) {
   const Shape q{batch, seq, kv_heads * group * size};
   const Shape kv{batch, seq, kv_heads * size};
   return {M3D_OP_ATTENTION,
-          {generator.noise(q).rows(),
-           generator.noise(kv).rows().placed(Place::beside),
-           generator.noise(kv).rows().placed(Place::beside),
-           {},
-           {},
-           {}},
+          {generator.noise(q).rows(), generator.noise(kv).rows().placed(Place::beside),
+           generator.noise(kv).rows().placed(Place::beside), std::nullopt, std::nullopt, std::nullopt},
           {result(q), result({batch, kv_heads * group, seq}).wide()},
           {{"head_size", size},
            {"scale", over_root(size)},
@@ -130,7 +126,7 @@ Case gradient_of_attention(const RandomGenerator& generator, const Case& forward
           8};
 }
 
-template <bool Extreme, Case (*Forward)(RandomGenerator&) = attention<Extreme>>
+template <bool Extreme, Make Forward = attention<Extreme>>
 Case attention_grad(RandomGenerator& generator) {
   const Case forward = Forward(generator);
   // The gradients of q and k grow with the scale, so dy shrinks.
@@ -157,35 +153,21 @@ Case padded_attention_grad(RandomGenerator& generator) {
 }  // namespace
 
 std::vector<Family> attention_families() {
+  const auto plain = [](const char* name, Make make, int gpu_sized = 4) {
+    return Family{.name = name, .make = make, .cases = 6, .gpu_sized = gpu_sized};
+  };
   return {
       {"attention", attention<false>},
       {"attention_grad", attention_grad<false>},
-      {.name = "attention_of_plain_heads", .make = plain_attention, .cases = 6, .gpu_sized = 4},
-      {.name = "attention_of_masked_plain_heads", .make = any_masked_attention, .cases = 6, .gpu_sized = 4},
-      {.name = "attention_grad_of_plain_heads",
-       .make = attention_grad<false, plain_attention>,
-       .cases = 6,
-       .gpu_sized = 4},
-      {.name = "attention_grad_of_packed_plain_heads",
-       .make = attention_grad<false, masked_attention<true, false>>,
-       .cases = 6,
-       .gpu_sized = 4},
-      {.name = "attention_grad_of_sloped_plain_heads",
-       .make = attention_grad<false, masked_attention<false, true>>,
-       .cases = 6,
-       .gpu_sized = 4},
-      {.name = "attention_grad_of_masked_plain_heads",
-       .make = attention_grad<false, masked_attention<true, true>>,
-       .cases = 6},
-      {.name = "attention_grad_of_padded_plain_heads",
-       .make = padded_attention_grad,
-       .cases = 6,
-       .gpu_sized = 4},
-      {.name = "attention_of_extreme_scores", .make = attention<true>, .cases = 4, .fp32_only = true},
-      {.name = "attention_grad_of_extreme_scores",
-       .make = attention_grad<true>,
-       .cases = 4,
-       .fp32_only = true},
+      plain("attention_of_plain_heads", plain_attention),
+      plain("attention_of_masked_plain_heads", any_masked_attention),
+      plain("attention_grad_of_plain_heads", attention_grad<false, plain_attention>),
+      plain("attention_grad_of_packed_plain_heads", attention_grad<false, masked_attention<true, false>>),
+      plain("attention_grad_of_sloped_plain_heads", attention_grad<false, masked_attention<false, true>>),
+      plain("attention_grad_of_masked_plain_heads", attention_grad<false, masked_attention<true, true>>, 0),
+      plain("attention_grad_of_padded_plain_heads", padded_attention_grad),
+      extreme("attention_of_extreme_scores", attention<true>),
+      extreme("attention_grad_of_extreme_scores", attention_grad<true>),
       {"cached_attention", cached_attention},
   };
 }

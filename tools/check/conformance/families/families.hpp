@@ -15,6 +15,13 @@ std::vector<Family> loss_families();
 std::vector<Family> formula_families();
 std::vector<Family> moe_families();
 
+using Make = Case (*)(RandomGenerator&);
+
+/// A few cases whose operands are too large for 16 bits.
+inline Family extreme(const char* name, Make make) {
+  return {.name = name, .make = make, .cases = 4, .fp32_only = true};
+}
+
 /// The standard deviation that keeps a sum of this many products near 1.
 inline double over_root(int64_t terms) { return 1 / std::sqrt(static_cast<double>(terms)); }
 

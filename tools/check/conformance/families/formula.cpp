@@ -91,8 +91,8 @@ Case orthogonalize(RandomGenerator& generator) {
 }
 
 /// Each of the optimizers' ops brings its kernels, whose fp64 forms are their reference.
-void add_optimizers(std::vector<Family>& all) {
-  const std::size_t first = all.size();
+std::vector<Family> optimizer_families() {
+  std::vector<Family> all;
   const Attribute decay{"weight_decay", 0.1};
   const std::vector<Attribute> adam{{"beta1", 0.9}, {"beta2", 0.95}, {"eps", 1e-3}, decay};
   const std::vector<Rule> rules{{"adamw", adam, 2},
@@ -113,7 +113,8 @@ void add_optimizers(std::vector<Family>& all) {
   all.push_back({"muon_normalize", muon_normalize, "muon_normalize", "muon_normalize"});
   all.push_back({"muon_polynomial", muon_polynomial, "muon_polynomial", "muon_polynomial"});
   all.push_back({.name = M3D_OP_ORTHOGONALIZE, .make = orthogonalize, .fused = true, .gpu_only = true});
-  for (std::size_t i = first; i < all.size(); ++i) all[i].fp32_only = true;
+  for (Family& family : all) family.fp32_only = true;
+  return all;
 }
 
 /// The families of an activation plugin, whose own fp64 kernels are its reference.
@@ -128,11 +129,9 @@ void add_activation(std::vector<Family>& all, const char* name, bool gated) {
 }  // namespace
 
 std::vector<Family> formula_families() {
-  std::vector<Family> all;
-  add_optimizers(all);
-  for (const char* name : {"gelu", "gelu_tanh", "relu", "squared_relu", "silu", "tanh"}) {
+  std::vector<Family> all = optimizer_families();
+  for (const char* name : {"gelu", "gelu_tanh", "relu", "squared_relu", "silu", "tanh"})
     add_activation(all, name, false);
-  }
   for (const char* name : {"geglu", "reglu", "swiglu"}) add_activation(all, name, true);
   return all;
 }

@@ -156,7 +156,7 @@ Case linear_swiglu_grad(RandomGenerator& generator) {
 }
 
 /// No rows are counted in fp8. Its tensor cores keep about 13 bits of a partial sum.
-template <Case (*Plain)(RandomGenerator&)>
+template <Make Plain>
 Case in_fp8(RandomGenerator& generator) {
   Case spec = Plain(generator);
   for (std::optional<Port>& port : spec.inputs) {
@@ -310,7 +310,7 @@ Case rotate(RandomGenerator& generator) {
 }  // namespace
 
 std::vector<Family> layer_families() {
-  const auto fp8 = [](const char* name, Case (*make)(RandomGenerator&)) {
+  const auto fused_on_gpu = [](const char* name, Make make) {
     return Family{.name = name, .make = make, .provider = "reference", .fused = true};
   };
   return {
@@ -322,24 +322,18 @@ std::vector<Family> layer_families() {
       {"norm", norm},
       {"norm_grad", norm_grad},
       {.name = "linear_add", .make = linear_add, .fused = true},
-      {.name = "linear_gelu", .make = linear_gelu, .provider = "reference", .fused = true},
-      {.name = "linear_gelu_grad", .make = linear_gelu_grad, .provider = "reference", .fused = true},
-      {.name = "linear_swiglu", .make = linear_swiglu, .provider = "reference", .fused = true},
-      {.name = "linear_swiglu_grad", .make = linear_swiglu_grad, .provider = "reference", .fused = true},
-      fp8("linear_in_fp8", in_fp8<linear<aligned_sizes>>),
-      fp8("linear_input_grad_in_fp8", in_fp8<linear_input_grad<aligned_sizes>>),
-      fp8("linear_weight_grad_in_fp8", in_fp8<linear_weight_grad<aligned_sizes>>),
-      {.name = "linear_joined", .make = linear_joined, .provider = "reference", .fused = true},
-      {.name = "linear_joined_input_grad",
-       .make = linear_joined_input_grad,
-       .provider = "reference",
-       .fused = true},
-      {.name = "linear_joined_weight_grad",
-       .make = linear_joined_weight_grad,
-       .provider = "reference",
-       .fused = true},
+      fused_on_gpu("linear_gelu", linear_gelu),
+      fused_on_gpu("linear_gelu_grad", linear_gelu_grad),
+      fused_on_gpu("linear_swiglu", linear_swiglu),
+      fused_on_gpu("linear_swiglu_grad", linear_swiglu_grad),
+      fused_on_gpu("linear_in_fp8", in_fp8<linear<aligned_sizes>>),
+      fused_on_gpu("linear_input_grad_in_fp8", in_fp8<linear_input_grad<aligned_sizes>>),
+      fused_on_gpu("linear_weight_grad_in_fp8", in_fp8<linear_weight_grad<aligned_sizes>>),
+      fused_on_gpu("linear_joined", linear_joined),
+      fused_on_gpu("linear_joined_input_grad", linear_joined_input_grad),
+      fused_on_gpu("linear_joined_weight_grad", linear_joined_weight_grad),
       {.name = "add_norm", .make = add_norm, .fused = true},
-      {.name = "embedding_add_norm", .make = embedding_add_norm, .provider = "reference", .fused = true},
+      fused_on_gpu("embedding_add_norm", embedding_add_norm),
       {.name = "norm_grad_dropout", .make = norm_grad_dropout, .fused = true},
       {"rotate", rotate},
   };

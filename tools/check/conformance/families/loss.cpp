@@ -98,22 +98,16 @@ std::vector<Family> loss_families() {
   return {
       {"cross_entropy", cross_entropy<false>},
       {"cross_entropy_grad", cross_entropy_grad<false>},
-      {.name = "cross_entropy_of_extreme_logits", .make = cross_entropy<true>, .cases = 4, .fp32_only = true},
-      {.name = "cross_entropy_grad_of_extreme_logits",
-       .make = cross_entropy_grad<true>,
-       .cases = 4,
-       .fp32_only = true},
+      extreme("cross_entropy_of_extreme_logits", cross_entropy<true>),
+      extreme("cross_entropy_grad_of_extreme_logits", cross_entropy_grad<true>),
       {.name = "cross_entropy_grad_of_a_plain_head", .make = plain_cross_entropy_grad<false>, .cases = 6},
       {.name = "cross_entropy_grad_of_a_plain_head_far_off",
        .make = plain_cross_entropy_grad<true>,
        .cases = 6},
       {"logit_statistics", logit_statistics<false>},
       {"split_cross_entropy", split_cross_entropy<false>},
-      {.name = "statistics_of_extreme_logits", .make = logit_statistics<true>, .cases = 4, .fp32_only = true},
-      {.name = "split_cross_entropy_of_extreme_logits",
-       .make = split_cross_entropy<true>,
-       .cases = 4,
-       .fp32_only = true},
+      extreme("statistics_of_extreme_logits", logit_statistics<true>),
+      extreme("split_cross_entropy_of_extreme_logits", split_cross_entropy<true>),
   };
 }
 

@@ -177,10 +177,10 @@ Case grouped(RandomGenerator& generator) {
 }  // namespace
 
 std::vector<Family> moe_families() {
-  const auto own = [](const char* name, Case (*make)(RandomGenerator&), bool fp32_only = true) {
+  const auto own = [](const char* name, Make make, bool fp32_only = true) {
     return Family{.name = name, .make = make, .provider = "moe", .reference = "moe", .fp32_only = fp32_only};
   };
-  const auto product = [](const char* name, Case (*make)(RandomGenerator&)) {
+  const auto product = [](const char* name, Make make) {
     return Family{
         .name = name, .make = make, .provider = "expert_linear", .reference = "expert_linear", .fused = true};
   };
