@@ -57,7 +57,7 @@ TEST_F(CheckPlugin, PassesASoundPluginOfManyKindsAndLeavesNothingBehind_Plain) {
 TEST_F(CheckPlugin, RaisesNoFalseAlarmOnBuiltInPlugins_Plain) {
   for (const auto& [plugin, line] : {std::pair{"activation/relu", "ok      gradients"},
                                      {"activation/reglu", "ok      extremes"},
-                                     {"normalizer/layernorm", "ok      extremes"},
+                                     {"normalizer/norm", "ok      extremes"},
                                      {"position/rope", "ok      extremes"},
                                      {"layer/bert", "ok      gradients"},
                                      {"optimizer/muon", "ok      extremes"},

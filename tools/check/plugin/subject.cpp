@@ -85,7 +85,9 @@ void add_defaults(core::Setting& written, const Plugin& plugin, Size size) {
     return plugin.catalog.find(kind, name != nullptr && name->form == M3D_TEXT ? name->text : usual);
   };
   const auto suggest = [&](const std::string& key, auto value) {
-    if (written.find(key) == nullptr) core::apply_override(written, fmt::format("{}={}", key, value));
+    if (written.find(key) != nullptr) return;
+    core::apply_override(written, fmt::format("{}={}", key, value));
+    written.at(key).place.imported = true;  // The user did not set it, so it may go unread.
   };
   const core::ComponentSpec* model = picked("layer", "model", "gpt");
   const core::ComponentSpec* dataset = picked("dataset", "data", "text");
