@@ -22,7 +22,7 @@ foreach(source IN LISTS sources)
 endforeach()
 
 set(wikipedia "${PROJECT_SOURCE_DIR}/plugins/dataset/wikipedia")
-target_sources(fuzz_wikitext PRIVATE "${wikipedia}/mediawiki_format.cpp" "${wikipedia}/wikiextractor_format.cpp" "${wikipedia}/xml.cpp")
+target_sources(fuzz_wikitext PRIVATE "${wikipedia}/mediawiki_format.cpp" "${wikipedia}/wikiextractor_format.cpp")
 target_link_libraries(fuzz_wikitext PRIVATE plugin_dataset_wikipedia_cleaner)
 
 set(plugin plugin_tokenizer_huggingface)

@@ -1,7 +1,6 @@
 // `m3d data extract`: writes documents as JSON lines.
 #include <m3d/command.hpp>
 #include <m3d/data/corpus/sources.hpp>
-#include <m3d/data/documents/options.hpp>
 #include <m3d/data/documents/reader.hpp>
 #include <m3d/data/sentences/sentences.hpp>
 #include <m3d/support/io/file.hpp>

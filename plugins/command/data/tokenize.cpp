@@ -3,7 +3,7 @@
 #include <m3d/data/corpus/sources.hpp>
 #include <m3d/data/corpus/tokenize.hpp>
 #include <m3d/data/corpus/tokenizer_choice.hpp>
-#include <m3d/data/documents/options.hpp>
+#include <m3d/data/documents/reader.hpp>
 #include <m3d/data/indexed/reader.hpp>
 
 namespace m3d {

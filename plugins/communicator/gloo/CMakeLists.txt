@@ -9,6 +9,6 @@ if(NOT Gloo_FOUND)
   return()
 endif()
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
-m3d_plugin_folder(LIBRARIES m3d::collectives gloo OpenSSL::Crypto Threads::Threads)
+m3d_plugin_folder(LIBRARIES m3d::collectives m3d::support gloo OpenSSL::Crypto Threads::Threads)
 # Searched last, so a Gloo that has the header keeps its own.
 target_compile_options(${PROJECT_NAME} PRIVATE "-idirafter${CMAKE_CURRENT_SOURCE_DIR}/uninstalled")

@@ -59,4 +59,10 @@ class Connection {
   std::thread thread_;
 };
 
+/// Connects the members of a process group, and returns an authenticated socket for each. This member's own
+/// is closed. Each listens on `address` until the later members have connected, and connects to the earlier
+/// ones.
+std::vector<Socket> connect_full_mesh(Connection& connection, const std::string& address, int32_t id,
+                                      std::span<const int32_t> ranks, int member);
+
 }  // namespace m3d::tcp

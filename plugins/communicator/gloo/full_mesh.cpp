@@ -1,9 +1,9 @@
 // Members swap their ports through the store, and then connect to each other.
-#include "full_mesh.hpp"
-
 #include <algorithm>
 #include <cstring>
 #include <sstream>
+
+#include "connection.hpp"
 
 namespace m3d::tcp {
 namespace {

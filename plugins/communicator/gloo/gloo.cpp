@@ -1,18 +1,70 @@
 // The communicator for torchrun and srun. Ranks find each other as rendezvous.hpp describes. Gloo's TCP
 // transport then carries point-to-point messages, on which m3d/collectives/group.hpp builds.
+#include <fcntl.h>
 #include <gloo/transport/context.h>
+#include <gloo/transport/device.h>
+#include <gloo/transport/tcp/context.h>
+#include <gloo/transport/tcp/device.h>
+#include <gloo/transport/tcp/pair.h>
+#include <sys/epoll.h>
 
 #include <csignal>
 #include <m3d/collectives/group.hpp>
 #include <m3d/communicator.hpp>
 
-#include "full_mesh.hpp"
-#include "pairs.hpp"
+#include "connection.hpp"
 
+namespace m3d::tcp {
 namespace {
 
+using collectives::Deadline;
 using gloo::transport::UnboundBuffer;
-using m3d::collectives::Deadline;
+namespace transport = gloo::transport;
+
+/// A pair on a socket that is already authenticated. Gloo itself would trust whoever connects first.
+class ConnectedPair : public transport::tcp::Pair {
+ public:
+  ConnectedPair(transport::Context& context, transport::Device& device, int member, Socket socket)
+      : Pair(&static_cast<transport::tcp::Context&>(context), &static_cast<transport::tcp::Device&>(device),
+             member, gloo::kNoTimeout) {
+    const std::lock_guard lock(m_);
+    // Before 2023 each pair had a port of its own. It never has an event, so closing is enough to unregister
+    // it.
+    if (fd_ >= 0) ::close(fd_);
+    fd_ = socket.release();
+    fcntl(fd_, F_SETFL, O_NONBLOCK);
+    peer_ = transport::tcp::Address::fromPeerName(fd_);  // For its messages.
+    device_->registerDescriptor(fd_, EPOLLIN, this);
+    state_ = CONNECTED;
+  }
+};
+
+/// A device whose own ports nobody can connect to.
+std::shared_ptr<transport::Device> create_unreachable_device() {
+  // Loopback's broadcast address: TCP lets a socket listen there, and lets none connect.
+  return transport::tcp::CreateDevice("127.255.255.255");
+}
+
+/// A group's context on such a device. `sockets` has one for each member but this one.
+std::shared_ptr<transport::Context> create_context(transport::Device& device, int member,
+                                                   std::vector<Socket> sockets) {
+  std::shared_ptr<transport::Context> context =
+      device.createContext(member, static_cast<int>(sockets.size()));
+  for (int other = 0; other < context->size; ++other) {
+    if (other != member)
+      context->getPair(other) =
+          std::make_unique<ConnectedPair>(*context, device, other, std::move(sockets[other]));
+  }
+  return context;
+}
+
+/// The numeric address that Gloo would take for a network interface.
+std::string address_of_interface(const std::string& name) {
+  transport::tcp::attr wanted;
+  wanted.iface = name;
+  const transport::tcp::attr found = transport::tcp::CreateDeviceAttr(wanted);
+  return numeric_address(reinterpret_cast<const sockaddr*>(&found.ai_addr), found.ai_addrlen).first;
+}
 
 /// The buffers that threads are blocked on. Gloo cannot poll, since a wait that times out closes the group's
 /// connections. So the waits have no timeout, and are woken at every tick instead.
@@ -50,22 +102,20 @@ class Waiters {
   std::jthread waker_{[this](const std::stop_token& stop) { wake_at_every_tick(stop); }};
 };
 
-class GlooTransport : public m3d::collectives::Transport {
+class GlooTransport : public collectives::Transport {
  public:
-  GlooTransport(std::shared_ptr<gloo::transport::Context> context, std::span<const int32_t> ranks,
-                m3d::tcp::Connection& connection, Waiters& waiters)
+  GlooTransport(std::shared_ptr<transport::Context> context, std::span<const int32_t> ranks,
+                Connection& connection, Waiters& waiters)
       : context_(std::move(context)),
         ranks_(ranks.begin(), ranks.end()),
         connection_(connection),
         waiters_(waiters) {}
 
   void send(std::size_t request, int member, std::span<const std::byte> bytes) override {
-    UnboundBuffer& buffer = add(request, member, {const_cast<std::byte*>(bytes.data()), bytes.size()}, true);
-    reach(member, [&] { buffer.send(member, 0); });
+    start(request, member, {const_cast<std::byte*>(bytes.data()), bytes.size()}, true);
   }
   void receive(std::size_t request, int member, std::span<std::byte> bytes) override {
-    UnboundBuffer& buffer = add(request, member, bytes, false);
-    reach(member, [&] { buffer.recv(member, 0); });
+    start(request, member, bytes, false);
   }
 
   bool test(std::size_t number, const Deadline& deadline) override {
@@ -100,31 +150,26 @@ class GlooTransport : public m3d::collectives::Transport {
     bool sends;
   };
 
-  UnboundBuffer& add(std::size_t number, int member, std::span<std::byte> bytes, bool sends) {
-    Request& request = m3d::collectives::entry(requests_, number);
+  void start(std::size_t number, int member, std::span<std::byte> bytes, bool sends) {
+    Request& request = collectives::entry(requests_, number);
     request = {context_->createUnboundBuffer(bytes.data(), bytes.size()), member, sends};
-    return *request.buffer;
-  }
-
-  template <class Body>
-  void reach(int member, const Body& body) {
     try {
-      body();
+      sends ? request.buffer->send(member, 0) : request.buffer->recv(member, 0);
     } catch (const std::exception& error) {
       throw lost(member, error.what());
     }
   }
 
-  m3d::Error lost(int member, const char* cause) { return connection_.lost(ranks_[member], cause); }
+  Error lost(int member, const char* cause) { return connection_.lost(ranks_[member], cause); }
 
-  std::shared_ptr<gloo::transport::Context> context_;
+  std::shared_ptr<transport::Context> context_;
   std::vector<int32_t> ranks_;
-  m3d::tcp::Connection& connection_;
+  Connection& connection_;
   Waiters& waiters_;
   std::vector<Request> requests_;
 };
 
-class Gloo : public m3d::collectives::Communicator {
+class Gloo : public collectives::Communicator {
  public:
   using Communicator::Communicator;
 
@@ -134,21 +179,21 @@ class Gloo : public m3d::collectives::Communicator {
   }
 
   void connect(const m3d_job& job) {
-    if (job.shared != nullptr) throw m3d::declined("it joins processes, and these ranks are threads");
-    const m3d::tcp::Rendezvous rendezvous = m3d::tcp::find_rendezvous(context(), job);
+    if (job.shared != nullptr) throw declined("it joins processes, and these ranks are threads");
+    const Rendezvous rendezvous = find_rendezvous(context(), job);
     // Otherwise Gloo's writes to a rank that has died would kill this one, with no message.
     std::signal(SIGPIPE, SIG_IGN);
-    connection_ = std::make_unique<m3d::tcp::Connection>(rendezvous, job);
+    connection_ = std::make_unique<Connection>(rendezvous, job);
     address_ = connection_->join();
     try {
-      if (!rendezvous.interface.empty()) address_ = m3d::tcp::address_of_interface(rendezvous.interface);
-      device_ = m3d::tcp::create_unreachable_device();
+      if (!rendezvous.interface.empty()) address_ = address_of_interface(rendezvous.interface);
+      device_ = create_unreachable_device();
     } catch (const std::exception& error) {
       const std::string reason =
-          m3d::concat("rank ", job.rank, " cannot use the network interface ",
-                      rendezvous.interface.empty() ? "lo" : rendezvous.interface, ": ", error.what());
+          concat("rank ", job.rank, " cannot use the network interface ",
+                 rendezvous.interface.empty() ? "lo" : rendezvous.interface, ": ", error.what());
       connection_->abort(M3D_BAD_INPUT, reason);
-      throw m3d::bad_input(reason);
+      throw bad_input(reason);
     }
     join(job, connection_->abort_flag());
   }
@@ -158,20 +203,21 @@ class Gloo : public m3d::collectives::Communicator {
   }
 
  private:
-  std::unique_ptr<m3d::collectives::Transport> create_transport(int32_t id, std::span<const int32_t> ranks,
-                                                                int member) override {
-    std::vector<m3d::tcp::Socket> sockets =
-        m3d::tcp::connect_full_mesh(*connection_, address_, id, ranks, member);
-    return std::make_unique<GlooTransport>(m3d::tcp::create_context(*device_, member, std::move(sockets)),
-                                           ranks, *connection_, waiters_);
+  std::unique_ptr<collectives::Transport> create_transport(int32_t id, std::span<const int32_t> ranks,
+                                                           int member) override {
+    std::vector<Socket> sockets = connect_full_mesh(*connection_, address_, id, ranks, member);
+    return std::make_unique<GlooTransport>(create_context(*device_, member, std::move(sockets)), ranks,
+                                           *connection_, waiters_);
   }
 
   Waiters waiters_;
-  std::unique_ptr<m3d::tcp::Connection> connection_;
-  std::shared_ptr<gloo::transport::Device> device_;
+  std::unique_ptr<Connection> connection_;
+  std::shared_ptr<transport::Device> device_;
   std::string address_;  ///< Where this rank takes connections for data.
 };
 
 }  // namespace
 
 M3D_COMMUNICATOR("gloo", Gloo);
+
+}  // namespace m3d::tcp

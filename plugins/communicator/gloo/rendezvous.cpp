@@ -2,6 +2,7 @@
 #include "rendezvous.hpp"
 
 #include <cstdlib>
+#include <m3d/support/text/ascii.hpp>
 
 namespace m3d::tcp {
 namespace {
@@ -17,12 +18,8 @@ std::string variable(std::initializer_list<const char*> names) {
 
 uint64_t number(std::initializer_list<const char*> names) {
   const std::string text = variable(names);
-  uint64_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (!text.empty() && (error != std::errc() || end != text.data() + text.size())) {
-    throw bad_input(*names.begin(), " is \"", text, "\", but must be a whole number");
-  }
-  return value;
+  if (const auto value = text::parse_integer<uint64_t>(text); value || text.empty()) return value.value_or(0);
+  throw bad_input(*names.begin(), " is \"", text, "\", but must be a whole number");
 }
 
 /// "rack[2-3]-node[07-09,12],spare" starts with "rack2-node07".

@@ -9,7 +9,7 @@
 // 4. When all have joined, the store closes its port and sends `ready`. If a client times out first, the
 //    store aborts the job and names the missing ranks.
 // 5. For each process group, the members swap ports through the store and connect in a full mesh
-//    (full_mesh.hpp). Gloo carries the data on those connections (pairs.hpp).
+//    (full_mesh.cpp). Gloo carries the data on those connections (gloo.cpp).
 //
 // The connections to the store stay open until every rank has sent `leave`. So when one rank aborts or dies,
 // the store tells all others why. socket.hpp lists the frames.

@@ -83,18 +83,6 @@ std::string address_towards(const std::string& address) {
   return ::connect(probe.descriptor(), other->ai_addr, other->ai_addrlen) == 0 ? probe.address() : "";
 }
 
-Socket& Socket::operator=(Socket&& other) noexcept {
-  std::swap(descriptor_, other.descriptor_);
-  std::swap(unread_, other.unread_);
-  std::swap(sending_, other.sending_);
-  std::swap(receiving_, other.receiving_);
-  return *this;
-}
-
-Socket::~Socket() {
-  if (descriptor_ >= 0) close(descriptor_);
-}
-
 Socket Socket::listen(const std::string& address, int port, int& error) {
   std::string unknown;
   const Addresses own = look_up(address, port, unknown);
@@ -102,8 +90,8 @@ Socket Socket::listen(const std::string& address, int port, int& error) {
   if (!own) return Socket();
   Socket socket(::socket(own->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   if (socket) set(socket, SOL_SOCKET, SO_REUSEADDR, 1);
-  const bool listens = socket && bind(socket.descriptor_, own->ai_addr, own->ai_addrlen) == 0 &&
-                       ::listen(socket.descriptor_, SOMAXCONN) == 0;
+  const bool listens = socket && bind(socket.descriptor(), own->ai_addr, own->ai_addrlen) == 0 &&
+                       ::listen(socket.descriptor(), SOMAXCONN) == 0;
   error = listens ? 0 : errno;
   return listens ? std::move(socket) : Socket();
 }
@@ -112,23 +100,23 @@ Socket Socket::connect(const std::string& host, int port, std::string& error) {
   const Addresses addresses = look_up(host, port, error);
   for (const addrinfo* address = addresses.get(); address != nullptr; address = address->ai_next) {
     Socket socket = prepared(::socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    if (::connect(socket.descriptor_, address->ai_addr, address->ai_addrlen) == 0) return socket;
+    if (::connect(socket.descriptor(), address->ai_addr, address->ai_addrlen) == 0) return socket;
     error = std::strerror(errno == EINPROGRESS ? ETIMEDOUT : errno);
   }
   return Socket();
 }
 
 Socket Socket::accept(int& error) const {
-  const int descriptor = accept4(descriptor_, nullptr, nullptr, SOCK_CLOEXEC);
-  error = descriptor < 0 ? errno : 0;
-  return descriptor < 0 ? Socket() : prepared(descriptor);
+  const int accepted = accept4(descriptor(), nullptr, nullptr, SOCK_CLOEXEC);
+  error = accepted < 0 ? errno : 0;
+  return accepted < 0 ? Socket() : prepared(accepted);
 }
 
-std::string Socket::address() const { return own_end(descriptor_).first; }
+std::string Socket::address() const { return own_end(descriptor()).first; }
 
-int Socket::port() const { return own_end(descriptor_).second; }
+int Socket::port() const { return own_end(descriptor()).second; }
 
-void Socket::shut_down() const { shutdown(descriptor_, SHUT_RDWR); }
+void Socket::shut_down() const { shutdown(descriptor(), SHUT_RDWR); }
 
 void Socket::authenticate(std::string sending_key, std::string receiving_key) {
   sending_.key = std::move(sending_key);
@@ -151,7 +139,7 @@ void Socket::write(const Frame& frame) {
     return shut_down();
   }
   for (std::size_t sent = 0; sent < bytes.size();) {
-    const ssize_t count = send(descriptor_, bytes.data() + sent, bytes.size() - sent, MSG_NOSIGNAL);
+    const ssize_t count = send(descriptor(), bytes.data() + sent, bytes.size() - sent, MSG_NOSIGNAL);
     if (count < 0 && errno != EINTR) return;
     sent += std::max<ssize_t>(count, 0);
   }
@@ -178,7 +166,7 @@ Socket::Read Socket::read(Frame& frame) {
     }
     std::array<char, 4096> buffer;
     const ssize_t count =
-        recv(descriptor_, buffer.data(), std::min(buffer.size(), wanted - unread_.size()), MSG_DONTWAIT);
+        recv(descriptor(), buffer.data(), std::min(buffer.size(), wanted - unread_.size()), MSG_DONTWAIT);
     if (count <= 0) return count < 0 && (errno == EAGAIN || errno == EINTR) ? Read::incomplete : Read::closed;
     unread_.append(buffer.data(), count);
   }
@@ -188,7 +176,7 @@ Socket::Read Socket::await(Frame& frame, const std::function<bool()>& give_up) {
   while (true) {
     const Read result = read(frame);
     if (result != Read::incomplete || give_up()) return result;
-    pollfd watched{descriptor_, POLLIN, 0};
+    pollfd watched{descriptor(), POLLIN, 0};
     poll(&watched, 1, collectives::Deadline::tick.count());
   }
 }

@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <m3d/collectives/transport.hpp>
+#include <m3d/support/io/file.hpp>
 #include <utility>
 #include <vector>
 
@@ -38,9 +39,6 @@ class Socket {
   };
 
   explicit Socket(int descriptor = -1) : descriptor_(descriptor) {}
-  Socket(Socket&& other) noexcept { *this = std::move(other); }
-  Socket& operator=(Socket&& other) noexcept;
-  ~Socket();
 
   /// Listens on one numeric address. If that fails, the socket is closed and `error` is the errno.
   static Socket listen(const std::string& address, int port, int& error);
@@ -49,10 +47,10 @@ class Socket {
   /// If there is none to take, the socket is closed and `error` is the errno.
   Socket accept(int& error) const;
 
-  explicit operator bool() const { return descriptor_ >= 0; }
-  int descriptor() const { return descriptor_; }
+  explicit operator bool() const { return static_cast<bool>(descriptor_); }
+  int descriptor() const { return descriptor_.get(); }
   /// Gives the descriptor to the caller. Nothing beyond the last frame has been read from it.
-  int release() { return std::exchange(descriptor_, -1); }
+  int release() { return descriptor_.release(); }
   /// @{ Of this end, in numbers.
   std::string address() const;
   int port() const;
@@ -78,7 +76,7 @@ class Socket {
     std::string next_tag(std::string_view bytes);
   };
 
-  int descriptor_ = -1;
+  io::Descriptor descriptor_;
   std::string unread_;
   Direction sending_, receiving_;
 };

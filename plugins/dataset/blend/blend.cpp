@@ -1,6 +1,6 @@
 // The dataset "blend": mixes the samples of other datasets by weight.
+#include <m3d/data/indexed/checksums.hpp>
 #include <m3d/data/indexed/file_limits.hpp>
-#include <m3d/data/indexed/hash.hpp>
 #include <m3d/data/samples/blend_state.hpp>
 #include <m3d/dataset.hpp>
 #include <m3d/support/text/redaction.hpp>

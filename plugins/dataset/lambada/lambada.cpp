@@ -1,9 +1,8 @@
 // LAMBADA (Paperno et al., 2016). A sample is one passage, whose last word is the target.
 #include <m3d/data/corpus/framing.hpp>
 #include <m3d/data/corpus/sources.hpp>
-#include <m3d/data/documents/options.hpp>
 #include <m3d/data/documents/reader.hpp>
-#include <m3d/data/indexed/hash.hpp>
+#include <m3d/data/indexed/checksums.hpp>
 #include <m3d/dataset.hpp>
 #include <m3d/support/text/ascii.hpp>
 #include <m3d/tokenizer.hpp>

@@ -2,7 +2,7 @@
 #include <m3d/data/corpus/sources.hpp>
 #include <m3d/data/fetch/environment.hpp>
 #include <m3d/data/fetch/fetch.hpp>
-#include <m3d/data/indexed/hash.hpp>
+#include <m3d/data/indexed/checksums.hpp>
 #include <m3d/data/samples/choices.hpp>
 #include <m3d/data/samples/split_names.hpp>
 #include <m3d/download.hpp>

@@ -1,17 +1,27 @@
 // The format "mediawiki": XML dumps, whose articles become prose. The reading thread only splits the stream
 // into pages. Parsing and cleaning each is deferred, so that all threads share it.
+#include <expat.h>
+
+#include <cstdint>
 #include <deque>
+#include <functional>
+#include <m3d/data/documents/document.hpp>
 #include <m3d/data/documents/stream.hpp>
+#include <m3d/data/fetch/web_page.hpp>
+#include <m3d/error.hpp>
 #include <m3d/format.hpp>
 #include <m3d/support/text/ascii.hpp>
+#include <memory>
+#include <string>
+#include <string_view>
 
 #include "wikitext_cleaner/cleaner.hpp"
-#include "xml.hpp"
 
 namespace m3d::wikipedia {
 namespace {
 
 using namespace std::string_view_literals;
+using text::consume;
 using text::npos;
 constexpr text::ByteSet name_stops(" \t\n/>");
 
@@ -22,11 +32,81 @@ std::string_view tag_name(std::string_view text, std::string_view opener) {
   return text.substr(0, name_stops.find(text));
 }
 
-/// Removes `prefix` and the white space after it, if `text` starts with it.
-bool consume(std::string_view& text, std::string_view prefix) {
-  if (!text.starts_with(prefix)) return false;
-  text = text::trim_left(text.substr(prefix.size()));
-  return true;
+struct XmlElement {
+  std::string_view path;  ///< The names from the root down, such as "/page/revision/text".
+  const char** attributes;
+
+  /// Empty if it is absent.
+  std::string_view attribute(std::string_view name) const {
+    for (const char** pair = attributes; *pair != nullptr; pair += 2) {
+      if (name == pair[0]) return pair[1];
+    }
+    return {};
+  }
+};
+
+struct Parse {
+  XML_Parser parser;
+  const std::function<std::string*(const XmlElement&)>& visit;
+  std::string path;
+  int depth = 0;
+  std::string* text = nullptr;
+  std::exception_ptr error;
+
+  /// Runs a handler's `body`, and keeps exceptions out of Expat's C frames.
+  template <class Body>
+  static void handle(void* self, const Body& body) noexcept {
+    Parse& parse = *static_cast<Parse*>(self);
+    try {
+      if (!parse.error) body(parse);
+    } catch (...) {
+      parse.error = std::current_exception();
+      XML_StopParser(parse.parser, XML_FALSE);
+    }
+  }
+};
+
+/// Parses one XML element with Expat, and calls `visit` as each element in it starts. That returns the string
+/// to append the element's text to, or null. Ill-formed XML is bad input, at a line of `source` that counts
+/// from `first_line`.
+void parse_xml(std::string_view xml, std::string_view source, int64_t first_line,
+               const std::function<std::string*(const XmlElement&)>& visit) {
+  const std::unique_ptr<XML_ParserStruct, void (*)(XML_Parser)> parser(XML_ParserCreate("UTF-8"),
+                                                                       XML_ParserFree);
+  if (!parser) throw std::bad_alloc();
+  Parse state{parser.get(), visit};
+  XML_SetUserData(parser.get(), &state);
+  XML_SetStartElementHandler(parser.get(), [](void* self, const char* name, const char** attributes) {
+    Parse::handle(self, [&](Parse& parse) {
+      if (++parse.depth > documents::max_record_depth) {
+        throw bad_input("elements are nested deeper than the limit of ", documents::max_record_depth,
+                        " levels");
+      }
+      parse.path.append("/").append(name);
+      parse.text = parse.visit({parse.path, attributes});
+    });
+  });
+  XML_SetEndElementHandler(parser.get(), [](void* self, const char* /*name*/) {
+    Parse::handle(self, [](Parse& parse) {
+      --parse.depth;
+      parse.path.resize(parse.path.rfind('/'));
+      parse.text = nullptr;
+    });
+  });
+  XML_SetCharacterDataHandler(parser.get(), [](void* self, const char* text, int size) {
+    Parse::handle(self, [&](Parse& parse) {
+      if (parse.text != nullptr) parse.text->append(text, static_cast<size_t>(size));
+    });
+  });
+  if (XML_Parse(parser.get(), xml.data(), static_cast<int>(xml.size()), XML_TRUE) == XML_STATUS_OK) return;
+
+  const int64_t line = first_line - 1 + static_cast<int64_t>(XML_GetCurrentLineNumber(parser.get()));
+  try {
+    if (state.error) std::rethrow_exception(state.error);
+  } catch (const Error& error) {
+    throw bad_input(source, ":", line, ": ", error.what());
+  }
+  throw bad_input(source, ":", line, ": broken XML: ", XML_ErrorString(XML_GetErrorCode(parser.get())));
 }
 
 /// A <page> element, which any thread may turn into a row.
@@ -84,11 +164,7 @@ class MediaWiki {
       : stream_(documents::open_input(input)), partial_(input.partial()), templates_(options.templates) {}
 
   static bool recognize(std::string_view head) {
-    while (head.starts_with("<?xml") || head.starts_with("<!--")) {
-      const std::string_view closer = head[1] == '?' ? "?>" : "-->";
-      head.remove_prefix(std::min(head.size(), head.find(closer)));
-      if (!consume(head, closer)) return false;
-    }
+    head = fetch::skip_xml_prolog(head);
     if (consume(head, "<page>")) return head.starts_with("<title>");
     if (!consume(head, "<mediawiki")) return false;
     if (consume(head, ">")) return head.empty() || head.starts_with('<');

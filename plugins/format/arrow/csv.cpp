@@ -2,13 +2,15 @@
 // reader starts threads, and cannot say on which line a row is.
 #include <arrow/csv/parser.h>
 
+#include <algorithm>
 #include <m3d/data/documents/document.hpp>
 #include <m3d/format.hpp>
 #include <m3d/support/text/ascii.hpp>
 #include <optional>
+#include <string_view>
+#include <vector>
 
 #include "pool.hpp"
-#include "quotes.hpp"
 
 namespace m3d::tables {
 namespace {
@@ -19,6 +21,67 @@ constexpr std::size_t csv_block_bytes = std::size_t{1} << 20;
 constexpr int most_title_rows = 32;
 
 using Cells = std::vector<std::string>;
+
+/// How the first row of some text uses quotes, if they quote cells. Arrow's parser drops a misplaced quote,
+/// and lets an unclosed one swallow the rows after it, both without an error.
+struct Quotes {
+  std::size_t row_bytes = 0;        ///< With its newline. The whole text, if the row does not end.
+  bool ended = false;               ///< The row has its newline.
+  bool unclosed = false;            ///< The text ends inside a quoted cell.
+  bool overrun = false;             ///< A cell goes on after its closing quote.
+  bool stray = false;               ///< A cell that is not quoted holds a quote.
+  bool doubled = false;             ///< A quoted cell holds a quote, written twice.
+  std::vector<std::size_t> spaces;  ///< Those between a delimiter and an opening quote.
+};
+
+/// True if each line of a row has all the columns by itself, so that its quotes only seem to join them.
+bool lines_are_rows(std::string_view row, std::size_t columns) {
+  int lines = 0;
+  for (; !row.empty(); ++lines) {
+    if (static_cast<std::size_t>(std::ranges::count(text::take_line(row), '\t')) + 1 != columns) return false;
+  }
+  return lines > 1 && columns > 1;
+}
+
+/// If `spaced`, a space may stand between a delimiter and a quoted cell.
+Quotes scan_row(std::string_view text, char delimiter, bool spaced = false) {
+  Quotes found{.row_bytes = text.size()};
+  std::size_t line_end = text.find('\n');
+  for (std::size_t at = 0; (at = text.substr(0, line_end).find('"', at)) != text::npos; ++at) {
+    if (spaced && at > 1 && text[at - 1] == ' ' && text[at - 2] == delimiter) {
+      found.spaces.push_back(at - 1);
+    } else if (at > 0 && text[at - 1] != delimiter) {
+      found.stray = true;
+      continue;
+    }
+    for (at = text.find('"', at + 1); at != text::npos && text.substr(at, 2) == "\"\"";
+         at = text.find('"', at + 2)) {
+      found.doubled = true;
+    }
+    found.unclosed = at == text::npos;
+    if (found.unclosed) return found;
+    found.overrun |= at + 1 < text.size() && text[at + 1] != delimiter && text[at + 1] != '\n';
+    if (at > line_end) line_end = text.find('\n', at);
+  }
+  found.ended = line_end != text::npos;
+  if (found.ended) found.row_bytes = line_end + 1;
+  return found;
+}
+
+/// For tab-separated text: true if its quotes enclose cells, as those of spreadsheets and pandas do, and
+/// false if they are ordinary characters, as in GLUE's files. `whole` says that nothing follows `text`.
+bool quotes_cells(std::string_view text, std::size_t columns, bool whole) {
+  bool literal = false;
+  while (!text.empty()) {
+    const Quotes row = scan_row(text, '\t');
+    if (!row.ended && !whole) break;
+    const bool broken = row.unclosed || row.overrun || row.stray;
+    if (row.doubled && !broken && !literal) return true;
+    literal |= broken || lines_are_rows(text.substr(0, row.row_bytes), columns);
+    text.remove_prefix(row.row_bytes);
+  }
+  return !literal;
+}
 
 std::size_t filled(const Cells& cells) {
   return std::ranges::count_if(cells, [](const std::string& cell) { return !text::is_blank(cell); });

@@ -5,29 +5,21 @@
 #include <pcre2.h>
 
 #include <cmath>
+#include <m3d/support/text/ascii.hpp>
 #include <m3d/support/text/decoder.hpp>
 
 namespace m3d::huggingface {
 namespace {
 
 /// Keys that are applied, or that the saved tensors answer, or that matter only to training.
-constexpr std::array<std::string_view, 27> understood_keys{"peft_type",         "peft_version",
-                                                           "task_type",         "auto_mapping",
-                                                           "inference_mode",    "base_model_name_or_path",
-                                                           "revision",          "r",
-                                                           "lora_alpha",        "rank_pattern",
-                                                           "alpha_pattern",     "use_rslora",
-                                                           "modules_to_save",   "ensure_weight_tying",
-                                                           "init_lora_weights", "target_modules",
-                                                           "exclude_modules",   "layers_to_transform",
-                                                           "layers_pattern",    "bias",
-                                                           "fan_in_fan_out",    "lora_dropout",
-                                                           "eva_config",        "megatron_core",
-                                                           "qalora_group_size", "runtime_config",
-                                                           "merge_weights"};
+constexpr std::string_view understood_keys =
+    "peft_type peft_version task_type auto_mapping inference_mode base_model_name_or_path revision r "
+    "lora_alpha rank_pattern alpha_pattern use_rslora modules_to_save ensure_weight_tying init_lora_weights "
+    "target_modules exclude_modules layers_to_transform layers_pattern bias fan_in_fan_out lora_dropout "
+    "eva_config megatron_core qalora_group_size runtime_config merge_weights";
 
 /// The other initializations, such as PiSSA's, change the base model's weights too.
-constexpr std::array<std::string_view, 3> plain_initializations{"gaussian", "eva", "orthogonal"};
+constexpr std::string_view plain_initializations = "gaussian eva orthogonal";
 
 void require_plain_lora(Object& config) {
   constexpr const char* advice = "m3d applies plain LoRA, so merge the adapter with PEFT's merge_and_unload";
@@ -35,11 +27,11 @@ void require_plain_lora(Object& config) {
   for (const std::string& key : config.keys()) {
     const Json* value = config.find(key);
     const bool is_off = value == nullptr || *value == false || value->empty();
-    if (!is_off && std::ranges::count(understood_keys, key) == 0) throw config.unsupported(key, advice);
+    if (!is_off && !text::is_among<understood_keys>(key)) throw config.unsupported(key, advice);
   }
   const Json* initialization = config.find("init_lora_weights");
   if (initialization != nullptr && !initialization->is_boolean() &&
-      std::ranges::count(plain_initializations, config.text("init_lora_weights")) == 0)
+      !text::is_among<plain_initializations>(config.text("init_lora_weights")))
     throw config.unsupported("init_lora_weights", advice);
 }
 

@@ -1,7 +1,7 @@
 // Writes the [model], [tokenizer] and [source] that `model.from` implies.
-#include "defaults.hpp"
-
 #include <m3d/tokenizer.hpp>
+
+#include "source.hpp"
 
 namespace m3d::huggingface {
 namespace {
@@ -45,11 +45,8 @@ struct Tokenizers {
     };
     // A run's own tokenizer fits its model already.
     if (const Json& section = source.tokenizer(); !section.is_null() && (replaced || !source.is_run())) {
-      const std::vector<m3d_attribute> options = scalars_of(section);
       const std::string type = section.value("type", "auto");
-      load(of_source, [&] {
-        return context.create_named(M3D_TOKENIZER_KIND, type.c_str(), {options.data(), options.size()});
-      });
+      load(of_source, [&] { return create_from(context, M3D_TOKENIZER_KIND, type, section); });
     }
     if (!replaced) of_run = of_source;
     if (replaced)

@@ -1,10 +1,14 @@
 // The importer `auto`: checks the config against `model.from`, and reads each parameter from it.
+#include <algorithm>
+#include <cstdint>
+#include <functional>
 #include <m3d/importer.hpp>
 #include <m3d/random.hpp>
+#include <span>
 #include <utility>
+#include <vector>
 
-#include "defaults.hpp"
-#include "new_rows.hpp"
+#include "source.hpp"
 
 namespace m3d::huggingface {
 namespace {
@@ -26,6 +30,47 @@ bool is_foreign_head(std::string_view name) {
 bool has_row_for_each_token(std::string_view path) {
   return path == "token_embedding" || path == "output_embedding" || path == "head.bias";
 }
+
+/// The rows that a table gains for added tokens. They are normal around the mean of the old rows, with a
+/// billionth of each column's variance, as in Transformers' `resize_token_embeddings` (Hewitt, 2021). A new
+/// token is then no likelier than the average old one.
+class NewRows {
+ public:
+  using ReadRow = std::function<void(int64_t row, std::span<double> values)>;
+
+  NewRows(int64_t old_rows, int64_t columns, const ReadRow& read, uint64_t key)
+      : key_(key), mean_(columns), std_(columns) {
+    constexpr double variance_share = 1e-9;
+    std::vector<double> values(columns);
+    std::vector<double> squares(columns);
+    for (int64_t row = 0; row < old_rows; ++row) {
+      read(row, values);
+      for (int64_t j = 0; j < columns; ++j) {
+        mean_[j] += values[j];
+        squares[j] += values[j] * values[j];
+      }
+    }
+    const auto count = static_cast<double>(old_rows);
+    for (int64_t j = 0; j < columns; ++j) {
+      mean_[j] /= count;
+      std_[j] = std::sqrt(variance_share * std::max(squares[j] / count - mean_[j] * mean_[j], 0.0));
+    }
+  }
+
+  /// From the grown table's row-major index `first` on. Each value follows from the key and its index alone.
+  void read(int64_t first, std::span<double> values) const {
+    for (double& value : values) {
+      const int64_t column = first % std::ssize(mean_);
+      value = mean_[column] + std_[column] * normal_block(key_, first / 4)[first % 4];
+      ++first;
+    }
+  }
+
+ private:
+  uint64_t key_;
+  std::vector<double> mean_;
+  std::vector<double> std_;
+};
 
 class Importer {
  public:

@@ -1,10 +1,8 @@
 // Writes tokenizer.json and tokenizer_config.json from a Description, and copies the chat templates.
-#include "export.hpp"
-
 #include <m3d/support/io/file.hpp>
 #include <m3d/support/text/decoder.hpp>
 
-#include "loaders/scores.hpp"
+#include "loaders/load.hpp"
 #include "loaders/vocabulary_json.hpp"
 
 namespace m3d::tokenizer {

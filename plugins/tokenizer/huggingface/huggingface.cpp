@@ -1,5 +1,5 @@
 // The components `huggingface`, `bpe` and `wordpiece`. The last two accept only their own model.
-#include "export.hpp"
+#include "loaders/load.hpp"
 #include "pipeline.hpp"
 
 namespace m3d::tokenizer {

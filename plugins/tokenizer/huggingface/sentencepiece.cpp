@@ -4,7 +4,7 @@
 
 #include <m3d/support/io/file.hpp>
 
-#include "export.hpp"
+#include "loaders/load.hpp"
 
 namespace m3d::tokenizer {
 namespace {

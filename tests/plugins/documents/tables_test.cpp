@@ -1,7 +1,7 @@
 // CSV and TSV through their plugin, and datasets inside archives. tests/huggingface/tables.py has the files
 // that only pyarrow writes.
 #include <m3d/data/documents/formats.hpp>
-#include <m3d/data/documents/options.hpp>
+#include <m3d/data/documents/reader.hpp>
 
 #include "core/registry/host.hpp"
 #include "reading.hpp"

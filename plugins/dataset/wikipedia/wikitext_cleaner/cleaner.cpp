@@ -26,7 +26,7 @@ constexpr std::string_view core_names =
 
 Site::Site(std::shared_ptr<const Templates> templates) : templates_(std::move(templates)) {
   const auto add_all = [&](std::string_view names, int number, int step) {
-    for (const std::string_view name : split_at_bars(names)) {
+    for (const std::string_view name : text::split(names, '|')) {
       add_namespace(number, name);
       number += step;
     }

@@ -1,5 +1,4 @@
 // Decodes character references, such as "&eacute;".
-#include <charconv>
 #include <m3d/support/text/ascii.hpp>
 #include <m3d/support/text/utf8.hpp>
 
@@ -74,8 +73,7 @@ constexpr Named names[] = {
     {"yacute", 0xFD}, {"yen", 0xA5}, {"yuml", 0xFF}, {"zcaron", 0x17E}, {"zeta", 0x3B6}, {"zwj", 0x200D},
     {"zwnj", 0x200C}};
 // clang-format on
-static_assert(std::is_sorted(std::begin(names), std::end(names),
-                             [](const Named& a, const Named& b) { return a.name < b.name; }));
+static_assert(std::ranges::is_sorted(names, {}, &Named::name));
 
 /// Browsers read the numbers 128 to 159 as Windows-1252, and old articles rely on that.
 constexpr std::u32string_view windows_1252 = U"€ ‚ƒ„…†‡ˆ‰Š‹Œ Ž  ‘’“”•–—˜™š›œ žŸ";
@@ -84,17 +82,13 @@ static_assert(windows_1252.size() == 32);
 std::optional<char32_t> numbered(std::string_view digits) {
   const bool hexadecimal = text::starts_with_any_case(digits, "x");
   if (hexadecimal) digits.remove_prefix(1);
-  uint32_t code = 0;
-  const char* end = digits.data() + digits.size();
-  const auto parsed = std::from_chars(digits.data(), end, code, hexadecimal ? 16 : 10);
-  if (parsed.ec != std::errc() || parsed.ptr != end || code > 0x10FFFF || text::is_surrogate(code)) return {};
+  const uint32_t code = text::parse_integer<uint32_t>(digits, hexadecimal ? 16 : 10).value_or(UINT32_MAX);
+  if (code > 0x10FFFF || text::is_surrogate(code)) return {};
   return code >= 128 && code < 160 ? windows_1252[code - 128] : code;
 }
 
 std::optional<char32_t> named(std::string_view name) {
-  const Named* found =
-      std::lower_bound(std::begin(names), std::end(names), name,
-                       [](const Named& entry, std::string_view key) { return entry.name < key; });
+  const Named* found = std::ranges::lower_bound(names, name, {}, &Named::name);
   if (found == std::end(names) || found->name != name) return {};
   return found->code;
 }

@@ -23,16 +23,10 @@ utf8proc_category_t category_of(char32_t code) {
   return utf8proc_category(static_cast<utf8proc_int32_t>(code));
 }
 
-char32_t first_of(std::string_view text) {
-  size_t at = 0;
-  return text.empty() ? 0 : text::next_code_point(text, at);
-}
-
 /// Removes the last character of `text` and returns it, or 0.
 char32_t take_last(std::string_view& text) {
-  const size_t start = text.empty() ? 0 : text::character_start(text, text.size() - 1);
-  const char32_t code = first_of(text.substr(start));
-  text = text.substr(0, start);
+  const char32_t code = text::last_code_point(text);
+  text = text.substr(0, text::character_start(text, text.size() - 1));
   return code;
 }
 
@@ -64,7 +58,7 @@ bool continues_sentence(std::string_view text) {
   if (text.empty()) return false;
   size_t at = 0;
   char32_t code = text::next_code_point(text, at);
-  if (is_quotation_mark(code)) code = first_of(text::trim_left(text.substr(at)));
+  if (is_quotation_mark(code)) code = text::first_code_point(text::trim_left(text.substr(at)));
   const bool is_hiragana = code >= 0x3041 && code <= 0x309F;
   if (is_hiragana || is_in(chinese_particles, code)) return true;
   const utf8proc_category_t kind = category_of(code);
@@ -123,7 +117,8 @@ void Omissions::drop_sentences(std::string& line) {
     end = start + found.size();
     // A capital shows that the sentence starts only after the marks. Scripts without capitals show nothing.
     const std::string_view words = sentence.substr(blanks.skip(sentence));
-    if (!continues_sentence(words) && category_of(first_of(words)) != UTF8PROC_CATEGORY_LO) sentence = words;
+    if (!continues_sentence(words) && category_of(text::first_code_point(words)) != UTF8PROC_CATEGORY_LO)
+      sentence = words;
     if (const size_t at = sentence.find(omission); at != npos) {
       if (has_letter_or_digit(sentence)) ++dropped_[cause(sentence.substr(at))];
     } else if (!sentence.empty()) {

@@ -40,8 +40,7 @@ std::string fold(std::string_view name);
 bool is_language(std::string_view prefix);
 bool has_letter_or_digit(std::string_view line);
 inline bool is_in(std::u32string_view set, char32_t code) { return set.find(code) != text::npos; }
-/// The parts of "a|b|c", of which there is at least one.
-std::vector<std::string_view> split_at_bars(std::string_view list);
+
 /// Appends the digits and signs that `markup` starts with as superscripts, and returns their size in it.
 size_t raise_number(std::string_view markup, std::string& out);
 

@@ -1,6 +1,5 @@
 #include "pattern.hpp"
 
-#include <charconv>
 #include <m3d/error.hpp>
 #include <m3d/support/text/ascii.hpp>
 
@@ -16,13 +15,6 @@ constexpr text::ByteSet decimal_digits("0123456789");
 constexpr text::ByteSet number_bytes("0123456789., ");
 
 constexpr std::string_view built_in_filters = "number sup upper title language";
-
-std::optional<size_t> whole_number(std::string_view digits) {
-  size_t number = 0;
-  const char* end = digits.data() + digits.size();
-  const auto parsed = std::from_chars(digits.data(), end, number);
-  return parsed.ec == std::errc() && parsed.ptr == end ? std::optional(number) : std::nullopt;
-}
 
 /// A day or a month is often written "04".
 std::string_view without_leading_zero(std::string_view value) {
@@ -98,7 +90,7 @@ std::string_view Arguments::operator[](std::string_view name) const {
   const auto last =
       std::find_if(named_.rbegin(), named_.rend(), [&](const auto& entry) { return entry.first == name; });
   if (last != named_.rend()) return last->second;
-  const size_t number = whole_number(name).value_or(npos);
+  const size_t number = text::parse_integer<size_t>(name).value_or(npos);
   return number < unnamed_.size() ? unnamed_[number] : "";
 }
 
@@ -161,12 +153,14 @@ std::vector<Pattern::Part> Pattern::parse_parts(std::string_view& rest, const Wo
 void Pattern::parse_field(std::string_view text, const WordLists& lists, Part& part) {
   part.hidden = text.ends_with('?');
   if (part.hidden) text.remove_suffix(1);
-  for (const std::string_view source : split_at_bars(text)) part.field.push_back(parse_source(source, lists));
+  for (const std::string_view source : text::split(text, '|'))
+    part.field.push_back(parse_source(source, lists));
 }
 
 Pattern::Source Pattern::parse_source(std::string_view text, const WordLists& lists) {
   using Kind = Source::Kind;
-  if (const size_t dots = text.find(".."); dots != npos && whole_number(text.substr(0, dots))) {
+  if (const size_t dots = text.find("..");
+      dots != npos && text::parse_integer<size_t>(text.substr(0, dots))) {
     return {Kind::joined, std::string(text.substr(0, dots)), std::string(text.substr(dots + 2))};
   }
   text = text::trim(text);
@@ -215,7 +209,7 @@ void Pattern::append_value(const Source& source, const Call& call, std::string& 
   if (source.kind == Source::Kind::quoted) {
     out += source.text;
   } else if (source.kind == Source::Kind::joined) {
-    call.arguments.join(whole_number(source.name).value_or(npos), source.text, out);
+    call.arguments.join(text::parse_integer<size_t>(source.name).value_or(npos), source.text, out);
   } else if (const std::string_view value = call.arguments[source.name]; source.kind == Source::Kind::equal) {
     if (value == source.text) out += value;
   } else if (!value.empty()) {

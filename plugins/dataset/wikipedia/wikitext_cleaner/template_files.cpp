@@ -1,7 +1,7 @@
 // Reads the table of templates from TOML.
 #include <toml++/toml.h>
 
-#include <m3d/data/indexed/hash.hpp>
+#include <m3d/data/indexed/checksums.hpp>
 #include <m3d/support/text/ascii.hpp>
 #include <m3d/support/text/decoder.hpp>
 #include <m3d/support/text/utf8.hpp>
@@ -39,8 +39,8 @@ class Templates::Reader {
       }
     }
     for_each_key(root, "words", &Reader::read_list);
-    for_each_key(root, "templates", &Reader::read_template);
-    for_each_key(root, "pronunciations", &Reader::read_pronunciation);
+    for_each_key(root, "templates", &Reader::read_template<false>);
+    for_each_key(root, "pronunciations", &Reader::read_template<true>);
   }
 
  private:
@@ -100,7 +100,7 @@ class Templates::Reader {
     const std::string list(name.str());
     if (const toml::table* pairs = value.as_table()) {
       for (const auto& [keys, word] : *pairs) {
-        for (const std::string_view key : split_at_bars(keys.str())) {
+        for (const std::string_view key : text::split(keys.str(), '|')) {
           table_.lists_.set(language, list, std::string(key), text_of(word, keys));
         }
       }
@@ -115,11 +115,9 @@ class Templates::Reader {
     }
   }
 
+  template <bool is_pronunciation>
   void read_template(const std::string& language, const toml::key& names, const toml::node& value) {
-    add(names, {language, patterns_of(value, names), false, layer_});
-  }
-  void read_pronunciation(const std::string& language, const toml::key& names, const toml::node& value) {
-    add(names, {language, patterns_of(value, names), true, layer_});
+    add(names, {language, patterns_of(value, names), is_pronunciation, layer_});
   }
 
   std::vector<Pattern> patterns_of(const toml::node& value, const toml::key& names) const {
@@ -144,7 +142,7 @@ class Templates::Reader {
 
   void add(const toml::key& names, Entry fresh) {
     const auto entry = std::make_shared<const Entry>(std::move(fresh));
-    for (const std::string_view written : split_at_bars(names.str())) {
+    for (const std::string_view written : text::split(names.str(), '|')) {
       const std::string name = fold(written);
       if (name.empty() || name.size() > max_name_bytes || name.find_first_of("{}[]") != text::npos ||
           std::ranges::count(name, '*') > 1) {

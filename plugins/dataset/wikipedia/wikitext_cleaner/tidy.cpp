@@ -54,15 +54,8 @@ class Tidier {
     bool spaced = false;
   };
 
-  /// These give 0 if there is no character.
-  char32_t next() const {
-    size_t at = 0;
-    return rest_.empty() ? 0 : text::next_code_point(rest_, at);
-  }
-  char32_t last() const {
-    size_t at = out_.empty() ? 0 : text::character_start(out_, out_.size() - 1);
-    return out_.empty() ? 0 : text::next_code_point(out_, at);
-  }
+  char32_t next() const { return text::first_code_point(rest_); }
+  char32_t last() const { return text::last_code_point(out_); }
   char32_t take() {
     size_t at = 0;
     const char32_t code = text::next_code_point(rest_, at);

@@ -46,14 +46,6 @@ bool has_letter_or_digit(std::string_view line) {
   return false;
 }
 
-std::vector<std::string_view> split_at_bars(std::string_view list) {
-  std::vector<std::string_view> parts;
-  for (size_t start = 0; start <= list.size(); start += parts.back().size() + 1) {
-    parts.push_back(list.substr(start, list.find('|', start) - start));
-  }
-  return parts;
-}
-
 size_t raise_number(std::string_view markup, std::string& out) {
   constexpr std::u32string_view plain = U"0123456789+-−";
   constexpr std::u32string_view raised = U"⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻";

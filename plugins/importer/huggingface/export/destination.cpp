@@ -1,9 +1,9 @@
 // Writes an export's files atomically, and records their checksums in .m3d-export.
-#include "destination.hpp"
-
 #include <algorithm>
 #include <m3d/support/checkpoint/checksum.hpp>
 #include <m3d/support/text/ascii.hpp>
+
+#include "export.hpp"
 
 namespace m3d::huggingface {
 namespace {
@@ -13,30 +13,18 @@ namespace fs = std::filesystem;
 constexpr const char* record_name = ".m3d-export";
 
 /// @{ What an export may write, and what Transformers would read along with it.
-constexpr std::array model_files{"config.json",
-                                 "adapter_config.json",
-                                 "adapter_model.safetensors",
-                                 "adapter_model.bin",
-                                 "generation_config.json",
-                                 "model.safetensors",
-                                 "model.safetensors.index.json",
-                                 "pytorch_model.bin"};
-constexpr std::array tokenizer_files{"tokenizer.json",
-                                     "tokenizer_config.json",
-                                     "special_tokens_map.json",
-                                     "added_tokens.json",
-                                     "chat_template.jinja",
-                                     "vocab.json",
-                                     "merges.txt",
-                                     "vocab.txt",
-                                     "tokenizer.model",
-                                     "spiece.model"};
+constexpr std::string_view model_files =
+    "config.json adapter_config.json adapter_model.safetensors adapter_model.bin generation_config.json "
+    "model.safetensors model.safetensors.index.json pytorch_model.bin";
+constexpr std::string_view tokenizer_files =
+    "tokenizer.json tokenizer_config.json special_tokens_map.json added_tokens.json chat_template.jinja "
+    "vocab.json merges.txt vocab.txt tokenizer.model spiece.model";
 /// @}
 
-std::vector<const char*> managed_files() {
-  std::vector<const char*> names(model_files.begin(), model_files.end());
-  names.insert(names.end(), tokenizer_files.begin(), tokenizer_files.end());
-  return names;
+std::vector<std::string> managed_files() {
+  const std::string all = concat(model_files, " ", tokenizer_files);
+  const std::vector<std::string_view> names = text::split(all, ' ');
+  return {names.begin(), names.end()};
 }
 
 std::string record_line(const checkpoint::RunningChecksum& checksum, const std::string& name) {
@@ -56,7 +44,7 @@ std::string record_line(const fs::path& path) {
 
 }  // namespace
 
-bool is_tokenizer_file(std::string_view name) { return std::ranges::count(tokenizer_files, name) > 0; }
+bool is_tokenizer_file(std::string_view name) { return text::is_among<tokenizer_files>(name); }
 
 Destination::Destination(fs::path folder) : folder_(std::move(folder)) {
   if (std::error_code ignored; exists(symlink_status(folder_, ignored)) && !is_directory(folder_, ignored)) {
@@ -66,8 +54,8 @@ Destination::Destination(fs::path folder) : folder_(std::move(folder)) {
     const io::MappedFile file(folder_ / record_name);
     for (std::string_view rest = file.bytes(); !rest.empty();) earlier_.emplace(text::take_line(rest));
   }
-  for (const char* name : managed_files()) {
-    if (io::has_file(folder_, {name}) &&
+  for (const std::string& name : managed_files()) {
+    if (io::has_file(folder_, {name.c_str()}) &&
         (earlier_.empty() || !earlier_.contains(record_line(folder_ / name)))) {
       throw bad_input(
           (folder_ / name).string(),
@@ -94,7 +82,7 @@ void Destination::commit() {
   for (const std::string& line : earlier_) both += line + "\n";
   io::write_file(folder_ / record_name, both);
   for (auto& [name, file] : files_) file.commit();
-  for (const char* name : managed_files()) {
+  for (const std::string& name : managed_files()) {
     std::error_code error;
     if (!files_.contains(name)) fs::remove(folder_ / name, error);
     if (error) throw io::file_error(folder_ / name, "remove the file", error.value());

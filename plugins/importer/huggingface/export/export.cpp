@@ -1,9 +1,7 @@
 // `m3d export`: writes a checkpoint as a Hugging Face model folder.
-#include <m3d/command.hpp>
+#include "export.hpp"
 
-#include "families/metadata.hpp"
-#include "special_ids.hpp"
-#include "weights_file.hpp"
+#include <m3d/command.hpp>
 
 namespace m3d::huggingface {
 namespace {

@@ -1,7 +1,7 @@
 // Calls an adapter's merger on each weight that is exported.
-#include "merging.hpp"
-
 #include <utility>
+
+#include "export.hpp"
 
 namespace m3d::huggingface {
 namespace {
@@ -48,10 +48,8 @@ Merging::Merging(const Context& context, const Json& linear, const Tensors& weig
                  std::set<std::string>& unplaced, std::string source)
     : weights_(weights), unplaced_(unplaced), source_(std::move(source)) {
   if (linear.is_null()) return;
-  const std::vector<m3d_attribute> options = scalars_of(linear);
   try {
-    merger_ = context.create_named(M3D_MERGER_KIND, linear.at("type").get<std::string>().c_str(),
-                                   {options.data(), options.size()});
+    merger_ = create_from(context, M3D_MERGER_KIND, linear.at("type"), linear);
   } catch (const Error& error) {
     throw Error(
         error.status(),

@@ -1,12 +1,10 @@
-// Loads a run's tokenizer again, and asks it for its files.
-#include "tokenizer.hpp"
-
+// Loads a run's tokenizer again, asks it for its files, and writes the start, stop and padding ids.
 #include <m3d/data/fetch/fetch.hpp>
 #include <m3d/data/fetch/names.hpp>
 #include <m3d/support/checkpoint/checksum.hpp>
 #include <m3d/support/text/words.hpp>
 
-#include "destination.hpp"
+#include "export.hpp"
 
 namespace m3d::huggingface {
 namespace {
@@ -21,10 +19,8 @@ Tokenizer load_tokenizer(const Context& context, Json options, const std::string
       path != "bytes" && fetch::is_hub_name(path) && !std::filesystem::exists(path, absent))
     options["path"] = fetch::hub_folder(context, path, fetch::HubFiles::tokenizer).string();
   for (const char* key : {"type", "vocab", "fingerprint"}) options.erase(key);
-  const std::vector<m3d_attribute> arguments = scalars_of(options);
   try {
-    return Tokenizer(
-        context.create_named(M3D_TOKENIZER_KIND, type.c_str(), {arguments.data(), arguments.size()}));
+    return Tokenizer(create_from(context, M3D_TOKENIZER_KIND, type, options));
   } catch (const Error& error) {
     throw Error(
         error.status(),
@@ -32,6 +28,19 @@ Tokenizer load_tokenizer(const Context& context, Json options, const std::string
             file, ": the run's tokenizer cannot be loaded: ", error.what(),
             "\nits files must be where the run read them, and its plugin installed or in M3D_PLUGIN_PATH"));
   }
+}
+
+/// A missing id is written as null, since Transformers would fill in the family's default for an absent key.
+Json ids_of_tokenizer(const ExportedTokenizer& tokenizer, bool causal) {
+  const auto id = [](int32_t value) { return value >= 0 ? Json(value) : Json(); };
+  const Vocabulary& vocabulary = tokenizer.vocabulary;
+  const int32_t end = causal ? vocabulary.end_of_document : -1;
+  // With no start token of its own, a document starts after the end of the last.
+  const int32_t start = causal && vocabulary.start_count > 0 ? vocabulary.start[0]
+                        : tokenizer.files.beginning >= 0     ? tokenizer.files.beginning
+                                                             : end;
+  return {
+      {"bos_token_id", id(start)}, {"eos_token_id", id(end)}, {"pad_token_id", id(tokenizer.files.padding)}};
 }
 
 }  // namespace
@@ -61,6 +70,33 @@ ExportedTokenizer export_tokenizer(const Context& context, const Checkpoint& che
                     ", which is not among the files that it may export");
   }
   return result;
+}
+
+void write_special_ids(const Context& context, SourceMetadata metadata, bool causal, Json& config,
+                       ExportedTokenizer& tokenizer) {
+  Json ids = ids_of_tokenizer(tokenizer, causal);
+  if (!metadata.token_ids.is_null()) {
+    // Transformers never trains the padding id's embedding, so a model that had none gains none.
+    ids.erase("pad_token_id");
+    ids.update(metadata.token_ids);
+  }
+  config.update(ids);
+  if (!causal) return;
+
+  metadata.token_ids = ids;
+  Json& generation = metadata.generation_config;
+  if (generation.is_null()) {
+    generation = Json::object();
+    for (const auto& entry : ids.items()) {
+      if (!entry.value().is_null()) generation[entry.key()] = entry.value();
+    }
+  }
+  tokenizer.files.contents["generation_config.json"] = generation.dump(2) + "\n";
+  if (const int32_t end = tokenizer.vocabulary.end_of_document;
+      end >= 0 && std::ranges::count(metadata.stop_ids(), end) == 0) {
+    context.note(concat("warning: the tokenizer ends a document with the id ", end,
+                        ", which is not among the source's eos_token_id; Transformers will not stop at it"));
+  }
 }
 
 }  // namespace m3d::huggingface

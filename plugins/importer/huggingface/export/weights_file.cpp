@@ -1,9 +1,9 @@
 // Assembles each Hugging Face tensor from its parameters, a row at a time, in the chosen dtype.
-#include "weights_file.hpp"
-
 #include <cmath>
 #include <deque>
 #include <m3d/support/weights/safetensors.hpp>
+
+#include "export.hpp"
 
 namespace m3d::huggingface {
 namespace {

@@ -197,16 +197,17 @@ Obstacles obstacles(const Family& family, const Json& model, const std::string& 
 
 }  // namespace
 
-std::vector<m3d_attribute> scalars_of(const Json& table) {
+m3d_instance create_from(const Context& context, const char* kind, const std::string& type,
+                         const Json& section) {
   std::vector<m3d_attribute> scalars;
-  for (const auto& [key, value] : table.get_ref<const Json::object_t&>()) {
+  for (const auto& [key, value] : section.get_ref<const Json::object_t&>()) {
     const char* name = key.c_str();
     if (value.is_boolean()) scalars.push_back(Attribute(name, value.get<bool>()));
     if (value.is_number_integer()) scalars.push_back(Attribute(name, value.get<int64_t>()));
     if (value.is_number_float()) scalars.push_back(Attribute(name, value.get<double>()));
     if (value.is_string()) scalars.push_back(Attribute(name, value.get_ref<const std::string&>()));
   }
-  return scalars;
+  return context.create_named(kind, type.c_str(), {scalars.data(), scalars.size()});
 }
 
 HubModel read_config(const Json& config, const std::string& file) {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <m3d/attributes.hpp>
+#include <m3d/context.hpp>
 #include <m3d/support/json/parse.hpp>
 #include <m3d/support/weights/stored_tensor.hpp>
 
@@ -87,8 +88,9 @@ struct Mapping {
 /// Every parameter of the model, with BERT's pooler and heads.
 std::vector<Mapping> mappings_of(const HubModel& source);
 
-/// The scalars of a section, as a component's arguments. They borrow its keys and texts.
-std::vector<m3d_attribute> scalars_of(const Json& table);
+/// Creates a component with the scalars of `section` as its arguments.
+m3d_instance create_from(const Context& context, const char* kind, const std::string& type,
+                         const Json& section);
 
 /// True for the parameters of a task, which a model may lack or leave unused.
 inline bool belongs_to_head(std::string_view path) {

@@ -1,6 +1,8 @@
 // Reads a model's dtype, special ids and generation settings.
 #include "families/metadata.hpp"
 
+#include <m3d/support/text/ascii.hpp>
+
 #include "families/folder.hpp"
 
 namespace m3d::huggingface {
@@ -10,29 +12,16 @@ namespace {
 constexpr int max_generations = 64;
 
 /// Settings of generation that older models keep in config.json.
-constexpr std::array sampling_keys{"do_sample",
-                                   "temperature",
-                                   "top_k",
-                                   "top_p",
-                                   "typical_p",
-                                   "max_length",
-                                   "min_length",
-                                   "num_beams",
-                                   "early_stopping",
-                                   "length_penalty",
-                                   "repetition_penalty",
-                                   "no_repeat_ngram_size",
-                                   "bad_words_ids",
-                                   "suppress_tokens",
-                                   "begin_suppress_tokens",
-                                   "forced_bos_token_id",
-                                   "forced_eos_token_id"};
+constexpr std::string_view sampling_keys =
+    "do_sample temperature top_k top_p typical_p max_length min_length num_beams early_stopping "
+    "length_penalty repetition_penalty no_repeat_ngram_size bad_words_ids suppress_tokens "
+    "begin_suppress_tokens forced_bos_token_id forced_eos_token_id";
 
 /// What Transformers generates with if there is no generation_config.json. Null if that is only the ids.
 Json generation_config_in(const Json& config, const Json& token_ids) {
   Json settings;
-  for (const char* key : sampling_keys) {
-    if (!config.value(key, Json()).is_null()) settings[key] = config[key];
+  for (const auto& [key, value] : config.items()) {
+    if (text::is_among<sampling_keys>(key) && !value.is_null()) settings[key] = value;
   }
   if (!settings.is_null()) settings.update(token_ids);
   return settings;

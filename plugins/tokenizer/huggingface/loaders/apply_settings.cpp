@@ -1,7 +1,7 @@
 // Applies tokenizer_config.json and its companions as Transformers 5 does: the special tokens, the class's
 // stages, the added tokens, and what goes around a text.
 #include "loaders/classes.hpp"
-#include "loaders/stages.hpp"
+#include "loaders/settings.hpp"
 
 namespace m3d::tokenizer {
 namespace {

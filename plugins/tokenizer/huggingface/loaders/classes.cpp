@@ -1,6 +1,8 @@
 // The stages and special tokens that each of Transformers' tokenizer classes builds.
 #include "loaders/classes.hpp"
 
+#include <m3d/support/text/ascii.hpp>
+
 #include "pre_tokenizers/splitter.hpp"
 
 namespace m3d::tokenizer {
@@ -174,70 +176,42 @@ constexpr std::string_view end_of_text = "<|endoftext|>";
 constexpr SpecialTokens gpt2_tokens{end_of_text, end_of_text, end_of_text};
 constexpr SpecialTokens fairseq_tokens{"<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"};
 constexpr SpecialTokens deberta_tokens{"[CLS]", "[SEP]", "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"};
+constexpr SpecialTokens neox_tokens{end_of_text, end_of_text, end_of_text, "", "<|padding|>"};
+constexpr SpecialTokens clip_tokens{"<|startoftext|>", end_of_text, end_of_text, "", end_of_text};
+constexpr SpecialTokens gemma_tokens{"<bos>", "<eos>", "<unk>", "", "<pad>", "", "<mask>"};
+constexpr SpecialTokens bert_tokens{"", "", "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"};
+constexpr SpecialTokens mpnet_tokens{"<s>", "</s>", "[UNK]", "</s>", "<pad>", "<s>", "<mask>"};
+constexpr SpecialTokens albert_tokens{"[CLS]", "[SEP]", "<unk>", "[SEP]", "<pad>", "[CLS]", "[MASK]"};
+constexpr SpecialTokens qwen2_tokens{"", end_of_text, end_of_text, "", end_of_text};
 
 constexpr std::array classes{
     Class{"GPT2", Description::bpe, gpt2_tokens, describe_gpt2, Class::as_file},
     Class{"CodeGen", Description::bpe, gpt2_tokens, describe_gpt2, Class::as_file},
     Class{"Whisper", Description::bpe, gpt2_tokens, describe_gpt2, Class::whisper},
-    Class{"GPTNeoX",
-          Description::bpe,
-          {end_of_text, end_of_text, end_of_text, "", "<|padding|>"},
-          describe_neox,
-          Class::as_flags},
-    Class{"Qwen2",
-          Description::bpe,
-          {"", end_of_text, end_of_text, "", end_of_text},
-          describe_qwen2,
-          Class::as_file},
+    Class{"GPTNeoX", Description::bpe, neox_tokens, describe_neox, Class::as_flags},
+    Class{"Qwen2", Description::bpe, qwen2_tokens, describe_qwen2, Class::as_file},
     Class{"Roberta", Description::bpe, fairseq_tokens, describe_gpt2, Class::roberta},
     Class{"Deberta", Description::bpe, deberta_tokens, describe_gpt2, Class::roberta},
-    Class{"CLIP",
-          Description::bpe,
-          {"<|startoftext|>", end_of_text, end_of_text, "", end_of_text},
-          describe_clip,
-          Class::bos_and_eos},
+    Class{"CLIP", Description::bpe, clip_tokens, describe_clip, Class::bos_and_eos},
     Class{"Llama", Description::bpe, {"<s>", "</s>", "<unk>"}, describe_llama, Class::as_file},
-    Class{"Gemma",
-          Description::bpe,
-          {"<bos>", "<eos>", "<unk>", "", "<pad>", "", "<mask>"},
-          describe_gemma,
-          Class::as_file},
-    Class{"Bert",
-          Description::wordpiece,
-          {"", "", "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"},
-          describe_bert,
-          Class::bert},
-    Class{"MPNet",
-          Description::wordpiece,
-          {"<s>", "</s>", "[UNK]", "</s>", "<pad>", "<s>", "<mask>"},
-          describe_bert,
-          Class::roberta},
+    Class{"Gemma", Description::bpe, gemma_tokens, describe_gemma, Class::as_file},
+    Class{"Bert", Description::wordpiece, bert_tokens, describe_bert, Class::bert},
+    Class{"MPNet", Description::wordpiece, mpnet_tokens, describe_bert, Class::roberta},
     Class{"T5", Description::unigram, {"", "</s>", "<unk>", "", "<pad>"}, describe_t5, Class::eos_after},
     Class{"XLMRoberta", Description::unigram, fairseq_tokens, describe_xlm_roberta, Class::bos_and_eos},
     Class{"Camembert", Description::unigram, fairseq_tokens, describe_camembert, Class::bos_and_eos},
-    Class{"Albert",
-          Description::unigram,
-          {"[CLS]", "[SEP]", "<unk>", "[SEP]", "<pad>", "[CLS]", "[MASK]"},
-          describe_albert,
-          Class::bert},
+    Class{"Albert", Description::unigram, albert_tokens, describe_albert, Class::bert},
     Class{"DebertaV2", Description::unigram, deberta_tokens, describe_deberta_v2, Class::bert},
 };
 
-constexpr std::array<std::array<std::string_view, 2>, 10> aliases{{{"DistilBert", "Bert"},
-                                                                   {"Electra", "Bert"},
-                                                                   {"MobileBert", "Bert"},
-                                                                   {"SqueezeBert", "Bert"},
-                                                                   {"ConvBert", "Bert"},
-                                                                   {"Lxmert", "Bert"},
-                                                                   {"Bart", "Roberta"},
-                                                                   {"Longformer", "Roberta"},
-                                                                   {"LED", "Roberta"},
-                                                                   {"Mvp", "Roberta"}}};
+constexpr std::string_view bert_aliases = "DistilBert Electra MobileBert SqueezeBert ConvBert Lxmert";
+constexpr std::string_view roberta_aliases = "Bart Longformer LED Mvp";
 
 }  // namespace
 
 const TokenizerClass* find_class(std::string_view name) {
-  for (const auto& [alias, meant] : aliases) name = name == alias ? meant : name;
+  if (text::is_among<bert_aliases>(name)) name = "Bert";
+  if (text::is_among<roberta_aliases>(name)) name = "Roberta";
   const auto* found = std::ranges::find(classes, name, &Class::name);
   return found != classes.end() ? found : nullptr;
 }

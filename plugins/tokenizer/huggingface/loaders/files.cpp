@@ -3,7 +3,7 @@
 
 #include <algorithm>
 #include <array>
-#include <m3d/support/io/read_only_file.hpp>
+#include <m3d/support/io/file.hpp>
 #include <m3d/support/text/ascii.hpp>
 #include <m3d/support/text/decoder.hpp>
 #include <vector>
@@ -22,24 +22,10 @@ bool is_file(const fs::path& path) {
   return fs::is_regular_file(path, ignored);
 }
 
-/// True if JSON text has `"key":`. A quote inside a token is escaped, so no token's text can pass for it.
-bool has_key(std::string_view json, std::string_view key) {
-  const std::string quoted = concat('"', key, '"');
-  for (std::size_t at = 0; (at = json.find(quoted, at)) != std::string_view::npos; ++at) {
-    const std::size_t next = json.find_first_not_of(" \t\n", at + quoted.size());
-    if (next != std::string_view::npos && json[next] == ':') return true;
-  }
-  return false;
-}
+constexpr std::string_view usual_names =
+    "tokenizer.json vocab.json vocab.txt tokenizer.model spiece.model spm.model sentencepiece.bpe.model";
 
-bool is_wordpiece(std::string_view json) { return has_key(json, "max_input_chars_per_word"); }
-
-bool has_usual_name(const fs::path& file) {
-  constexpr std::array<std::string_view, 7> names{"tokenizer.json",         "vocab.json",   "vocab.txt",
-                                                  "tokenizer.model",        "spiece.model", "spm.model",
-                                                  "sentencepiece.bpe.model"};
-  return std::ranges::count(names, file.filename().string()) > 0;
-}
+bool has_usual_name(const fs::path& file) { return text::is_among<usual_names>(file.filename().native()); }
 
 /// The format of one file, from its name.
 Files classify(const fs::path& file) {
@@ -84,7 +70,8 @@ fs::path main_file(const fs::path& folder, bool prefer_sentencepiece) {
     if (model.empty() || !prefer_sentencepiece) return json;
     // Beside a SentencePiece model, tokenizer.json is usually a conversion of it.
     const std::string text = read_tokenizer_text(json);
-    return is_wordpiece(text) || text.find("\"ByteLevel\"") != std::string::npos ? json : model;
+    const bool is_wordpiece = text::has_json_key(text, "max_input_chars_per_word");
+    return is_wordpiece || text.find("\"ByteLevel\"") != std::string::npos ? json : model;
   }
   if (!model.empty()) return model;
   for (const char* name : {"vocab.json", "vocab.txt"}) {

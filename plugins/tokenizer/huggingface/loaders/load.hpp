@@ -48,4 +48,8 @@ Description parse(const Location& location);
 void add_merge(Merge merge, Description& description);
 void add_merge(std::string_view line, std::size_t place, Description& description);
 
+/// The files that Transformers reads, for `m3d export`. It parses the files again. `vocabulary` has the
+/// special ids that training used, and `flags` are as in m3d_tokenizer_export.
+TokenizerFiles files_for_transformers(const Location& location, const Vocabulary& vocabulary, uint64_t flags);
+
 }  // namespace m3d::tokenizer

@@ -1,11 +1,11 @@
 // Reads and writes Unigram scores with the rounding of `tokenizers`.
-#include "loaders/scores.hpp"
-
 #include <array>
 #include <charconv>
 #include <cmath>
 #include <cstdint>
 #include <m3d/support/text/ascii.hpp>
+
+#include "loaders/vocabulary_json.hpp"
 
 namespace m3d::tokenizer {
 

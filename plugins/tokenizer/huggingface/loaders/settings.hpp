@@ -1,4 +1,4 @@
-// What the parsers share: added tokens, and the settings that lie beside a vocabulary.
+// What the parsers share: added tokens, stages, and the settings that lie beside a vocabulary.
 #pragma once
 
 #include <unordered_map>
@@ -66,5 +66,12 @@ struct ParsedSettings {
   Json added_tokens_json;
   Json model_config_json;
 };
+
+/// Reads the stages of a tokenizer.json into a description that has its vocabulary. Every key is either
+/// applied, unable to change an id, or refused.
+void read_stages(const Json& file, Description& description);
+
+/// The steps that a stage consists of, with sequences opened. `list_key` is such as "normalizers".
+std::vector<Object> steps_of(Object& root, const std::string& key, const std::string& list_key);
 
 }  // namespace m3d::tokenizer

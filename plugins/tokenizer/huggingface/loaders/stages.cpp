@@ -1,6 +1,5 @@
 // Turns the stages of a tokenizer.json into a Description's steps.
-#include "loaders/stages.hpp"
-
+#include "loaders/settings.hpp"
 #include "pre_tokenizers/splitter.hpp"
 #include "text/byte_encodings.hpp"
 #include "text/characters.hpp"

@@ -1,6 +1,6 @@
 // Hugging Face's tokenizer.json.
 #include "loaders/classes.hpp"
-#include "loaders/stages.hpp"
+#include "loaders/settings.hpp"
 
 namespace m3d::tokenizer {
 namespace {

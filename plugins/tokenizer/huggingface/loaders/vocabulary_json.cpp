@@ -2,7 +2,6 @@
 #include "loaders/vocabulary_json.hpp"
 
 #include "loaders/load.hpp"
-#include "loaders/scores.hpp"
 
 namespace m3d::tokenizer {
 namespace {

@@ -1,9 +1,11 @@
 // Turns one word into ids.
 #pragma once
 
+#include <algorithm>
 #include <array>
 
 #include "pre_tokenizers/splitter.hpp"
+#include "text/byte_encodings.hpp"
 
 namespace m3d::tokenizer {
 
@@ -27,11 +29,23 @@ std::unique_ptr<Model> make_wordpiece(const Description& description);
 /// The tokens such as <0x0A>, if the model falls back on them.
 class ByteFallback {
  public:
-  explicit ByteFallback(const Description& description);
+  explicit ByteFallback(const Description& description) {
+    ids_.fill(-1);
+    if (!description.byte_fallback) return;
+    for (const Token& token : description.tokens) {
+      if (const int byte = fallback_byte(token.text); byte >= 0) ids_[byte] = token.id;
+    }
+  }
 
   /// Appends an id for each byte, or returns false and appends none.
-  bool append(std::string_view bytes, std::vector<int32_t>& ids) const;
-  bool is_complete() const;
+  bool append(std::string_view bytes, std::vector<int32_t>& ids) const {
+    const auto id_of = [&](char byte) { return ids_[static_cast<unsigned char>(byte)]; };
+    if (std::ranges::any_of(bytes, [&](char byte) { return id_of(byte) < 0; })) return false;
+    std::ranges::transform(bytes, std::back_inserter(ids), id_of);
+    return true;
+  }
+
+  bool is_complete() const { return std::ranges::min(ids_) >= 0; }
 
  private:
   std::array<int32_t, 256> ids_{};  ///< -1 where there is none.

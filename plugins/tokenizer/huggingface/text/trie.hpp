@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace m3d::tokenizer {
@@ -10,7 +11,20 @@ namespace m3d::tokenizer {
 class Trie {
  public:
   /// A text that comes twice takes the later value, which is not negative.
-  void add(std::string_view text, int32_t value);
+  void add(std::string_view text, int32_t value) {
+    uint64_t node = 0;
+    for (const char byte : text) {
+      if (2 * values_.size() > edges_.size()) grow();
+      const uint64_t key = key_of(node, byte);
+      uint64_t& edge = edges_[slot_of(key)];
+      if (edge == 0) {
+        edge = key << node_bits | values_.size();
+        values_.push_back(-1);
+      }
+      node = edge & node_mask;
+    }
+    values_[node] = value;
+  }
 
   /// Calls `visit(length, value)` for each entry that `text` starts with, shortest first.
   template <class Visit>
@@ -34,7 +48,13 @@ class Trie {
     while (edges_[slot] != 0 && edges_[slot] >> node_bits != key) slot = (slot + 1) & (edges_.size() - 1);
     return slot;
   }
-  void grow();
+
+  void grow() {
+    --shift_;
+    for (const uint64_t edge : std::exchange(edges_, std::vector<uint64_t>(2 * edges_.size()))) {
+      if (edge != 0) edges_[slot_of(edge >> node_bits)] = edge;
+    }
+  }
 
   int shift_ = 62;
   std::vector<uint64_t> edges_{0, 0, 0, 0};  ///< A hash table of parent, byte and child. A free slot is 0.

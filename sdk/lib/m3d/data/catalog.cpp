@@ -1,5 +1,5 @@
 #include <m3d/data/catalog.hpp>
-#include <m3d/data/indexed/hash.hpp>
+#include <m3d/data/indexed/checksums.hpp>
 #include <m3d/support/io/file.hpp>
 
 namespace m3d::catalog {

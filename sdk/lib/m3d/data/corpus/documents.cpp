@@ -1,5 +1,5 @@
 #include <m3d/data/corpus/documents.hpp>
-#include <m3d/data/documents/options.hpp>
+#include <m3d/data/documents/reader.hpp>
 #include <m3d/data/indexed/checksums.hpp>
 #include <m3d/support/text/words.hpp>
 

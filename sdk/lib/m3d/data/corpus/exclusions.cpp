@@ -2,7 +2,7 @@
 #include <m3d/data/documents/compression.hpp>
 #include <m3d/data/documents/detect.hpp>
 #include <m3d/data/documents/names.hpp>
-#include <m3d/data/indexed/hash.hpp>
+#include <m3d/data/indexed/checksums.hpp>
 #include <m3d/support/io/cache.hpp>
 #include <m3d/support/text/ascii.hpp>
 

@@ -3,7 +3,7 @@
 #include <m3d/data/corpus/file_dataset.hpp>
 #include <m3d/data/corpus/sources.hpp>
 #include <m3d/data/documents/names.hpp>
-#include <m3d/data/documents/options.hpp>
+#include <m3d/data/documents/reader.hpp>
 
 namespace m3d::corpus {
 namespace {

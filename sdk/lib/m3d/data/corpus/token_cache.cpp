@@ -1,5 +1,13 @@
-#include <m3d/data/corpus/token_cache.hpp>
+// The cache of tokenized text.
+//
+// An entry is the folder prepared/<label>-<key> of the cache root. It holds tokens.bin, tokens.idx,
+// tokens.sums with a checksum for each block of the tokens, and about.txt, which says what they were made
+// from and has their digest. about.txt is written last, and an entry counts only if the digest is right.
+#include <m3d/data/catalog.hpp>
+#include <m3d/data/corpus/tokenize.hpp>
+#include <m3d/data/document_dataset.hpp>
 #include <m3d/data/indexed/checksums.hpp>
+#include <m3d/data/samples/corpus_dataset.hpp>
 #include <m3d/data/sentences/sentences.hpp>
 #include <m3d/support/io/cache.hpp>
 #include <sstream>
@@ -29,6 +37,8 @@ class Entry {
         folder_(io::cache_root() / "prepared" /
                 io::entry_name(request.documents.label(), indexed::hash(description_))) {}
 
+  /// The documents' tokens, from the cache or made now. Of several processes that want the same entry, one
+  /// makes it and the others wait. A damaged entry is made again.
   samples::Corpus get() const {
     // A complete entry needs no lock, so a read-only cache serves too.
     std::string damage;
@@ -130,8 +140,25 @@ class Entry {
 
 }  // namespace
 
-samples::Corpus cached_tokens(const Context& context, const TokenizeRequest& request) {
-  return Entry(context, request).get();
+std::string DocumentDataset::describe_plugin() const {
+  const std::string type = context()["type"].text();
+  std::string build;
+  catalog::for_each_offer(context(), M3D_DATASET_KIND, [&](const m3d_offer& offer) {
+    if (offer.name == type) build = catalog::build_of(offer);
+  });
+  return type + build;
+}
+
+std::array<samples::Corpus, 3> DocumentDataset::load(const Tokenizer& tokenizer) const {
+  const Splits splits = open_documents();
+  const bool sentences = settings().masked_pairs;
+  const Framing framing = sentences ? Framing() : packed_framing(context(), tokenizer);
+  std::array<samples::Corpus, 3> corpora;
+  for (m3d_split split = 0; split < splits.size(); ++split) {
+    if (!splits.at(split)) continue;
+    corpora.at(split) = Entry(context(), {*splits.at(split), tokenizer, sentences, framing}).get();
+  }
+  return corpora;
 }
 
 }  // namespace m3d::corpus

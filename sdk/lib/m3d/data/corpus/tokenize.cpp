@@ -1,9 +1,11 @@
-#include <m3d/data/corpus/chunker.hpp>
+#include <m3d/data/corpus/documents.hpp>
 #include <m3d/data/corpus/tokenize.hpp>
 #include <m3d/data/indexed/writer.hpp>
 #include <m3d/data/sentences/sentences.hpp>
 #include <m3d/support/text/ascii.hpp>
+#include <m3d/support/text/utf8.hpp>
 #include <m3d/support/text/words.hpp>
+#include <m3d/tokenizer.hpp>
 
 namespace m3d::corpus {
 namespace {
@@ -15,6 +17,90 @@ constexpr std::size_t most_batch_bytes = std::size_t{32} << 20U;
 /// Tokenizing ends early once the unknown bytes pass the limit for a corpus of this many times the size that
 /// the input so far suggests.
 constexpr double size_margin = 4;
+
+/// Many short documents or a part of a long one, side by side.
+struct TextChunk {
+  struct Piece {
+    std::size_t bytes;
+    bool ends_document;
+    bool sentence_per_line;
+  };
+
+  std::string text;
+  std::vector<Piece> pieces;
+};
+
+/// In a line this long, a sentence ends wherever the tokenizer has a safe boundary.
+constexpr std::size_t longest_line = std::size_t{4} << 20U;
+
+/// Splits a long document only where that changes no id, and holds little more than one chunk of it.
+class Chunker {
+ public:
+  /// About how much text a chunk holds.
+  static constexpr std::size_t chunk_bytes = std::size_t{1} << 17U;
+
+  /// With `sentences`, chunks end between sentences.
+  Chunker(Documents& reader, const Tokenizer& tokenizer, bool sentences)
+      : reader_(reader), tokenizer_(tokenizer), sentences_(sentences) {}
+
+  /// Overwrites `chunk` with the next one. False at the end.
+  bool next(TextChunk& chunk) {
+    chunk.text.clear();
+    chunk.pieces.clear();
+    while (!finished_ && chunk.text.size() < chunk_bytes * 3 / 4) {
+      if (!open_) {
+        finished_ = !reader_.next(document_);
+        used_ = 0;
+        if (finished_) break;
+      }
+      const std::size_t bytes = piece_bytes();
+      chunk.text += rest().substr(0, bytes);
+      used_ += bytes;
+      open_ = document_.continues || !rest().empty();
+      chunk.pieces.push_back({bytes, !open_, document_.sentence_per_line});
+    }
+    return !chunk.pieces.empty();
+  }
+
+ private:
+  std::string_view rest() const { return std::string_view(document_.text).substr(used_); }
+
+  /// How much of the current document goes into its next piece.
+  std::size_t piece_bytes() {
+    // The window doubles while it holds no safe boundary, which keeps the search linear.
+    for (std::size_t window = chunk_bytes;; window *= 2) {
+      while (document_.continues && rest().size() <= window) read_continuation();
+      if (rest().size() <= window) return rest().size();
+      const std::size_t cut = last_cut(rest().substr(0, text::character_start(rest(), window)));
+      if (cut > 0) return cut;
+    }
+  }
+
+  std::size_t last_cut(std::string_view text) const {
+    if (!sentences_) return tokenizer_.last_cut(text);
+    const std::size_t newline = text.rfind('\n');
+    if (newline != std::string_view::npos) return newline + 1;
+    return text.size() > longest_line ? tokenizer_.last_cut(text) : 0;
+  }
+
+  void read_continuation() {
+    document_.text.erase(0, used_);
+    used_ = 0;
+    if (!reader_.next(continuation_))
+      throw failure(document_.source, ": the reader stopped inside a document");
+    document_.text += continuation_.text;
+    document_.continues = continuation_.continues;
+  }
+
+  Documents& reader_;
+  Tokenizer tokenizer_;
+  bool sentences_;
+  documents::Document document_;
+  documents::Document continuation_;
+  std::size_t used_ = 0;  ///< Of the document's text.
+  bool open_ = false;
+  bool finished_ = false;
+};
 
 /// A chunk on its way through the tokenizer.
 struct Job {

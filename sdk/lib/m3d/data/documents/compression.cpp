@@ -7,6 +7,7 @@
 #include <zstd.h>
 
 #include <new>
+#include <optional>
 #include <span>
 
 namespace m3d::documents {
@@ -16,23 +17,6 @@ using namespace std::string_view_literals;
 
 /// The largest window or dictionary that a stream may ask for: 2 GiB, as `zstd --long=31` writes.
 constexpr int max_window_log = 31;
-
-enum class Compression { none, gzip, bzip2, xz, zstd };
-
-Compression detect(std::string_view head) {
-  if (head.starts_with("\x1F\x8B")) return Compression::gzip;
-  if (head.starts_with("\xFD\x37zXZ\0"sv)) return Compression::xz;
-  if (head.starts_with("\x28\xB5\x2F\xFD")) return Compression::zstd;
-  const bool skippable_frame = head.size() >= 4 && (head[0] & 0xF0) == 0x50 && head.substr(1, 3) == "*M\x18";
-  if (skippable_frame) return Compression::zstd;
-  if (head.size() >= 4 && head.starts_with("BZh") && head[3] >= '1' && head[3] <= '9') {
-    // The mark of a block or of the end must follow, since prose could start with these letters.
-    const std::string_view mark = head.substr(4, 6);
-    if ("1AY&SY"sv.starts_with(mark) || "\x17\x72\x45\x38\x50\x90"sv.starts_with(mark))
-      return Compression::bzip2;
-  }
-  return Compression::none;
-}
 
 struct Step {
   size_t used = 0;
@@ -150,6 +134,28 @@ class Zstd final : public Codec {
   ZSTD_DCtx* state_;
 };
 
+struct Compression {
+  const char* name;
+  std::unique_ptr<Codec> (*create)();
+};
+
+template <class Kind>
+std::unique_ptr<Codec> create_codec() {
+  return std::make_unique<Kind>();
+}
+
+std::optional<Compression> detect(std::string_view head) {
+  if (head.starts_with("\x1F\x8B")) return Compression{"gzip", create_codec<Gzip>};
+  if (head.starts_with("\xFD\x37zXZ\0"sv)) return Compression{"xz", create_codec<Xz>};
+  const bool skippable_frame = head.size() >= 4 && (head[0] & 0xF0) == 0x50 && head.substr(1, 3) == "*M\x18";
+  if (head.starts_with("\x28\xB5\x2F\xFD") || skippable_frame) return Compression{"zstd", create_codec<Zstd>};
+  if (head.size() < 4 || !head.starts_with("BZh") || head[3] < '1' || head[3] > '9') return std::nullopt;
+  // The mark of a block or of the end must follow, since prose could start with these letters.
+  const std::string_view mark = head.substr(4, 6);
+  if (!"1AY&SY"sv.starts_with(mark) && !"\x17\x72\x45\x38\x50\x90"sv.starts_with(mark)) return std::nullopt;
+  return Compression{"bzip2", create_codec<Bzip2>};
+}
+
 class Decompressed final : public Stream {
  public:
   Decompressed(std::unique_ptr<Stream> source, std::exception_ptr* truncation)
@@ -197,27 +203,13 @@ class Decompressed final : public Stream {
       throw bad_input(name(), ": the ", kind_, " data is damaged: ", how);
     }
     if (head.empty()) return false;
-    switch (detect(head)) {
-      case Compression::gzip:
-        return start<Gzip>("gzip");
-      case Compression::bzip2:
-        return start<Bzip2>("bzip2");
-      case Compression::xz:
-        return start<Xz>("xz");
-      case Compression::zstd:
-        return start<Zstd>("zstd");
-      case Compression::none:
-        break;
+    if (const std::optional<Compression> next = detect(head)) {
+      codec_ = next->create();
+      kind_ = next->name;
+      return true;
     }
     throw bad_input(name(), ": the ", kind_, " data is damaged or truncated: what follows byte ",
                     source_->offset(), " is not a compressed stream");
-  }
-
-  template <class Kind>
-  bool start(const char* kind) {
-    codec_ = std::make_unique<Kind>();
-    kind_ = kind;
-    return true;
   }
 
   std::unique_ptr<Stream> source_;
@@ -228,7 +220,7 @@ class Decompressed final : public Stream {
 
 }  // namespace
 
-bool is_compressed(std::string_view head) { return detect(head) != Compression::none; }
+bool is_compressed(std::string_view head) { return detect(head).has_value(); }
 
 std::unique_ptr<Stream> decompress(std::unique_ptr<Stream> compressed, std::exception_ptr* truncation) {
   return std::make_unique<Decompressed>(std::move(compressed), truncation);

@@ -2,28 +2,15 @@
 #include <m3d/data/documents/json_scanner.hpp>
 #include <m3d/data/documents/names.hpp>
 #include <m3d/data/fetch/web_page.hpp>
+#include <m3d/support/io/file.hpp>
 #include <m3d/support/text/ascii.hpp>
 #include <m3d/support/text/utf8.hpp>
 
 namespace m3d::documents {
 namespace {
 
+using text::consume;
 using text::npos;
-
-/// Removes `prefix` and the white space after it, if `text` starts with it.
-bool consume(std::string_view& text, std::string_view prefix) {
-  if (!text.starts_with(prefix)) return false;
-  text = text::trim_left(text.substr(prefix.size()));
-  return true;
-}
-
-bool has_key(std::string_view text, std::string_view key) {
-  const std::string quoted = concat("\"", key, "\"");
-  for (size_t at = text.find(quoted); at != npos; at = text.find(quoted, at + 1)) {
-    if (text::trim_left(text.substr(at + quoted.size())).starts_with(':')) return true;
-  }
-  return false;
-}
 
 /// True if all of `head` is objects and arrays, of which the last may be truncated.
 bool is_well_formed_json(std::string_view head, bool is_truncated) {
@@ -47,7 +34,7 @@ bool records_follow(std::string_view head, std::string_view key, bool is_truncat
   while (!head.empty()) {
     const std::string_view line = text::trim(text::take_line(head));
     if (line.empty()) continue;
-    if (!line.starts_with('{') || !line.ends_with('}') || !has_key(line, key)) return false;
+    if (!line.starts_with('{') || !line.ends_with('}') || !text::has_json_key(line, key)) return false;
     ++records;
   }
   return records >= (opens_record ? 1 : 2);
@@ -71,7 +58,7 @@ bool is_json(std::string_view head, std::string_view name, std::string_view key)
   const bool is_truncated = head.size() >= head_bytes;
   head = trimmed_head(head);
   const bool named_json = is_named_json_lines(name) || extension(name) == "json";
-  if ((named_json && has_key(head, key)) || records_follow(head, key, is_truncated)) return true;
+  if ((named_json && text::has_json_key(head, key)) || records_follow(head, key, is_truncated)) return true;
   if (starts_with_records(head)) return true;
   if (!head.starts_with('{') && !head.starts_with('[')) return false;
   std::string_view inside = head;
@@ -85,7 +72,7 @@ bool is_json(std::string_view head, std::string_view name, std::string_view key)
   const size_t closer = line.rfind(in_array ? ']' : '}');
   const bool prose_follows =
       closer != npos && closer + 2 < line.size() && line[closer + 1] == ' ' && line.find('"', closer) == npos;
-  if (in_object && opens_text && has_key(head, key) && !prose_follows) return true;
+  if (in_object && opens_text && text::has_json_key(head, key) && !prose_follows) return true;
   const bool is_empty = inside.starts_with(in_object ? '}' : ']');
   return (opens_text || is_empty) && is_well_formed_json(head, is_truncated);
 }
@@ -109,9 +96,7 @@ bool is_binary(std::string_view head) {
 
 void refuse_placeholder(std::string_view head, std::string_view name) {
   head = text::trim_left(head);
-  if (head.starts_with("version https://git-lfs") && head.find("\noid ") == head.find('\n')) {
-    throw bad_input(name, ": this is a Git LFS pointer, not the file itself; run `git lfs pull`");
-  }
+  if (head.find("\noid ") == head.find('\n')) io::refuse_lfs_pointer(head, name);
   if (fetch::is_web_page(head) &&
       (is_named_data(name) || (is_named_compressed(name) && extension(name).empty()))) {
     throw bad_input(name,

@@ -1,5 +1,5 @@
 #include <m3d/data/documents/names.hpp>
-#include <m3d/data/indexed/hash.hpp>
+#include <m3d/data/indexed/checksums.hpp>
 #include <m3d/support/text/ascii.hpp>
 
 namespace m3d::documents {

@@ -18,7 +18,7 @@ bool is_named_compressed(std::string_view name);
 
 /// True for a zip file that is an office document, a program or a model, and not an archive of data.
 bool is_package(std::string_view name);
-/// True for the formats that need the plugin for Apache Arrow.
+/// True for the usual formats of tables, which only a plugin can read.
 bool is_named_table(std::string_view name);
 bool is_named_json_lines(std::string_view name);
 /// True for tables and JSON.

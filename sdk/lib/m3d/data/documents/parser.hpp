@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <m3d/data/documents/document.hpp>
+#include <m3d/data/documents/inputs.hpp>
 #include <m3d/data/documents/stream.hpp>
 #include <memory>
 
@@ -33,5 +34,8 @@ std::unique_ptr<Parser> text_parser(TextStream& stream, size_t piece_bytes);
 /// Unless the user `named` the file, it is skipped if it is indented JSON without `key`.
 std::unique_ptr<Parser> json_parser(TextStream& stream, std::string key, bool named);
 std::unique_ptr<Parser> table_parser(Stream& stream, const FormatPlugin& plugin, const ReadOptions& options);
+
+/// The records of all the files, each through its own parser. It adds what it reads to `bytes_read`.
+std::unique_ptr<Parser> files_parser(std::vector<InputFile> files, ReadOptions options, int64_t& bytes_read);
 
 }  // namespace m3d::documents

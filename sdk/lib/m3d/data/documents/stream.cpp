@@ -18,9 +18,9 @@ class FileStream final : public Stream {
     if (!file_) throw io::file_error(path, "open", errno);
   }
 
-  int descriptor() const override {
+  const io::Descriptor* descriptor() const override {
     struct stat status {};
-    return fstat(file_.get(), &status) == 0 && S_ISREG(status.st_mode) ? file_.get() : -1;
+    return fstat(file_.get(), &status) == 0 && S_ISREG(status.st_mode) ? &file_ : nullptr;
   }
   void count_read(size_t bytes) override { bytes_read_ += static_cast<int64_t>(bytes); }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <m3d/format.hpp>
+#include <m3d/support/io/file.hpp>
 #include <m3d/support/text/decoder.hpp>
 #include <memory>
 #include <string>
@@ -37,8 +38,8 @@ class Stream {
   void skip(size_t count) { start_ += count; }
   /// The bytes skipped so far.
   uint64_t offset() const { return dropped_ + start_; }
-  /// The file itself, for random access. -1 unless this is a regular file.
-  virtual int descriptor() const { return -1; }
+  /// The file itself, for random access. Null unless this is a regular file.
+  virtual const io::Descriptor* descriptor() const { return nullptr; }
   /// Adds bytes that were read through the descriptor to the progress count.
   virtual void count_read(size_t /*bytes*/) {}
 

@@ -71,8 +71,8 @@ Table::Table(const FormatPlugin& plugin, Stream& stream, const ReadOptions& opti
     });
   };
   if (access_ == FormatPlugin::Access::random) {
-    if (stream_.descriptor() < 0) copy_to_scratch_file();
-    input_.length = lseek(scratch_ ? scratch_.get() : stream_.descriptor(), 0, SEEK_END);
+    if (stream_.descriptor() == nullptr) copy_to_scratch_file();
+    input_.length = lseek((scratch_ ? scratch_ : *stream_.descriptor()).get(), 0, SEEK_END);
   }
   format_ = &options.formats->load(plugin);
   void* file = nullptr;
@@ -90,31 +90,28 @@ void Table::copy_to_scratch_file() {
   if (!scratch_) throw io::file_error(io::cache_root(), "create a scratch file", errno);
   unlink(path.c_str());
   for (std::string_view bytes = stream_.peek(); !bytes.empty(); bytes = stream_.peek()) {
-    const ssize_t done = write(scratch_.get(), bytes.data(), bytes.size());
-    if (done < 0 && errno != EINTR) throw io::file_error(io::cache_root(), "write a scratch file", errno);
-    stream_.skip(std::max<ssize_t>(done, 0));
+    if (!scratch_.write_at(stream_.offset(), bytes))
+      throw io::file_error(io::cache_root(), "write a scratch file", errno);
+    stream_.skip(bytes.size());
   }
 }
 
 size_t Table::read(int64_t offset, char* bytes, size_t capacity) {
-  size_t count = 0;
-  if (access_ != FormatPlugin::Access::random) {
-    if (static_cast<uint64_t>(offset) != stream_.offset())
-      throw failure(stream_.name(),
-                    ": its format reads out of order, but does not provide access = \"random\"");
-    while (count < capacity && !stream_.peek().empty()) {
-      const size_t done = stream_.view().copy(bytes + count, capacity - count);
-      stream_.skip(done);
-      count += done;
-    }
+  if (access_ == FormatPlugin::Access::random) {
+    const int64_t count = (scratch_ ? scratch_ : *stream_.descriptor()).read_at(offset, {bytes, capacity});
+    if (count < 0) throw io::file_error(stream_.name(), "read", errno);
+    if (!scratch_) stream_.count_read(count);
     return count;
   }
-  const int file = scratch_ ? scratch_.get() : stream_.descriptor();
-  for (ssize_t done = -1; count < capacity && done != 0; count += std::max<ssize_t>(done, 0)) {
-    done = pread(file, bytes + count, capacity - count, offset + static_cast<int64_t>(count));
-    if (done < 0 && errno != EINTR) throw io::file_error(stream_.name(), "read", errno);
+  if (static_cast<uint64_t>(offset) != stream_.offset())
+    throw failure(stream_.name(),
+                  ": its format reads out of order, but does not provide access = \"random\"");
+  size_t count = 0;
+  while (count < capacity && !stream_.peek().empty()) {
+    const size_t done = stream_.view().copy(bytes + count, capacity - count);
+    stream_.skip(done);
+    count += done;
   }
-  if (!scratch_) stream_.count_read(count);
   return count;
 }
 

@@ -11,8 +11,7 @@ constexpr size_t max_blank_bytes = size_t{1} << 20;
 
 /// True if a character that is surely not white space starts at, or covers, `position`.
 bool is_visible(std::string_view text, size_t position) {
-  position = text::character_start(text, position);
-  const char32_t code = text::next_code_point(text, position);
+  const char32_t code = text::first_code_point(text.substr(text::character_start(text, position)));
   return code > ' ' && !(code >= 0x7F && code <= 0xA0) && code != 0x1680 && code != 0x180E &&
          code != 0x3000 && !(code >= 0x2000 && code <= 0x200F) && !(code >= 0x2028 && code <= 0x202F) &&
          code != 0x205F;

@@ -2,6 +2,7 @@
 
 #include <m3d/data/fetch/checksum.hpp>
 #include <m3d/support/io/file.hpp>
+#include <m3d/support/text/ascii.hpp>
 #include <memory>
 
 namespace m3d::fetch {
@@ -25,9 +26,7 @@ Checksum Checksum::from_digits(std::string_view digits) {
                     : digits.size() == 64 ? sha256
                                           : none;
   if (kind == none || digits.find_first_not_of("0123456789abcdefABCDEF") != std::string_view::npos) return {};
-  Checksum result{kind, std::string(digits)};
-  for (char& digit : result.digits) digit |= 0x20;
-  return result;
+  return {kind, text::to_lower(digits)};
 }
 
 Checksum Checksum::parse(std::string_view text) {

@@ -39,7 +39,7 @@ class PartialFile {
   explicit PartialFile(const fs::path& target)
       : path_(target.parent_path() / concat(".", target.filename().string(), ".part")),
         validator_path_(path_.string() + ".validator"),
-        file_(::open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)) {
+        file_(::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666)) {
     if (!file_) throw io::file_error(path_, "write", errno);
     size_ = fs::file_size(path_);
     validator_ = read_if_present(validator_path_);
@@ -63,13 +63,8 @@ class PartialFile {
     validator_ = validator;
   }
   void append(std::string_view bytes) {
-    while (!bytes.empty()) {
-      const ssize_t written = ::write(file_.get(), bytes.data(), bytes.size());
-      if (written < 0 && errno == EINTR) continue;
-      if (written < 0) throw io::file_error(path_, "write", errno);
-      bytes.remove_prefix(written);
-      size_ += written;
-    }
+    if (!file_.write_at(size_, bytes)) throw io::file_error(path_, "write", errno);
+    size_ += bytes.size();
   }
   void move_to(const fs::path& target) {
     if (::fsync(file_.get()) != 0 || ::rename(path_.c_str(), target.c_str()) != 0) {

@@ -17,17 +17,11 @@ constexpr std::string_view signing_names =
     "signature sig expires awsaccesskeyid googleaccessid key-pair-id policy "
     "sv ss srt sp st se sr si sip spr sdd ses skoid sktid skt ske sks skv saoid suoid scid";
 
-std::vector<std::string_view> split(std::string_view list, char separator) {
-  std::vector<std::string_view> parts;
-  for (std::size_t start = 0; start < list.size(); start += parts.back().size() + 1)
-    parts.push_back(list.substr(start, list.find(separator, start) - start));
-  return parts;
-}
-
 std::string without_signature(const std::string& query) {
   std::string rest;
   bool is_signed = false;
-  for (const std::string_view parameter : split(query, '&')) {
+  for (std::string_view parameters = query; !parameters.empty();) {
+    const std::string_view parameter = text::take_line(parameters, '&');
     const std::string name = text::to_lower(parameter.substr(0, parameter.find('=')));
     is_signed |= name == "sig" || name.ends_with("signature");
     if (!name.starts_with("x-amz-") && !name.starts_with("x-goog-") && !text::is_among<signing_names>(name))
@@ -234,7 +228,7 @@ uint64_t Response::seconds_to_wait() const {
   std::string limits = header("ratelimit");
   std::erase(limits, ' ');
   uint64_t seconds = 0;
-  for (const std::string_view limit : split(limits, ',')) {
+  for (const std::string_view limit : text::split(limits, ',')) {
     const auto parameter = [&](std::string_view start) {
       const std::size_t at = limit.find(start);
       return at != std::string_view::npos ? leading_number(limit.substr(at + start.size())) : std::nullopt;

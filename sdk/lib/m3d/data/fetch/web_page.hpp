@@ -5,15 +5,19 @@
 
 namespace m3d::fetch {
 
-/// True if text that starts with `head` is HTML.
-inline bool is_web_page(std::string_view head) {
-  if (head.starts_with("\xEF\xBB\xBF")) head.remove_prefix(3);
+/// What follows the XML declarations and comments that `head` starts with. Empty if one is not closed.
+inline std::string_view skip_xml_prolog(std::string_view head) {
   for (head = text::trim_left(head); head.starts_with("<?xml") || head.starts_with("<!--");) {
     const std::string_view closer = head[1] == '?' ? "?>" : "-->";
-    const size_t end = head.find(closer);
-    if (end == text::npos) return false;
-    head = text::trim_left(head.substr(end + closer.size()));
+    head.remove_prefix(std::min(head.size(), head.find(closer)));
+    text::consume(head, closer);
   }
+  return head;
+}
+
+/// True if text that starts with `head` is HTML.
+inline bool is_web_page(std::string_view head) {
+  head = skip_xml_prolog(head.substr(head.starts_with("\xEF\xBB\xBF") ? 3 : 0));
   const auto starts = {"<!doctype html", "<html", "<head>", "<body", "<meta ", "<script", "<form "};
   return std::ranges::any_of(starts,
                              [&](const char* start) { return text::starts_with_any_case(head, start); });

@@ -1,4 +1,5 @@
 #include <unistd.h>
+#include <xxhash.h>
 
 #include <array>
 #include <chrono>
@@ -99,6 +100,10 @@ std::string cached_result(const std::vector<std::filesystem::path>& files, std::
     return value;
   }
   return value;
+}
+
+uint64_t hash(std::string_view bytes, uint64_t seed) {
+  return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
 }
 
 }  // namespace m3d::indexed

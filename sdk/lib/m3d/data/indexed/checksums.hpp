@@ -1,13 +1,16 @@
-// Checksums of all of a file's bytes, and a cache of them for files that are too large to read at each start.
+// Hashes, checksums of a file's blocks, and a cache of them for files too large to read at each start.
 #pragma once
 
 #include <functional>
 #include <m3d/context.hpp>
-#include <m3d/data/indexed/hash.hpp>
-#include <m3d/support/io/read_only_file.hpp>
+#include <m3d/support/io/file.hpp>
 #include <vector>
 
 namespace m3d::indexed {
+
+/// XXH3, the hash behind cache keys and fingerprints. Its values are stored, so it never changes. To hash
+/// several parts, pass each result as the next `seed`.
+uint64_t hash(std::string_view bytes, uint64_t seed = 0);
 
 /// Less than the system reads ahead, so that a verified sample costs the disk no more than another.
 inline constexpr int64_t checksum_block_bytes = int64_t{1} << 16;

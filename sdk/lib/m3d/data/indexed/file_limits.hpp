@@ -2,7 +2,7 @@
 // exceed.
 #pragma once
 
-#include <m3d/support/io/read_only_file.hpp>
+#include <m3d/support/io/file.hpp>
 #include <optional>
 
 namespace m3d::indexed {

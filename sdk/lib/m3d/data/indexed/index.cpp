@@ -17,8 +17,7 @@ constexpr std::array<TokenType, 6> token_types{{{1, 1, UINT8_MAX, "uint8"},
                                                 {8, 2, UINT16_MAX, "uint16"}}};
 
 const TokenType* find_type(uint8_t code) {
-  const auto* found = std::find_if(token_types.begin(), token_types.end(),
-                                   [&](const TokenType& type) { return type.code == code; });
+  const auto* found = std::ranges::find(token_types, code, &TokenType::code);
   return found != token_types.end() ? found : nullptr;
 }
 

@@ -51,19 +51,10 @@ void Writer::append_as(std::span<const int32_t> ids) {
 }
 
 void Writer::append(std::span<const int32_t> ids) {
-  switch (type_.width) {
-    case 1:
-      append_as<uint8_t>(ids);
-      break;
-    case 2:
-      append_as<uint16_t>(ids);
-      break;
-    case 4:
-      append_as<uint32_t>(ids);
-      break;
-    default:
-      append_as<uint64_t>(ids);
-  }
+  if (type_.width == 1) append_as<uint8_t>(ids);
+  if (type_.width == 2) append_as<uint16_t>(ids);
+  if (type_.width == 4) append_as<uint32_t>(ids);
+  if (type_.width == 8) append_as<uint64_t>(ids);
   tokens_ += static_cast<int64_t>(ids.size());
 }
 

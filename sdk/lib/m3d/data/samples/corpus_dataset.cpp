@@ -1,4 +1,4 @@
-#include <m3d/data/indexed/hash.hpp>
+#include <m3d/data/indexed/checksums.hpp>
 #include <m3d/data/samples/corpus_dataset.hpp>
 #include <m3d/support/checkpoint/start_tokens.hpp>
 #include <m3d/support/text/words.hpp>

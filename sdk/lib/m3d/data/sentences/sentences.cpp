@@ -61,12 +61,6 @@ bool is_closer(char32_t code) {
   return category(code) == UTF8PROC_CATEGORY_PE || category(code) == UTF8PROC_CATEGORY_PF;
 }
 
-/// The first code point, or 0.
-char32_t first(std::string_view text) {
-  size_t at = 0;
-  return text.empty() ? 0 : text::next_code_point(text, at);
-}
-
 /// The position after the characters from `at` on that pass `test`.
 template <class Test>
 size_t skip(std::string_view text, size_t at, const Test& test) {
@@ -78,9 +72,8 @@ size_t skip(std::string_view text, size_t at, const Test& test) {
 template <class Test>
 std::string_view tail(std::string_view text, const Test& test) {
   size_t start = text.size();
-  while (start > 0 && test(first(text.substr(text::character_start(text, start - 1))))) {
+  while (start > 0 && test(text::last_code_point(text.substr(0, start))))
     start = text::character_start(text, start - 1);
-  }
   return text.substr(start);
 }
 
@@ -165,7 +158,7 @@ class LineSplitter {
   }
 
   bool ends_unspaced(char32_t mark, bool closed, size_t next) const {
-    const char32_t following = first(line_.substr(next));
+    const char32_t following = text::first_code_point(line_.substr(next));
     if (mark == U'．' && category(following) == UTF8PROC_CATEGORY_ND) return false;
     // A particle ties a quotation to the rest of its sentence: 「行こう。」と言った。
     const bool is_hiragana = following >= 0x3041 && following <= 0x309F;
@@ -174,7 +167,7 @@ class LineSplitter {
 
   bool ends_spaced(size_t mark, size_t marks_end, size_t end, size_t next) const {
     const std::string_view after = line_.substr(skip(line_, next, is_opener));
-    const char32_t following = first(after);
+    const char32_t following = text::first_code_point(after);
     // Georgian has no capitals to start a sentence with.
     const bool is_lower =
         category(following) == UTF8PROC_CATEGORY_LL && (following < 0x10D0 || following > 0x10FF);

@@ -2,26 +2,23 @@
 #include <m3d/support/checkpoint/checksum.hpp>
 #include <m3d/support/checkpoint/file.hpp>
 #include <m3d/support/checkpoint/index.hpp>
+#include <m3d/support/text/json.hpp>
 
 namespace m3d::checkpoint {
 namespace {
-
-std::string dumped(const nlohmann::json& json) {
-  return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-}
 
 class IndexWriter {
  public:
   explicit IndexWriter(const std::filesystem::path& file) : file_(File::create(file)) {}
 
   void write(const nlohmann::json& head, const Tensors& tensors) {
-    text_ = dumped(head).substr(1);
+    text_ = dump_json(head).substr(1);
     text_.back() = ',';
     text_ += R"("shards":{)";
     for (const Shard& shard : tensors.shards) {
-      text_ +=
-          concat(files_.emplace_back(dumped(shard.file)), R"(:{"bytes":)", shard.bytes, R"(,"header_bytes":)",
-                 shard.header_bytes, R"(,"header_xxh3":")", hexadecimal(shard.header_checksum), "\"},");
+      text_ += concat(files_.emplace_back(dump_json(nlohmann::json(shard.file))), R"(:{"bytes":)",
+                      shard.bytes, R"(,"header_bytes":)", shard.header_bytes, R"(,"header_xxh3":")",
+                      hexadecimal(shard.header_checksum), "\"},");
     }
     close_with("},");
     // They come last, so that a reader of the head need not parse them.
@@ -36,7 +33,8 @@ class IndexWriter {
  private:
   void add_tensor(const std::string& name, const Tensor& tensor) {
     if (text_.size() > block_bytes) flush();
-    text_ += concat(dumped(name), R"(:{"dtype":)", dumped(tensor.dtype), R"(,"shape":)");
+    text_ += concat(dump_json(nlohmann::json(name)), R"(:{"dtype":)", dump_json(nlohmann::json(tensor.dtype)),
+                    R"(,"shape":)");
     add_list(tensor.shape);
     text_ += R"("boxes":[)";
     for (std::size_t i = 0; i < tensor.box_count(); ++i) {

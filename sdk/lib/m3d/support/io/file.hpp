@@ -1,4 +1,4 @@
-// Files that are mapped for reading, or written whole or not at all.
+// Files that are read by position, mapped, or written whole or not at all.
 #pragma once
 
 #include <cstdint>
@@ -37,6 +37,8 @@ class Descriptor {
 
   explicit operator bool() const { return number_ >= 0; }
   int get() const { return number_; }
+  /// Gives it to the caller.
+  int release() { return std::exchange(number_, -1); }
   /// Fills `buffer`, or as much as the file has from `offset` on. Returns the count, or -1 and sets errno.
   int64_t read_at(uint64_t offset, std::span<char> buffer) const;
   /// @{ These return false and set errno if they fail.
@@ -48,7 +50,33 @@ class Descriptor {
   int number_;
 };
 
-class ReadOnlyFile;
+/// What the system says of a file. Any write or replacement moves `changed_ns`, which no program can set.
+struct FileStatus {
+  uint64_t inode = 0;
+  int64_t size = 0;
+  int64_t modified_ns = 0;
+  int64_t changed_ns = 0;
+};
+
+/// A regular file that is read by position. Unlike a mapping, it gives an error and not a signal if the file
+/// shrinks. Any thread may use it.
+class ReadOnlyFile {
+ public:
+  explicit ReadOnlyFile(std::filesystem::path path);
+
+  const std::filesystem::path& path() const { return path_; }
+  const Descriptor& descriptor() const { return file_; }
+  /// The size when it was opened.
+  int64_t size() const { return size_; }
+  FileStatus status() const;
+  /// Fills `buffer` from `offset` on, and returns the part that the file has.
+  std::string_view read(int64_t offset, std::span<char> buffer) const;
+
+ private:
+  std::filesystem::path path_;
+  Descriptor file_;
+  int64_t size_ = 0;
+};
 
 /// A whole regular file, mapped read-only. Its bytes stay in place when the object moves.
 class MappedFile {

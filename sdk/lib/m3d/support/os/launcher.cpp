@@ -3,13 +3,13 @@
 
 #include <algorithm>
 #include <atomic>
-#include <charconv>
 #include <csignal>
 #include <cstdlib>
 #include <fstream>
 #include <iterator>
 #include <m3d/error.hpp>
 #include <m3d/support/os/launcher.hpp>
+#include <m3d/support/text/ascii.hpp>
 #include <mutex>
 #include <optional>
 #include <sstream>
@@ -137,12 +137,8 @@ std::optional<Variables> innermost() {
 int number(const Variables& variables, const char* name, int least) {
   const std::string_view text = value_of(name);
   if (text.empty()) throw bad_input(fmt::format("{} is set, but {} is not", variables.rank, name));
-  int value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || value < least) {
-    throw bad_input(fmt::format("{} is \"{}\", but must be a whole number from {}", name, text, least));
-  }
-  return value;
+  if (const auto value = text::parse_integer<int>(text); value && *value >= least) return *value;
+  throw bad_input(fmt::format("{} is \"{}\", but must be a whole number from {}", name, text, least));
 }
 
 /// Waits until a process between this one and torchrun, both included, has ended.

@@ -120,13 +120,6 @@ MemoryLimits memory_limits(const std::string& root) {
 }
 
 // Not from getrusage, whose figure includes the peak of the process that started this one.
-uint64_t peak_resident_bytes() {
-  std::ifstream status("/proc/self/status");
-  uint64_t kibibytes = 0;
-  for (std::string word; status >> word && word != "VmHWM:";) {
-  }
-  status >> kibibytes;
-  return kibibytes * 1024;
-}
+uint64_t peak_resident_bytes() { return number_in("/proc/self/status", "VmHWM:", 0) * 1024; }
 
 }  // namespace m3d::os

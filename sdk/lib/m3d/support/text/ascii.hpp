@@ -3,8 +3,11 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace m3d::text {
 
@@ -42,11 +45,43 @@ constexpr std::string_view trim_right(std::string_view text) {
 constexpr std::string_view trim(std::string_view text) { return trim_left(trim_right(text)); }
 constexpr bool is_blank(std::string_view text) { return trim_left(text).empty(); }
 
-/// Removes the first line from `text`, and returns it without its newline.
-constexpr std::string_view take_line(std::string_view& text) {
-  const std::string_view line = text.substr(0, text.find('\n'));
+/// Removes the first line from `text`, and returns it without its `end`.
+constexpr std::string_view take_line(std::string_view& text, char end = '\n') {
+  const std::string_view line = text.substr(0, text.find(end));
   text.remove_prefix(std::min(text.size(), line.size() + 1));
   return line;
+}
+
+/// The parts between the separators, of which there is at least one.
+inline std::vector<std::string_view> split(std::string_view list, char separator) {
+  std::vector<std::string_view> parts;
+  for (size_t start = 0; start <= list.size(); start += parts.back().size() + 1)
+    parts.push_back(list.substr(start, list.find(separator, start) - start));
+  return parts;
+}
+
+/// Removes `prefix` and the white space after it, if `text` starts with it.
+constexpr bool consume(std::string_view& text, std::string_view prefix) {
+  if (!text.starts_with(prefix)) return false;
+  text = trim_left(text.substr(prefix.size()));
+  return true;
+}
+
+/// The whole number that `text` is, if it is nothing else and fits the type.
+template <class Integer>
+std::optional<Integer> parse_integer(std::string_view text, int base = 10) {
+  Integer value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
+}
+
+/// True if JSON text has `"key":`. A quote inside a string is escaped, so no string's text can pass for it.
+inline bool has_json_key(std::string_view json, std::string_view key) {
+  const std::string quoted = std::string(1, '"').append(key).append(1, '"');
+  for (size_t at = json.find(quoted); at != npos; at = json.find(quoted, at + 1)) {
+    if (trim_left(json.substr(at + quoted.size())).starts_with(':')) return true;
+  }
+  return false;
 }
 
 /// A set of bytes, for scanning faster than find_first_of does.
@@ -89,10 +124,7 @@ template <size_t Count>
 class WordSet {
  public:
   constexpr WordSet(std::string_view words, char separator) {
-    for (std::string_view& word : words_) {
-      word = words.substr(0, words.find(separator));
-      words.remove_prefix(std::min(words.size(), word.size() + 1));
-    }
+    for (std::string_view& word : words_) word = take_line(words, separator);
     std::sort(words_.begin(), words_.end(), shorter);
   }
   constexpr bool has(std::string_view word) const {

@@ -44,4 +44,14 @@ inline size_t character_start(std::string_view text, size_t position) {
   return position;
 }
 
+/// @{ These give 0 for empty text.
+inline char32_t first_code_point(std::string_view text) {
+  size_t at = 0;
+  return text.empty() ? 0 : next_code_point(text, at);
+}
+inline char32_t last_code_point(std::string_view text) {
+  return first_code_point(text.substr(character_start(text, text.size() - 1)));
+}
+/// @}
+
 }  // namespace m3d::text

@@ -1,4 +1,4 @@
-// Reads stored tensors as fp64, and compares them.
+// Reads stored tensors as fp64, those of a checkpoint through a cache of chunks, and compares them.
 #include <algorithm>
 #include <array>
 #include <m3d/error.hpp>
@@ -64,6 +64,21 @@ bool StoredTensor::is_zero() const { return same_values(*this, nullptr); }
 
 bool StoredTensor::equals(const StoredTensor& other) const {
   return shape == other.shape && same_values(*this, &other);
+}
+
+std::shared_ptr<const checkpoint::Chunk> SavedTensors::find(const std::string& name, int64_t element,
+                                                            bool whole) {
+  constexpr std::size_t most_kept = 4;  // An export may take turns among Q, K and V.
+  const std::lock_guard lock(mutex_);
+  for (const Kept& each : kept_) {
+    if (each.whole == whole && each.chunk->has(element) && each.name == name) return each.chunk;
+  }
+  if (kept_.size() == most_kept) kept_.pop_back();
+  const auto chunk = std::make_shared<checkpoint::Chunk>(damage_as_bad_input([&] {
+    return reader_.read(name, checkpoint::Region::whole(all().at(name).shape), element,
+                        whole ? INT64_MAX : checkpoint::Reader::chunk_bytes);
+  }));
+  return kept_.emplace_front(Kept{name, whole, chunk}).chunk;
 }
 
 }  // namespace m3d::weights

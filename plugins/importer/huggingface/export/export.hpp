@@ -1,0 +1,108 @@
+// The steps of `m3d export`, which export.cpp runs: the folder, merging, the tokenizer and the weights.
+#pragma once
+
+#include <m3d/merger.h>
+
+#include <functional>
+#include <m3d/context.hpp>
+#include <m3d/support/io/file.hpp>
+#include <m3d/tokenizer.hpp>
+#include <map>
+#include <set>
+
+#include "families/family.hpp"
+#include "families/metadata.hpp"
+
+namespace m3d::huggingface {
+
+/// True for the names under which Transformers looks for a tokenizer.
+bool is_tokenizer_file(std::string_view name);
+
+/// The folder of an export. It replaces the files of an earlier export, and no others.
+class Destination {
+ public:
+  using Append = std::function<void(std::string_view)>;
+
+  /// Throws if the folder has a file that Transformers would read and that no export wrote as it is now.
+  explicit Destination(std::filesystem::path folder);
+
+  /// Nothing that is added shows in the folder before `commit`.
+  void add(const std::string& name, const std::function<void(const Append&)>& write);
+  void commit();
+
+ private:
+  std::filesystem::path folder_;
+  std::set<std::string> earlier_;  ///< The record's lines: a checksum, a space and a name.
+  std::string record_;
+  std::map<std::string, io::AtomicFile> files_;
+};
+
+/// A parameter in memory, in fp64.
+class Fp64Tensor {
+ public:
+  /// With no source it is zeros. The shape has at most M3D_MAX_RANK dimensions.
+  Fp64Tensor(const std::string& path, const Shape& shape, const StoredTensor* source);
+  Fp64Tensor(const Fp64Tensor&) = delete;
+  Fp64Tensor& operator=(const Fp64Tensor&) = delete;
+
+  /// Two views of the same elements.
+  const StoredTensor& stored() const { return stored_; }
+  const m3d_tensor* raw() const { return &raw_; }
+
+ private:
+  std::vector<double> values_;
+  StoredTensor stored_;
+  m3d_tensor raw_{};
+};
+
+/// If `model.linear` is not the plain map, this makes it so and returns what it was. Otherwise null.
+Json make_linear_plain(Json& model);
+
+/// Turns the layers of the slot `linear` into plain linear maps, with their plugin's merger.
+class Merging {
+ public:
+  /// `linear` is from make_linear_plain. What the merger reads is taken out of `unplaced`.
+  Merging(const Context& context, const Json& linear, const Tensors& weights, std::set<std::string>& unplaced,
+          std::string source);
+
+  /// False if the layers are plain already.
+  explicit operator bool() const { return merger_.table != nullptr; }
+  /// Changes a layer's weight or bias into the plain map's.
+  void merge(Fp64Tensor& tensor) const;
+
+ private:
+  const Tensors& weights_;
+  std::set<std::string>& unplaced_;
+  std::string source_;
+  m3d_instance merger_{};
+};
+
+struct ExportedTokenizer {
+  Vocabulary vocabulary;
+  TokenizerFiles files;
+};
+
+/// Loads the run's tokenizer and has it write its files. The result is empty if the run had none. It throws
+/// if the tokenizer has changed since the run.
+ExportedTokenizer export_tokenizer(const Context& context, const Checkpoint& checkpoint, bool is_bert);
+
+/// Puts the source's ids into `config`, or else the tokenizer's. A causal model also gets a
+/// generation_config.json among the tokenizer's files.
+void write_special_ids(const Context& context, SourceMetadata metadata, bool causal, Json& config,
+                       ExportedTokenizer& tokenizer);
+
+/// A parameter in a Hugging Face tensor. Without weights it is zeros.
+struct Part {
+  Mapping mapping;
+  const StoredTensor* weights = nullptr;
+};
+
+/// The parts of each Hugging Face tensor, in order.
+using Layout = std::map<std::string, std::vector<Part>>;
+
+/// Writes model.safetensors a row at a time, and returns true if any value had to be rounded. It refuses one
+/// that is too large for the type. `source` is the checkpoint, for messages.
+bool write_weights(const Context& context, const Layout& layout, const Merging& merging, const Dtype& dtype,
+                   const std::string& source, const Destination::Append& append);
+
+}  // namespace m3d::huggingface
