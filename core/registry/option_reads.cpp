@@ -59,6 +59,7 @@ void OptionReads::note_setting(const ComponentSpec* spec, const std::string& pat
   const std::lock_guard lock(mutex_);
   if (!path.empty()) read_below_.insert(path);  // All of the config is read only to be logged.
   const auto covers = [&](const std::string& listed) { return is_at_or_below(path, listed); };
+  if (covers("run.device")) return;  // The SDK reads it for any component that brings kernels.
   if (checks_ && spec != nullptr && spec->reads && std::ranges::none_of(spec->settings, covers))
     undeclared_.add(undeclared(*spec, path, "settings").what());
 }

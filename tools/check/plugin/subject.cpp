@@ -87,7 +87,7 @@ void add_defaults(core::Setting& written, const Plugin& plugin, Size size) {
   const auto suggest = [&](const std::string& key, auto value) {
     if (written.find(key) != nullptr) return;
     core::apply_override(written, fmt::format("{}={}", key, value));
-    written.at(key).place.imported = true;  // The user did not set it, so it may go unread.
+    written.at(key).place.supplied = true;  // The user did not set it, so it may go unread.
   };
   const core::ComponentSpec* model = picked("layer", "model", "gpt");
   const core::ComponentSpec* dataset = picked("dataset", "data", "text");
@@ -186,8 +186,6 @@ core::Setting Subject::config(const Assignments& changes, Size size) const {
        {"run.device=cpu", "run.precision=fp32", "run.threads=1", "parallel.tensor=1", "parallel.pipeline=1"})
     core::apply_override(written, assignment);
   for (const std::string& assignment : changes) core::apply_override(written, assignment);
-  // A plugin need not read all that the tiny model offers.
-  for (core::Setting& option : written.at("model").children) option.place.supplied = true;
   return written;
 }
 
