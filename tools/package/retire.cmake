@@ -1,7 +1,6 @@
 # Runs at the end of an installation. An earlier release may have had a built-in component in another folder, which
 # would now offer it a second time.
 
-cmake_policy(SET CMP0057 NEW)
 set(installed ${CMAKE_INSTALL_MANIFEST_FILES})
 list(FILTER installed INCLUDE REGEX "/${M3D_PLUGIN_DIR}/[^/]+/[^/]+/plugin\\.toml$")
 list(TRANSFORM installed PREPEND "$ENV{DESTDIR}")
@@ -15,7 +14,8 @@ foreach(manifest IN LISTS left)
   file(STRINGS "${manifest}" first REGEX "${component}" LIMIT_COUNT 1)
   get_filename_component(folder "${manifest}" DIRECTORY)
   file(RELATIVE_PATH plugin "${folder}/../.." "${folder}")
-  if(first IN_LIST offered AND NOT installed MATCHES "/${plugin}/plugin\\.toml")
+  list(FIND offered "${first}" at)
+  if(at GREATER -1 AND NOT installed MATCHES "/${plugin}/plugin\\.toml")
     file(REMOVE "${manifest}" "${folder}/plugin.so" "${folder}/cuda.so")
   endif()
 endforeach()
