@@ -40,7 +40,7 @@ M3D_EXPORT m3d_status m3d_load_config(const char* file, const char* toml, const 
 /// It does nothing for NULL.
 M3D_EXPORT void m3d_free_config(m3d_config* config);
 
-/// `m3d plan --json`.
+/// `m3d plan --json`, or with the option "graph", `m3d plan --graph`.
 M3D_EXPORT m3d_status m3d_plan(const m3d_config* config, const m3d_request* request, const m3d_sink* sink);
 /// `m3d run`. A run that has a checkpoint resumes.
 M3D_EXPORT m3d_status m3d_train(const m3d_config* config, const m3d_request* request, const m3d_sink* sink);

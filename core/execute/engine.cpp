@@ -1,3 +1,6 @@
+// Gradient accumulation: `accumulate` runs each micro-batch forward and backward, adding to the same gradient
+// buffers, and `update` then clips them and applies the optimizer.
+
 #include "core/execute/engine.hpp"
 
 #include <cmath>

@@ -60,6 +60,7 @@ class Program {
   Program(const std::shared_ptr<Graph>& graph, KernelChooser& chooser);
 
   const Graph& graph() const { return *graph_; }
+  const Chunk& chunk() const { return chunk_; }
   const std::vector<std::unique_ptr<Launch>>& launches() const { return launches_; }
   std::span<const std::unique_ptr<Launch>> pass(uint32_t backward) const {
     return backward != 0 ? std::span(launches_).subspan(backward_start_)

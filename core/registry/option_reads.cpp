@@ -1,8 +1,11 @@
 #include "core/registry/option_reads.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <m3d/support/text/words.hpp>
 #include <span>
+#include <sstream>
 
 namespace m3d::core {
 namespace {
@@ -12,9 +15,9 @@ bool is_at_or_below(std::string_view path, std::string_view above) {
          (path.size() == above.size() || path[above.size()] == '.' || path[above.size()] == '[');
 }
 
-Error undeclared(const ComponentSpec& spec, std::string_view key, const char* list) {
-  return bad_input("{}/plugin.toml: the {} {} reads {}; add that to its `{}`", spec.folder, spec.kind,
-                   in_quotes(spec.name), in_quotes(key), list);
+std::string undeclared(const ComponentSpec& spec, std::string_view key, const char* list) {
+  return fmt::format("{}/plugin.toml: the {} {} reads {}; add that to its `{}`", spec.folder, spec.kind,
+                     in_quotes(spec.name), in_quotes(key), list);
 }
 
 }  // namespace
@@ -52,7 +55,7 @@ void OptionReads::note_option(const ComponentSpec* spec, const OptionView& optio
   if (checks_ && spec != nullptr && spec->reads && key != "type" &&
       std::ranges::count(*spec->reads, key) == 0 &&
       std::ranges::count(spec->options, key, &OptionSpec::name) == 0 && spec->provides.child(key) == nullptr)
-    undeclared_.add(undeclared(*spec, key, "reads").what());
+    undeclared_.insert(undeclared(*spec, key, "reads"));
 }
 
 void OptionReads::note_setting(const ComponentSpec* spec, const std::string& path) {
@@ -61,7 +64,24 @@ void OptionReads::note_setting(const ComponentSpec* spec, const std::string& pat
   const auto covers = [&](const std::string& listed) { return is_at_or_below(path, listed); };
   if (covers("run.device")) return;  // The SDK reads it for any component that brings kernels.
   if (checks_ && spec != nullptr && spec->reads && std::ranges::none_of(spec->settings, covers))
-    undeclared_.add(undeclared(*spec, path, "settings").what());
+    undeclared_.insert(undeclared(*spec, path, "settings"));
+}
+
+void OptionReads::merge(const std::function<std::vector<std::string>(std::string)>& all_gather) {
+  const std::lock_guard lock(mutex_);
+  std::string own;
+  for (const std::string& path : read_) {
+    if (!path.starts_with("data.")) own += path + '\n';  // A blend has thousands, which all ranks read alike.
+  }
+  for (const std::string& key : sought_) own += '?' + key + '\n';
+  const std::vector<std::string> all = all_gather(own);
+  for (const std::string& text : std::set(all.begin(), all.end())) {
+    std::istringstream lines(text);
+    for (std::string line; std::getline(lines, line);) {
+      if (line.starts_with('?')) sought_.insert(line.substr(1));
+      read_.insert(line);
+    }
+  }
 }
 
 bool OptionReads::is_unread(const std::string& path) const {
@@ -83,7 +103,8 @@ bool OptionReads::is_unread(const std::string& path) const {
 void OptionReads::require_read(std::initializer_list<std::string_view> sections,
                                const std::string& file) const {
   const std::lock_guard lock(mutex_);
-  Findings findings = undeclared_;
+  if (!undeclared_.empty()) throw failure("{}", fmt::join(undeclared_, "\n"));
+  Findings findings;
   for (const auto& [path, option] : declared_) {
     const auto holds = [&path = path](std::string_view section) { return path.starts_with(section); };
     if (!option.set_at || std::ranges::none_of(sections, holds) || !is_unread(path)) continue;

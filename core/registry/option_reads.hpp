@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdlib>
+#include <functional>
 #include <mutex>
 #include <set>
 
@@ -24,6 +25,9 @@ class OptionReads {
   /// A component looks up a path of the config, and so all below it.
   void note_setting(const ComponentSpec* spec, const std::string& path);
 
+  /// Adds what the other ranks read, since a pipeline stage sees only some parameters. All ranks call it.
+  void merge(const std::function<std::vector<std::string>(std::string)>& all_gather);
+
   /// True for an option that is known to have no effect on this run.
   bool is_unread(const std::string& path) const;
   /// Throws for those that the user set, at paths that start with one of `sections`.
@@ -44,7 +48,7 @@ class OptionReads {
   std::set<std::string, std::less<>> sought_;  ///< The keys that were looked up and absent.
   bool any_silent_ = false;                    ///< Some component does not say what it reads.
   /// With M3D_CHECK_READS, which `m3d check plugin` sets: the lookups that a manifest's lists lack.
-  Findings undeclared_;
+  std::set<std::string> undeclared_;
   bool checks_ = std::getenv("M3D_CHECK_READS") != nullptr;
 };
 

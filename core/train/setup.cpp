@@ -70,8 +70,10 @@ Setup::Setup(const Config& config, Messages& messages, Purpose purpose, const Ra
   kernels = std::make_unique<KernelChooser>(host, borrowed.empty() ? device->spec().name : borrowed);
   plan = choose_plan(plan_spec(mesh.rank), device_facts);
   set_micro_batch(plan->micro_batch);
-  // The other sections' options may yet be read as the data is opened.
-  if (purpose != Purpose::evaluate) host.reads().require_read({"model.", "task.", "optimizer."}, file());
+  // The other sections' options may yet be read as the data is opened, and the optimizer's by another stage.
+  if (purpose == Purpose::evaluate) return;
+  host.reads().require_read({"model.", "task.", mesh.size[pipeline_axis] == 1 ? "optimizer." : "model."},
+                            file());
 }
 
 void Setup::publish() {

@@ -42,10 +42,10 @@ Trainer::Trainer(Setup& setup, World& world)
       scaling_(options_.train.loss_scale, setup.derived().precision == "fp16") {
   agree(setup, world);
   if (setup.mesh.rank != 0) setup.loggers.clear();
-  world.together([&] {
-    loader_.prepare();
-    setup.host.reads().require_read({""}, setup.file());
-  });
+  world.together([&] { loader_.prepare(); });
+  setup.host.reads().merge(
+      [&](std::string own) { return world.gather(std::move(own), "comparing options"); });
+  world.together([&] { setup.host.reads().require_read({""}, setup.file()); });
   world.expect_same({{"the data's fingerprint", setup.derived().data_fingerprint}}, true);
   const Tuning tuning(setup, world);
 

@@ -137,6 +137,7 @@ TEST_F(Embedding, MistakesComeBackWithTheirCodeAndPlace) {
   EXPECT_EQ(refusal([&] { call(m3d_train, load("a").get(), &misspelt.request); }),
             R"(unknown key "rank"; did you mean "ranks"?)");
   EXPECT_EQ(refusal([] { call(m3d_train, nullptr, nullptr); }), "the config is NULL");
+  EXPECT_EQ(m3d_load_config("train.toml", "", nullptr, nullptr, nullptr), M3D_BAD_INPUT);
   EXPECT_EQ(m3d_generate(nullptr, "", nullptr, nullptr), M3D_BAD_INPUT);
 }
 

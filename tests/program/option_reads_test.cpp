@@ -35,6 +35,17 @@ TEST_F(OptionReads, OneThatTheSamplesDoNotUseIsRefusedAtItsLine) {
   EXPECT_TRUE(ends(m3d("run"), 0));
 }
 
+TEST_F(OptionReads, OneThatOnlyAnotherStageReadsCounts) {
+  const Words words{R"(model.linear={type="lora",rank=2,targets=["blocks.1"]})", "parallel.pipeline=2",
+                    "--ranks", "2"};
+  const auto with = [&](Words more) {
+    more.insert(more.end(), words.begin(), words.end());
+    return m3d("run", more);
+  };
+  ASSERT_TRUE(ends(with({"optimizer.weight_decay=0.01", "--until", "2"}), 0));
+  EXPECT_TRUE(ends(with({}), 0, {"changed: optimizer.weight_decay was 0.01 and is now 0.1"}));
+}
+
 TEST_F(OptionReads, ARunThatHadSuchAnOptionResumesWithoutIt) {
   ASSERT_TRUE(ends(with_outsider("run", {"run.dir=unbroken"}), 0));
   // A plugin that is said to read the option stands for a release that did not look.

@@ -98,6 +98,12 @@ TEST_F(Parallel, PlanPrintsALayersGraphBeforeAndAfterSharding) {
   EXPECT_EQ(count("reduce_scatter_add"), 2);
   EXPECT_TRUE(
       ends(m3d("plan", {"--graph", "--layer", "blocks.0.mpl"}), 2, {R"(did you mean "blocks.0.mlp"?)"}));
+  EXPECT_TRUE(
+      ends(m3d("plan", {"parallel.tensor=2", "parallel.sequence=true", "--graph", "--layer", "blocks.0.mlp"}),
+           0, {"= all_gather(", "= reduce_scatter("}));
+  EXPECT_TRUE(ends(m3d("plan", {"parallel.pipeline=2", "--graph"}), 0, {"  send  ", "  receive  "}));
+  EXPECT_TRUE(ends(m3d("plan", {"parallel.pipeline=2", "--graph", "--layer", "blocks.1"}), 2,
+                   {"rank 0 has no part of"}));
   EXPECT_TRUE(ends(m3d("plan", {"--graph", "--rank", "1"}), 2, {"--rank (1) must be less"}));
 }
 

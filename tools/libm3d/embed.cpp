@@ -76,6 +76,7 @@ class Call {
   void run(const std::string& name) {
     for (const m3d_attribute& option : options()) {
       require_known(option);
+      if (option.form == M3D_TEXT) required(option.text, "text of an option");
       add(required(option.name, "name of an option"), Setting::of(option));
     }
     Catalog catalog(installation_.plugin_folders);
@@ -104,7 +105,8 @@ m3d_status with_call(const m3d_request* request, const m3d_sink* sink, const Bod
     Call call(request);
     body(call);
   });
-  if (status != M3D_OK && sink != nullptr) sink->write(sink->context, redact_message(reasons.text()).c_str());
+  if (status != M3D_OK && sink != nullptr && sink->write != nullptr)
+    sink->write(sink->context, redact_message(reasons.text()).c_str());
   return status;
 }
 
@@ -112,7 +114,10 @@ m3d_status run_on(const m3d_config* config, const char* name, bool json, const m
                   const m3d_sink* sink) {
   return with_call(request, sink, [&](Call& call) {
     call.add(config);
-    if (json) call.add("json", Setting::of_boolean(true));
+    const auto is_graph = [](const m3d_attribute& option) {
+      return option.name != nullptr && option.name == std::string_view("graph") && option.integer != 0;
+    };
+    if (json && std::ranges::none_of(call.options(), is_graph)) call.add("json", Setting::of_boolean(true));
     call.run(name);
   });
 }
@@ -127,7 +132,7 @@ std::unique_ptr<m3d_config> load(Call& call, const std::string& file, const char
   for (const m3d_attribute& option : call.options()) {
     if (option.form != M3D_TEXT || std::string_view(required(option.name, "name of an option")) != "set")
       throw bad_input("m3d_load_config takes only the option \"set\", as text");
-    config->assignments.emplace_back(assignments.emplace_back(option.text));
+    config->assignments.emplace_back(assignments.emplace_back(required(option.text, "text of an option")));
   }
   call.caller.loaded = &config->written;
   Config(call.caller.installation, call.caller.read_config(file.c_str(), assignments), /*partial=*/true)
@@ -144,9 +149,12 @@ const char* m3d_version() { return version(); }
 
 m3d_status m3d_load_config(const char* file, const char* toml, const m3d_request* request,
                            m3d_config** config, const m3d_sink* sink) {
-  *config = nullptr;
-  return with_call(request, sink,
-                   [&](Call& call) { *config = load(call, required(file, "file"), toml).release(); });
+  return with_call(request, sink, [&](Call& call) {
+    if (config == nullptr) throw bad_input("the place for the config is NULL");
+    *config = nullptr;
+    // The caller may change its working directory before it uses the config.
+    *config = load(call, std::filesystem::absolute(required(file, "file")), toml).release();
+  });
 }
 
 void m3d_free_config(m3d_config* config) { delete config; }

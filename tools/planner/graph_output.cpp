@@ -27,13 +27,21 @@ class Listing {
  public:
   Listing(const core::Graph& graph, const std::string& layer) : graph_(graph), layer_(layer) {}
 
-  std::string of(const Nodes& nodes) {
+  std::string of(const Nodes& nodes, const core::Pass& pass = {}) {
     for (const core::Node* node : nodes) {
       // A buffer of zeros belongs to the layer that adds to it.
       if (is_own(*node) && !is_zeros(*node))
         graph_.for_each_operand(*node, [&](m3d_value value) { operands_.insert(value); });
     }
-    std::string text;
+    // A regroup reorders a tensor for a collective, and may belong to the layer on its other side.
+    const auto is_regroup = [&](const core::Node& node) {
+      return node.raw.op == std::string_view(M3D_OP_REGROUP) &&
+             (operands_.contains(node.inputs[0]) || operands_.contains(node.outputs[0]));
+    };
+    for (const core::Node* node : nodes) {
+      if (is_regroup(*node)) operands_.insert({node->inputs[0], node->outputs[0]});
+    }
+    std::string text = messages("receive", pass.incoming);
     for (const core::Node* node : nodes) {
       const auto add = [&](const std::string& line) {
         constexpr std::array phases{"forward", "backward", "recompute", "update"};
@@ -41,7 +49,7 @@ class Listing {
       };
       if (is_zeros(*node)) {
         if (operands_.contains(node->outputs[0])) add(names(node->outputs) + " = zeros()");
-      } else if (is_own(*node)) {
+      } else if (is_own(*node) || is_regroup(*node)) {
         add(call(node->outputs, node->raw.op, node->inputs) +
             (node->origin.path.empty() ? "" : "  # " + node->origin.path));
       }
@@ -54,10 +62,16 @@ class Listing {
                         node->background ? ", in the background" : ""));
       }
     }
-    return text;
+    return text + messages("send", pass.outgoing);
   }
 
  private:
+  /// The values that cross between a pipeline's chunks.
+  std::string messages(const char* verb, std::vector<m3d_value> values) {
+    std::erase_if(values, [&](m3d_value value) { return !layer_.empty() && !operands_.contains(value); });
+    return values.empty() ? "" : fmt::format("  {:9}  {}  # pipeline ranks\n", verb, names(values));
+  }
+
   bool is_own(const core::Node& node) const {
     return node.action == core::Action::compute && is_in_layer(node.origin.path, layer_);
   }
@@ -135,12 +149,18 @@ std::string describe_graph(Planner& planner, int rank, const std::string& layer)
       "on rank {}:\n",
       before, rank, describe_parameters(plan, layer), rank);
   Listing listing(plan.train.chunks.front()->graph(), layer);
+  std::string after;
   for (const std::unique_ptr<core::Program>& chunk : plan.train.chunks) {
-    Nodes nodes;
-    for (const std::unique_ptr<core::Launch>& launch : chunk->launches()) nodes.push_back(&launch->node);
-    text += listing.of(nodes);
+    for (const uint32_t backward : {0U, 1U}) {
+      Nodes nodes;
+      for (const std::unique_ptr<core::Launch>& launch : chunk->pass(backward))
+        nodes.push_back(&launch->node);
+      after += listing.of(nodes, chunk->chunk()[backward]);
+    }
   }
-  return text;
+  if (!after.empty()) return text + after;
+  throw core::bad_input("rank {} has no part of {}; for the pipeline's stage s, give --rank s x {}", rank,
+                        in_quotes(layer), setup.mesh.stride(core::pipeline_axis));
 }
 
 }  // namespace m3d::planning

@@ -30,9 +30,9 @@ const Node* find_case(const Node& cases, const Node& value) {
 }
 
 /// Applies one tool's keys.
-class Carrier {
+class KeyTranslator {
  public:
-  Carrier(const Tool& tool, Draft& draft) : tool_(tool), draft_(draft), keys_(tool.keys()) {}
+  KeyTranslator(const Tool& tool, Draft& draft) : tool_(tool), draft_(draft), keys_(tool.keys()) {}
 
   /// A key that is given again replaces itself.
   void declare(const Entry& entry) {
@@ -183,7 +183,7 @@ void carry(const std::vector<Source>& sources, Draft& draft) {
   const auto leader =
       std::ranges::find_if(sources, [](const Source& source) { return !source.tool->has("yields"); });
   const Tool* leading = leader == sources.end() ? nullptr : leader->tool;
-  std::map<const Tool*, Carrier> carriers;
+  std::map<const Tool*, KeyTranslator> carriers;
   for (const Source& source : sources) {
     const auto [at, fresh] = carriers.try_emplace(source.tool, *source.tool, draft);
     if (fresh && (source.tool == leading || source.tool->has("yields")))

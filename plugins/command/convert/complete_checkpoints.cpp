@@ -39,7 +39,7 @@ void complete_listed_steps(Draft& draft) {
     draft.derive("checkpoint.every", draft["source.save_factor"], {"source.save_factor"});
   }
   if (steps.erase(0) > 0) {
-    draft.differs("source.extra_saves", "m3d saves no step 0; run.seed gives the starting weights");
+    draft.differs("source.extra_saves", "m3d saves no step 0; run.seed gives the initial weights");
     if (steps.empty() && !draft.has("checkpoint.every"))
       steps.insert(draft.number("train.steps", longest_run));
   }

@@ -125,8 +125,8 @@ void compare_shares(const Source& trained, const Source& scored, std::set<std::s
       leaks.insert(had("split", trained.split.at(i)));
   }
   if (trained.split_by != scored.split_by) leaks.insert(had("split_by", trained.split_by));
-  // Files of a split's own turn its share over to training. With the default weights, so does `valid` the
-  // test share.
+  // If a held-out split has files of its own, its share of `path` is trained on. With the default weights,
+  // giving `valid` does that to the test share too.
   if (!trained.valid.empty() && trained.test.empty() && trained.split[0] == Json::array({969, 30, 1}))
     leaks.insert(had("valid", trained.valid));
   if (!trained.valid.empty() && scored.valid.empty()) leaks.insert(had("valid", trained.valid));

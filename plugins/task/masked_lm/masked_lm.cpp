@@ -9,19 +9,19 @@ namespace {
 using m3d::transformer::Labelled;
 
 /// The largest fraction of its tokens that a sample masks. All of them, for data that does not say.
-double masked_fraction(const m3d::Option& data) {
-  const std::vector<m3d::Option> sources = data["sources"].list();
-  const m3d::Option stated = data["mask_probability"];
+double masked_fraction(const m3d::Option& stated, const std::vector<m3d::Option>& sources) {
   if (!stated && sources.empty()) return 1;
   double fraction = stated ? stated.number() : 0;
-  for (const m3d::Option& source : sources) fraction = std::max(fraction, masked_fraction(source));
+  for (const m3d::Option& source : sources)
+    fraction = std::max(fraction, masked_fraction(source["mask_probability"], source["sources"].list()));
   return fraction;
 }
 
 /// The most targets that one sample has. See "masked_pairs" in dataset.h.
-int64_t most_targets(const m3d::Option& data) {
-  const int64_t length = data["seq_len"].integer_or(1);
-  const double fraction = masked_fraction(data);
+int64_t most_targets(const m3d::Context& context) {
+  const int64_t length = context.setting("data.seq_len").integer_or(1);
+  const double fraction =
+      masked_fraction(context.setting("data.mask_probability"), context.setting("data.sources").list());
   return fraction == 1 ? length
                        : std::max<int64_t>(1, std::llround(fraction * static_cast<double>(length - 3)));
 }
@@ -29,7 +29,7 @@ int64_t most_targets(const m3d::Option& data) {
 class MaskedLm {
  public:
   explicit MaskedLm(const m3d::Context& context)
-      : most_targets_(most_targets(context.setting("data"))), check_ids_(context), activation_(context) {
+      : most_targets_(most_targets(context)), check_ids_(context), activation_(context) {
     check(context);
     if (activation_.gated()) activation_ = m3d::Activation(context, "gelu");
     const int64_t hidden = context["hidden"].integer();

@@ -6,9 +6,8 @@ namespace {
 /// A source's default would otherwise hide what the user wrote for the whole blend.
 Option inherited(const Context& context, const char* key) {
   Option own = context[key];
-  if (own.given()) return own;
   Option outer = context.setting(concat("data.", key).c_str());
-  return outer.given() ? outer : own;
+  return !own.given() && outer.given() ? outer : own;
 }
 
 std::array<double, 3> read_weights(const Context& context) {
