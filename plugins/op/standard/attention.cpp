@@ -3,8 +3,9 @@
 #include <m3d/cache.h>
 
 #include <m3d/dropout.hpp>
-#include <m3d/op.hpp>
 #include <optional>
+
+#include "placements.hpp"
 
 namespace m3d::ops {
 namespace {
@@ -38,28 +39,15 @@ void check_options(const Node& node, uint32_t first, const Type& lse) {
   DropoutMask::check(dropout, first_head + heads, seq, seq);
 }
 
-/// Two matrix products over all scores, or over half of them if attention is causal.
-double forward_flops(const Node& node) {
-  const Type q = node.type(0);
-  return (node.attributes().boolean("causal") ? 2.0 : 4.0) * static_cast<double>(q.elements()) *
-         static_cast<double>(q.extent(1));
-}
-
 /// The placement of k and v when q, which is the input `first`, is sharded by heads. None if the ranks do not
 /// divide the heads. A single kv head is replicated.
 std::optional<m3d_placement> kv_placement(const Node& node, uint32_t first, int64_t parts) {
   const int64_t head_size = node.attributes().integer("head_size");
   const int64_t heads = node.type(first).width() / head_size;
   const int64_t kv_heads = node.type(first + 1).width() / head_size;
-  if (kv_heads % parts == 0) return Strategies::last;
-  if (kv_heads == 1 && heads % parts == 0) return Strategies::replicate;
+  if (kv_heads % parts == 0) return last;
+  if (kv_heads == 1 && heads % parts == 0) return replicate;
   return std::nullopt;
-}
-
-/// Only dropout's mask depends on a head's number, so without it a shard needs no attribute.
-std::vector<Value> share_heads(const Node& node, const Share& share) {
-  const bool drops = node.attributes().number("dropout") != 0;
-  return share.apply("first_head", drops ? share.first(0) / node.attributes().integer("head_size") : 0);
 }
 
 struct Attention {
@@ -79,14 +67,21 @@ struct Attention {
                                node.attributes());
     for (uint32_t i = 0; i < 3; ++i) back.add(node.input(i), gradients[i]);
   }
-  static double flops(const Node& node) { return forward_flops(node); }
+  /// Two matrix products over all scores, or over half of them if attention is causal.
+  static double flops(const Node& node) {
+    const Type q = node.type(0);
+    return (node.attributes().boolean("causal") ? 2.0 : 4.0) * static_cast<double>(q.elements()) *
+           static_cast<double>(q.extent(1));
+  }
   static void split(const Node& node, const Strategies& strategies) {
     const std::optional<m3d_placement> kv = kv_placement(node, 0, strategies.parts());
-    if (kv)
-      strategies.offer({Strategies::last, *kv, *kv, Strategies::replicate, Strategies::replicate, 0},
-                       {Strategies::last, 1});
+    if (kv) strategies.offer({last, *kv, *kv, replicate, replicate, 0}, {last, 1});
   }
-  static std::vector<Value> share(const Node& node, const Share& share) { return share_heads(node, share); }
+  /// Only dropout's mask depends on a head's number, so without it a shard needs no attribute.
+  static std::vector<Value> share(const Node& node, const Share& share) {
+    const bool drops = node.attributes().number("dropout") != 0;
+    return share.apply("first_head", drops ? share.first(0) / node.attributes().integer("head_size") : 0);
+  }
 };
 
 struct AttentionGrad {
@@ -98,16 +93,16 @@ struct AttentionGrad {
     for (const uint32_t port : {1, 2, 3}) out.output(node.type(port));
   }
   /// Four products. A kernel that computes the scores again gets no credit for the fifth.
-  static double flops(const Node& node) { return 2 * forward_flops(node); }
+  static double flops(const Node& node) { return 2 * Attention::flops(node); }
   static void split(const Node& node, const Strategies& strategies) {
     const std::optional<m3d_placement> kv = kv_placement(node, 1, strategies.parts());
     if (!kv) return;
-    const m3d_placement dkv = *kv == Strategies::replicate ? Strategies::partial : Strategies::last;
-    strategies.offer({Strategies::last, Strategies::last, *kv, *kv, Strategies::last, 1,
-                      Strategies::replicate, Strategies::replicate, 0},
-                     {Strategies::last, dkv, dkv});
+    const m3d_placement dkv = *kv == replicate ? partial : last;
+    strategies.offer({last, last, *kv, *kv, last, 1, replicate, replicate, 0}, {last, dkv, dkv});
   }
-  static std::vector<Value> share(const Node& node, const Share& share) { return share_heads(node, share); }
+  static std::vector<Value> share(const Node& node, const Share& share) {
+    return Attention::share(node, share);
+  }
 };
 
 struct CachedAttention {

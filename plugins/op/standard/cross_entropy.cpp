@@ -1,7 +1,8 @@
 // The output layer, fused with its loss, and Megatron's vocabulary-parallel form of that loss. See m3d/ops.h.
 
-#include <m3d/op.hpp>
 #include <m3d/reshape.hpp>
+
+#include "placements.hpp"
 
 namespace m3d::ops {
 namespace {
@@ -46,13 +47,13 @@ struct LinearCrossEntropy {
   }
   static double flops(const Node& node) { return logit_flops(node, 0); }
   static void split(const Node& /*node*/, const Strategies& strategies) {
-    strategies.offer({Strategies::replicate, 0, 0}, {Strategies::replicate});
+    strategies.offer({replicate, 0, 0}, {replicate});
     strategies.by_rows([&](m3d_placement rows) {
-      strategies.offer({rows, Strategies::replicate, Strategies::replicate, rows}, {rows});
+      strategies.offer({rows, replicate, replicate, rows}, {rows});
     });
   }
   static std::vector<Value> share(const Node& node, const Share& share) {
-    return share.placement(1) == Strategies::replicate ? share.apply() : share_vocabulary(node, share, 0, {});
+    return share.placement(1) == replicate ? share.apply() : share_vocabulary(node, share, 0, {});
   }
 };
 
@@ -69,16 +70,13 @@ struct LinearCrossEntropyGrad {
   /// The logits, dx and dw.
   static double flops(const Node& node) { return (node.input(5) ? 3 : 2) * logit_flops(node, 1); }
   static void split(const Node& node, const Strategies& strategies) {
-    strategies.offer({Strategies::replicate, Strategies::replicate, 0, 0, Strategies::replicate, 0, 0},
-                     {Strategies::partial, Strategies::replicate});
+    strategies.offer({replicate, replicate, 0, 0, replicate, 0, 0}, {partial, replicate});
     for (m3d_placement rows = 0; rows < static_cast<m3d_placement>(node.type(0).rank); ++rows) {
-      strategies.offer({rows, rows, Strategies::replicate, Strategies::replicate, rows, Strategies::partial,
-                        Strategies::partial},
-                       {rows, rows});
+      strategies.offer({rows, rows, replicate, replicate, rows, partial, partial}, {rows, rows});
     }
   }
   static std::vector<Value> share(const Node& node, const Share& share) {
-    if (share.placement(2) == Strategies::replicate) return share.apply();
+    if (share.placement(2) == replicate) return share.apply();
     const std::vector<Value> results = share_vocabulary(node, share, 1, node.input(0));
     const Value dlogits = results[1];
     if (node.input(5) || node.input(6))

@@ -1,6 +1,6 @@
 // Table look-up. See m3d/ops.h.
 
-#include <m3d/op.hpp>
+#include "placements.hpp"
 
 namespace m3d::ops {
 namespace {
@@ -19,10 +19,9 @@ struct Embedding {
   }
   /// A rank that lacks an id's row gives zeros, so a table sharded by rows gives a Partial result.
   static void split(const Node& node, const Strategies& strategies) {
-    if (node.type(0).rank == 2) strategies.offer({0}, {Strategies::partial});
-    for (m3d_placement rows = 0; rows < static_cast<m3d_placement>(node.type(1).rank); ++rows) {
-      strategies.offer({Strategies::replicate, rows}, {rows});
-    }
+    if (node.type(0).rank == 2) strategies.offer({0}, {partial});
+    for (m3d_placement rows = 0; rows < static_cast<m3d_placement>(node.type(1).rank); ++rows)
+      strategies.offer({replicate, rows}, {rows});
   }
   static std::vector<Value> share(const Node& /*node*/, const Share& share) {
     return share.apply("first_row", share.first(0));
@@ -37,8 +36,8 @@ struct EmbeddingGrad {
     out.updates(2);
   }
   static void split(const Node& node, const Strategies& strategies) {
-    if (node.type(2).rank == 2) strategies.offer({Strategies::replicate, Strategies::replicate, 0});
-    strategies.by_rows([&](m3d_placement rows) { strategies.offer({rows, rows, Strategies::partial}); });
+    if (node.type(2).rank == 2) strategies.offer({replicate, replicate, 0});
+    strategies.by_rows([&](m3d_placement rows) { strategies.offer({rows, rows, partial}); });
   }
   static std::vector<Value> share(const Node& /*node*/, const Share& share) {
     return share.apply("first_row", share.first(2));

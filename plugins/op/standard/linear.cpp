@@ -1,6 +1,6 @@
 // The linear map. Its two gradients are separate ops, so that a pipeline can run them apart. See m3d/ops.h.
 
-#include <m3d/op.hpp>
+#include "placements.hpp"
 
 namespace m3d::ops {
 namespace {
@@ -31,8 +31,8 @@ struct Linear {
   /// Column-parallel, row-parallel and sequence-parallel, here and in the gradients. A partial bias is added
   /// only once.
   static void split(const Node& /*node*/, const Strategies& strategies) {
-    strategies.offer({Strategies::replicate, 0, 0}, {Strategies::last});
-    strategies.offer({Strategies::last, 1, Strategies::partial}, {Strategies::partial});
+    strategies.offer({replicate, 0, 0}, {last});
+    strategies.offer({last, 1, partial}, {partial});
     strategies.by_rows([&](m3d_placement rows) { strategies.offer({rows}, {rows}); });
   }
 };
@@ -47,11 +47,9 @@ struct LinearInputGrad {
   }
   static double flops(const Node& node) { return products(node.type(0), node.type(1).width()); }
   static void split(const Node& /*node*/, const Strategies& strategies) {
-    strategies.offer({Strategies::last, 0, Strategies::partial}, {Strategies::partial});
-    strategies.offer({Strategies::replicate, 1, Strategies::last}, {Strategies::last});
-    strategies.by_rows([&](m3d_placement rows) {
-      strategies.offer({rows, Strategies::replicate, rows}, {rows});
-    });
+    strategies.offer({last, 0, partial}, {partial});
+    strategies.offer({replicate, 1, last}, {last});
+    strategies.by_rows([&](m3d_placement rows) { strategies.offer({rows, replicate, rows}, {rows}); });
   }
 };
 
@@ -68,11 +66,9 @@ struct LinearWeightGrad {
     return node.input(2) ? products(node.type(0), node.type(1).width()) : 0;
   }
   static void split(const Node& /*node*/, const Strategies& strategies) {
-    strategies.offer({Strategies::last, Strategies::replicate, 0, 0});
-    strategies.offer({Strategies::replicate, Strategies::last, 1, Strategies::replicate});
-    strategies.by_rows([&](m3d_placement rows) {
-      strategies.offer({rows, rows, Strategies::partial, Strategies::partial});
-    });
+    strategies.offer({last, replicate, 0, 0});
+    strategies.offer({replicate, last, 1, replicate});
+    strategies.by_rows([&](m3d_placement rows) { strategies.offer({rows, rows, partial, partial}); });
   }
 };
 

@@ -1,6 +1,6 @@
 // Row normalization. See m3d/ops.h.
 
-#include <m3d/op.hpp>
+#include "placements.hpp"
 
 namespace m3d::ops {
 namespace {
@@ -44,8 +44,7 @@ struct NormGrad {
   }
   static void split(const Node& /*node*/, const Strategies& strategies) {
     strategies.by_rows([&](m3d_placement rows) {
-      strategies.offer(
-          {rows, rows, Strategies::replicate, rows, rows, Strategies::partial, Strategies::partial}, {rows});
+      strategies.offer({rows, rows, replicate, rows, rows, partial, partial}, {rows});
     });
   }
 };
