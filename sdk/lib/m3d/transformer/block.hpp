@@ -7,7 +7,7 @@
 
 namespace m3d::transformer {
 
-/// A block derives from this, and arranges the layers in its `build`, as plugins/layer/pre_ln does.
+/// A block derives from this, and arranges the layers in its `build`, as plugins/layer/blocks does.
 struct BlockParts {
   /// Creates the layers that the model's options pick. The MLP gets `mlp_arguments`.
   explicit BlockParts(const Context& context, Attributes mlp_arguments = {})
