@@ -3,7 +3,7 @@
 
 #include <m3d/kernels.hpp>
 
-#include "grouped.hpp"
+#include "ops.hpp"
 
 namespace m3d::moe {
 namespace {
@@ -32,17 +32,17 @@ class Provider : public KernelSet {
 /// The plain op's call, for one group at a time. It points into itself.
 class GroupCall {
  public:
-  GroupCall(const Grouped& form, const Call& whole) : form_(form) {
-    for (uint32_t port = 0; port < form.groups_port; ++port) adopt_rows(port, whole.input(port), whole);
-    adopt(form.groups_port, whole.input(form.matrix_port(0)));
-    adopt(form.groups_port + 1, whole.input(form.bias_port(0, whole.input(form.groups_port).extent(0))));
-    if (whole.output(0)) adopt_rows(output_port, whole.output(0), whole);
+  GroupCall(const Grouped& form, const Call& grouped) : form_(form) {
+    for (uint32_t port = 0; port < form.groups_port; ++port) adopt_rows(port, grouped.input(port), grouped);
+    adopt(form.groups_port, grouped.input(form.matrix_port(0)));
+    adopt(form.groups_port + 1, grouped.input(form.bias_port(0, grouped.input(form.groups_port).extent(0))));
+    if (grouped.output(0)) adopt_rows(output_port, grouped.output(0), grouped);
     raw_ = {.size = sizeof(m3d_call),
             .op = form.plain,
             .inputs = ports_.data(),
             .outputs = &ports_[output_port],
             .input_count = form.groups_port + 2,
-            .output_count = whole.output(0) ? 1U : 0U};
+            .output_count = grouped.output(0) ? 1U : 0U};
   }
   GroupCall(const GroupCall&) = delete;
   GroupCall& operator=(const GroupCall&) = delete;
@@ -51,18 +51,19 @@ class GroupCall {
   const m3d_call& raw() const { return raw_; }
 
   /// Points the tensors at a group, during a launch.
-  void select(const Call& whole, int64_t group) {
-    const Tensor groups = whole.input(form_.groups_port);
+  void select(const Call& grouped, int64_t group) {
+    const Tensor groups = grouped.input(form_.groups_port);
     const int64_t* range = groups.data<int64_t>() + 2 * group;
     const auto point_at_rows = [&](m3d_tensor& part, Tensor all) {
       part.data = all.data<char>() + range[0] * all.width() * (M3D_DTYPE_BITS(all.dtype()) / 8);
       part.count = range + 1;
     };
     for (uint32_t port = 0; port < form_.groups_port; ++port)
-      point_at_rows(tensors_[port], whole.input(port));
-    if (whole.output(0)) point_at_rows(tensors_[output_port], whole.output(0));
-    tensors_[form_.groups_port].data = whole.input(form_.matrix_port(group)).data<void>();
-    tensors_[form_.groups_port + 1].data = whole.input(form_.bias_port(group, groups.extent(0))).data<void>();
+      point_at_rows(tensors_[port], grouped.input(port));
+    if (grouped.output(0)) point_at_rows(tensors_[output_port], grouped.output(0));
+    tensors_[form_.groups_port].data = grouped.input(form_.matrix_port(group)).data<void>();
+    tensors_[form_.groups_port + 1].data =
+        grouped.input(form_.bias_port(group, groups.extent(0))).data<void>();
   }
 
  private:
@@ -73,9 +74,9 @@ class GroupCall {
     tensors_[port] = *tensor.raw();
     ports_[port] = &tensors_[port];
   }
-  void adopt_rows(uint32_t port, Tensor tensor, const Call& whole) {
+  void adopt_rows(uint32_t port, Tensor tensor, const Call& grouped) {
     adopt(port, tensor);
-    tensors_[port].shape[0] = whole.attributes().integer("bound");
+    tensors_[port].shape[0] = grouped.attributes().integer("bound");
     tensors_[port].counted = 1;
   }
 
@@ -90,11 +91,11 @@ class GroupedProduct {
  public:
   static constexpr KernelInfo info{.op = Form.name, .inputs = UINT32_MAX, .attributes = {"bound"}};
 
-  static void supports(const Call& whole, const Provider& provider) {
-    provider.lend(GroupCall(Form, whole).raw());
+  static void supports(const Call& grouped, const Provider& provider) {
+    provider.lend(GroupCall(Form, grouped).raw());
   }
-  GroupedProduct(const Call& whole, const Provider& provider)
-      : plain_(Form, whole), kernel_(provider.lend(plain_.raw())) {
+  GroupedProduct(const Call& grouped, const Provider& provider)
+      : plain_(Form, grouped), kernel_(provider.lend(plain_.raw())) {
     call(kernel_.prepare, kernel_.context, &plain_.raw(), &prepared_, &workspace_);
   }
   GroupedProduct(const GroupedProduct&) = delete;
@@ -103,10 +104,10 @@ class GroupedProduct {
 
   std::size_t workspace() const { return workspace_; }
 
-  void launch(const Call& whole, const Launch& launch) {
+  void launch(const Call& grouped, const Launch& launch) {
     const m3d_launch where{sizeof(m3d_launch), launch.stream(), launch.workspace<void>()};
-    for (int64_t group = 0; group < whole.input(Form.groups_port).extent(0); ++group) {
-      plain_.select(whole, group);
+    for (int64_t group = 0; group < grouped.input(Form.groups_port).extent(0); ++group) {
+      plain_.select(grouped, group);
       call(kernel_.launch, prepared_, &plain_.raw(), &where);
     }
   }

@@ -3,7 +3,7 @@
 #include <m3d/op.hpp>
 #include <m3d/reshape.hpp>
 
-#include "grouped.hpp"
+#include "ops.hpp"
 
 namespace m3d::moe {
 namespace {

@@ -5,27 +5,12 @@
 
 #include "ops.hpp"
 
-#if defined(M3D_CUDA_FORMULAS)
-#define M3D_INDEPENDENT
-#endif
-
 namespace m3d::moe {
 
 #if defined(M3D_CUDA_FORMULAS)
+#define M3D_INDEPENDENT
 inline constexpr bool on_gpu = true;
-#else
-inline constexpr bool on_gpu = false;
-#endif
 
-/// Makes a body for runs of columns into one for single elements.
-template <class Body>
-struct ByElement {
-  Body body;
-  int64_t width;
-  M3D_FORMULA void operator()(int64_t i) const { body(i / width, i % width, i % width + 1); }
-};
-
-#if defined(M3D_CUDA_FORMULAS)
 /// A row's work is serial, so each gets a thread, and small blocks spread even a few over the GPU.
 inline constexpr int row_threads = 64;
 
@@ -33,6 +18,8 @@ template <class Body>
 __global__ void rows_kernel(Body body, int64_t rows) {
   if (cuda::grid_thread() < rows) body(cuda::grid_thread());
 }
+#else
+inline constexpr bool on_gpu = false;
 #endif
 
 template <class T>
@@ -52,17 +39,6 @@ class RowKernel : public FormulaKernel<T> {
       const Body local = body;
       for (int64_t row = begin; row < end; ++row) local(row);
     });
-#endif
-  }
-
-  /// Calls `body(row, first, end)` for runs of columns that cover each row. On a GPU they are single
-  /// elements, so that neighbouring threads touch neighbouring memory.
-  template <class Body>
-  void for_runs(const Launch& launch, int64_t rows, int64_t width, const Body& body) const {
-#if defined(M3D_CUDA_FORMULAS)
-    this->for_each(launch, rows * width, ByElement<Body>{body, width});
-#else
-    for_rows(launch, rows, width, [body, width](int64_t row) { body(row, 0, width); });
 #endif
   }
 };

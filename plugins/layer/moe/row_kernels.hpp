@@ -120,7 +120,11 @@ struct GroupCopy : RowKernel<T> {
     const int64_t* group;  ///< Its first row and its size.
     int64_t width;
 
-    M3D_FORMULA void operator()(int64_t row, int64_t first, int64_t end) const {
+    /// A GPU copies single elements, so that neighbouring threads touch neighbouring memory.
+    M3D_FORMULA void operator()(int64_t i) const {
+      on_gpu ? copy_columns(i / width, i % width, i % width + 1) : copy_columns(i, 0, width);
+    }
+    M3D_FORMULA void copy_columns(int64_t row, int64_t first, int64_t end) const {
       if (row >= group[1]) return;
       const Element* source = from + (Put ? row : group[0] + row) * width;
       Element* target = to + (Put ? group[0] + row : row) * width;
@@ -135,8 +139,12 @@ struct GroupCopy : RowKernel<T> {
     const Tensor to = call.output(0) ? call.output(0) : call.input(2);
     const int64_t* group = call.input(1).data<int64_t>() + 2 * call.attributes().integer("group");
     const int64_t bound = (Put ? from : to).raw()->shape[0];
-    this->for_runs(launch, bound, from.width(),
-                   Body<Element>{from.data<Element>(), to.data<Element>(), group, from.width()});
+    const Body<Element> body{from.data<Element>(), to.data<Element>(), group, from.width()};
+    if constexpr (on_gpu) {
+      this->for_each(launch, bound * from.width(), body);
+    } else {
+      this->for_rows(launch, bound, from.width(), body);
+    }
   }
 
   void launch(const Call& call, const Launch& launch) const {
