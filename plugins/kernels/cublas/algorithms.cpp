@@ -1,7 +1,6 @@
 // Lists a product's algorithms, and runs the chosen one.
 #include "algorithms.hpp"
 
-#include "epilogues.hpp"
 #include "hopper/products.hpp"
 #include "hopper/weight_gradient.hpp"
 #include "rows.hpp"

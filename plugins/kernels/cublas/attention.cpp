@@ -79,7 +79,6 @@ Matrix packed(const Work& work, const Heads& heads, int64_t first_plane, Tensor 
 
 struct Attention {
   static constexpr KernelInfo info{M3D_OP_ATTENTION, 6, attributes, any_rows, slow};
-  static constexpr uint32_t typed = 0;
 
   static void supports(const Call& call, const Provider& /*provider*/) {
     require_dense({call.input(3), call.output(1)});
@@ -109,7 +108,6 @@ struct Attention {
 
 struct AttentionGrad {
   static constexpr KernelInfo info{M3D_OP_ATTENTION_GRAD, 9, attributes, any_rows, slow};
-  static constexpr uint32_t typed = 0;
 
   static void supports(const Call& call, const Provider& /*provider*/) {
     require_dense({call.input(0), call.input(4), call.input(5), call.input(6)});
@@ -155,9 +153,6 @@ struct AttentionGrad {
 
 }  // namespace
 
-void add_attention_kernels(Provider& provider) {
-  provider.add<DryRunKernel<Attention>>(provider);
-  provider.add<DryRunKernel<AttentionGrad>>(provider);
-}
+void add_attention_kernels(Provider& provider) { add_ops<Attention, AttentionGrad>(provider); }
 
 }  // namespace m3d::cublas

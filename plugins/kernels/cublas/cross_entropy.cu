@@ -87,9 +87,7 @@ struct Head {
 };
 
 struct LinearCrossEntropy {
-  static constexpr KernelInfo info{
-      .op = M3D_OP_LINEAR_CROSS_ENTROPY, .inputs = 4, .flags = M3D_KERNEL_COUNTED};
-  static constexpr uint32_t typed = 0;
+  static constexpr KernelInfo info{M3D_OP_LINEAR_CROSS_ENTROPY, 4, {}, M3D_KERNEL_COUNTED};
 
   static void run(const Call& call, const Work& outer) {
     const Head head(call, 0);
@@ -100,9 +98,7 @@ struct LinearCrossEntropy {
 };
 
 struct LinearCrossEntropyGrad {
-  static constexpr KernelInfo info{
-      .op = M3D_OP_LINEAR_CROSS_ENTROPY_GRAD, .inputs = 7, .flags = M3D_KERNEL_COUNTED};
-  static constexpr uint32_t typed = 1;
+  static constexpr KernelInfo info{M3D_OP_LINEAR_CROSS_ENTROPY_GRAD, 7, {}, M3D_KERNEL_COUNTED};
 
   static void run(const Call& call, const Work& outer) {
     const Head head(call, 1);
@@ -133,8 +129,7 @@ struct LinearCrossEntropyGrad {
 }  // namespace
 
 void add_cross_entropy_kernels(Provider& provider) {
-  provider.add<DryRunKernel<LinearCrossEntropy>>(provider);
-  provider.add<DryRunKernel<LinearCrossEntropyGrad>>(provider);
+  add_ops<LinearCrossEntropy, LinearCrossEntropyGrad>(provider);
 }
 
 }  // namespace m3d::cublas

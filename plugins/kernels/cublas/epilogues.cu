@@ -1,6 +1,6 @@
 // The kernel that applies an epilogue which the product itself lacks.
-#include "epilogues.hpp"
 #include "formulas.cuh"
+#include "rows.hpp"
 
 namespace m3d::cublas {
 namespace {

@@ -1,7 +1,8 @@
+// Products whose factors are first rounded to 8 bits, with current scaling.
 // cuBLASLt takes fp8 only with the summed dimension innermost in both factors, so some copies are transposed.
 #include <m3d/cuda_kernel.hpp>
 
-#include "fp8.hpp"
+#include "linear.hpp"
 
 namespace m3d::cublas {
 namespace {

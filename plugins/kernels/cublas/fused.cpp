@@ -2,7 +2,6 @@
 #include <m3d/fused_ops.h>
 
 #include "algorithms.hpp"
-#include "fp8.hpp"
 #include "linear.hpp"
 
 namespace m3d::cublas {
@@ -11,8 +10,6 @@ namespace {
 /// The base of a fused op that is one product, `Op::product(call)`.
 template <class Op>
 struct WithEpilogue {
-  static constexpr uint32_t typed = 0;
-
   static void supports(const Call& call, const Provider& provider) {
     const Product product = Op::product(call);
     if (is_awkward(call.input(1).extent(0))) throw declined("the outputs are not aligned");
@@ -39,14 +36,12 @@ struct WithEpilogue {
 };
 
 struct LinearAdd : WithEpilogue<LinearAdd> {
-  static constexpr KernelInfo info{
-      .op = M3D_OP_LINEAR_ADD, .inputs = 4, .attributes = {"fp8"}, .flags = M3D_KERNEL_COUNTED};
+  static constexpr KernelInfo info{M3D_OP_LINEAR_ADD, 4, {"fp8"}, M3D_KERNEL_COUNTED};
   static Product product(const Call& call) { return projection(call); }
 };
 
 struct LinearGelu : WithEpilogue<LinearGelu> {
-  static constexpr KernelInfo info{
-      .op = M3D_OP_LINEAR_GELU, .inputs = 3, .attributes = {"keep"}, .flags = M3D_KERNEL_COUNTED};
+  static constexpr KernelInfo info{M3D_OP_LINEAR_GELU, 3, {"keep"}, M3D_KERNEL_COUNTED};
 
   static Product product(const Call& call) {
     Product product = projection(call);
@@ -57,7 +52,7 @@ struct LinearGelu : WithEpilogue<LinearGelu> {
 };
 
 struct LinearGeluGrad : WithEpilogue<LinearGeluGrad> {
-  static constexpr KernelInfo info{.op = M3D_OP_LINEAR_GELU_GRAD, .inputs = 3, .flags = M3D_KERNEL_COUNTED};
+  static constexpr KernelInfo info{M3D_OP_LINEAR_GELU_GRAD, 3, {}, M3D_KERNEL_COUNTED};
 
   static Product product(const Call& call) {
     return {.result = matrix_of(call.output(0)),
@@ -98,11 +93,7 @@ struct LinearSwigluGrad : WithEpilogue<LinearSwigluGrad> {
 }  // namespace
 
 void add_fused_kernels(Provider& provider) {
-  provider.add<DryRunKernel<LinearAdd>>(provider);
-  provider.add<DryRunKernel<LinearGelu>>(provider);
-  provider.add<DryRunKernel<LinearGeluGrad>>(provider);
-  provider.add<DryRunKernel<LinearSwiglu>>(provider);
-  provider.add<DryRunKernel<LinearSwigluGrad>>(provider);
+  add_ops<LinearAdd, LinearGelu, LinearGeluGrad, LinearSwiglu, LinearSwigluGrad>(provider);
 }
 
 }  // namespace m3d::cublas

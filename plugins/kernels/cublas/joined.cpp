@@ -4,7 +4,6 @@
 
 #include <span>
 
-#include "fp8.hpp"
 #include "linear.hpp"
 
 namespace m3d::cublas {
@@ -77,24 +76,18 @@ std::optional<Matrix> in_one_row(Work& work, std::span<const Matrix> biases) {
   return row;
 }
 
-struct Joined {
-  static constexpr uint32_t typed = 0;
+constexpr KernelInfo joined_info(const char* op) {
+  return {op, 3 * M3D_MOST_PARTS + 1, {"parts", "fp8"}, M3D_KERNEL_STRIDED};
+}
 
-  static constexpr KernelInfo described(const char* op) {
-    return {.op = op,
-            .inputs = 3 * M3D_MOST_PARTS + 1,
-            .attributes = {"parts", "fp8"},
-            .flags = M3D_KERNEL_STRIDED};
-  }
-  /// Otherwise a later layer's columns would lose their alignment, for every kernel that reads them.
-  static void require_aligned(const Parts& ys) {
-    if (std::ranges::any_of(ys.all(), [](const Matrix& y) { return y.columns % granule != 0; }))
-      throw declined("a layer's width is not a multiple of 8");
-  }
-};
+/// Otherwise a later layer's columns would lose their alignment, for every kernel that reads them.
+void require_aligned(const Parts& ys) {
+  if (std::ranges::any_of(ys.all(), [](const Matrix& y) { return y.columns % granule != 0; }))
+    throw declined("a layer's width is not a multiple of 8");
+}
 
-struct LinearJoined : Joined {
-  static constexpr KernelInfo info = described(M3D_OP_LINEAR_JOINED);
+struct LinearJoined {
+  static constexpr KernelInfo info = joined_info(M3D_OP_LINEAR_JOINED);
 
   static void supports(const Call& call, const Provider& provider) {
     require_aligned({call, &Call::output, 0});
@@ -110,8 +103,8 @@ struct LinearJoined : Joined {
   }
 };
 
-struct LinearJoinedInputGrad : Joined {
-  static constexpr KernelInfo info = described(M3D_OP_LINEAR_JOINED_INPUT_GRAD);
+struct LinearJoinedInputGrad {
+  static constexpr KernelInfo info = joined_info(M3D_OP_LINEAR_JOINED_INPUT_GRAD);
 
   static void supports(const Call& call, const Provider& provider) {
     require_aligned({call, &Call::input, 0});
@@ -127,8 +120,8 @@ struct LinearJoinedInputGrad : Joined {
   }
 };
 
-struct LinearJoinedWeightGrad : Joined {
-  static constexpr KernelInfo info = described(M3D_OP_LINEAR_JOINED_WEIGHT_GRAD);
+struct LinearJoinedWeightGrad {
+  static constexpr KernelInfo info = joined_info(M3D_OP_LINEAR_JOINED_WEIGHT_GRAD);
 
   static void supports(const Call& call, const Provider& provider) {
     require_aligned({call, &Call::input, 0});
@@ -154,9 +147,7 @@ struct LinearJoinedWeightGrad : Joined {
 }  // namespace
 
 void add_joined_kernels(Provider& provider) {
-  provider.add<DryRunKernel<LinearJoined>>(provider);
-  provider.add<DryRunKernel<LinearJoinedInputGrad>>(provider);
-  provider.add<DryRunKernel<LinearJoinedWeightGrad>>(provider);
+  add_ops<LinearJoined, LinearJoinedInputGrad, LinearJoinedWeightGrad>(provider);
 }
 
 }  // namespace m3d::cublas

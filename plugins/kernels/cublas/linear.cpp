@@ -2,8 +2,6 @@
 // and their garbage stays in their own rows. Only the sums over rows must leave them out.
 #include "linear.hpp"
 
-#include "fp8.hpp"
-
 namespace m3d::cublas {
 namespace {
 
@@ -16,9 +14,7 @@ void for_each_output_slice(int64_t out, const Body& body) {
 }
 
 struct Linear {
-  static constexpr KernelInfo info{
-      .op = M3D_OP_LINEAR, .inputs = 3, .attributes = {"fp8"}, .flags = any_rows};
-  static constexpr uint32_t typed = 0;
+  static constexpr KernelInfo info{M3D_OP_LINEAR, 3, {"fp8"}, any_rows};
 
   static void supports(const Call& call, const Provider& provider) {
     require_fp8_fit(call, provider, {call.input(0).width(), call.output(0).width()});
@@ -37,12 +33,10 @@ struct Linear {
 };
 
 struct LinearInputGrad {
-  static constexpr KernelInfo info{
-      .op = M3D_OP_LINEAR_INPUT_GRAD, .inputs = 3, .attributes = {"fp8"}, .flags = any_rows};
-  static constexpr uint32_t typed = 0;
+  static constexpr KernelInfo info{M3D_OP_LINEAR_INPUT_GRAD, 3, {"fp8"}, any_rows};
 
   static void supports(const Call& call, const Provider& provider) {
-    require_fp8_fit(call, provider, {call.input(0).width(), call.output(0).width()});
+    Linear::supports(call, provider);
     require_alike(call.input(2), call.output(0));
   }
   static void run(const Call& call, const Work& outer) {
@@ -60,9 +54,7 @@ struct LinearInputGrad {
 };
 
 struct LinearWeightGrad {
-  static constexpr KernelInfo info{
-      .op = M3D_OP_LINEAR_WEIGHT_GRAD, .inputs = 4, .attributes = {"fp8"}, .flags = any_rows};
-  static constexpr uint32_t typed = 0;
+  static constexpr KernelInfo info{M3D_OP_LINEAR_WEIGHT_GRAD, 4, {"fp8"}, any_rows};
 
   static void supports(const Call& call, const Provider& provider) {
     require_fp8_fit(call, provider, {call.input(0).width(), call.input(1).width()});
@@ -150,10 +142,6 @@ void require_alike(Tensor sum, Tensor result) {
     throw declined("two operands that must be alike differ in their strides");
 }
 
-void add_linear_kernels(Provider& provider) {
-  provider.add<DryRunKernel<Linear>>(provider);
-  provider.add<DryRunKernel<LinearInputGrad>>(provider);
-  provider.add<DryRunKernel<LinearWeightGrad>>(provider);
-}
+void add_linear_kernels(Provider& provider) { add_ops<Linear, LinearInputGrad, LinearWeightGrad>(provider); }
 
 }  // namespace m3d::cublas

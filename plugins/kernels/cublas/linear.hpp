@@ -27,6 +27,14 @@ Matrix add_weight_gradient_and_sum(Work& work, const Matrix& dy, const Matrix& x
 /// result.
 void require_alike(Tensor sum, Tensor result);
 
+/// Declines a node with the attribute `fp8` (see ops.h) that the tensor cores cannot take. `widths` are its
+/// weights' two sizes.
+void require_fp8_fit(const Call& call, const Provider& provider, std::initializer_list<int64_t> widths);
+
+/// Multiplies, in fp8 if the op asks for that. `left_type` is for the left factor then, and the right is
+/// E4M3.
+void multiply_as_asked(Work work, Product product, m3d_dtype left_type);
+
 /// Whether so many outputs miss the tensor cores' alignment, and are enough for that to matter.
 inline bool is_awkward(int64_t out) { return out % granule != 0 && out > 256; }
 

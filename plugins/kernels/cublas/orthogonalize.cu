@@ -26,7 +26,6 @@ __global__ void normalize_kernel(const From* from, int64_t from_stride, To* to, 
 
 struct Orthogonalize {
   static constexpr KernelInfo info{M3D_OP_ORTHOGONALIZE, UINT32_MAX, {"iterations", "a", "b", "c", "eps"}};
-  static constexpr uint32_t typed = 0;
 
   static void supports(const Call& call, const Provider& /*provider*/) { call.require(M3D_FP32); }
 
@@ -76,6 +75,6 @@ struct Orthogonalize {
 
 }  // namespace
 
-void add_orthogonalize_kernel(Provider& provider) { provider.add<DryRunKernel<Orthogonalize>>(provider); }
+void add_orthogonalize_kernel(Provider& provider) { add_ops<Orthogonalize>(provider); }
 
 }  // namespace m3d::cublas

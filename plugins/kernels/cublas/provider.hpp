@@ -38,8 +38,6 @@ class Work {
 
   /// Null in a dry run.
   const Launch* launch() const { return launch_; }
-  /// Set in a dry run that chooses among algorithms.
-  const Tuner* tuner() const { return tuner_; }
   const Provider& provider() const { return *provider_; }
   int64_t chunk_bytes() const { return provider_->chunk_bytes; }
 
@@ -80,13 +78,13 @@ constexpr int64_t chunk_size(int64_t total, int64_t most, int64_t multiple) {
 /// The flags of a kernel that takes counts and strides.
 inline constexpr uint32_t any_rows = M3D_KERNEL_COUNTED | M3D_KERNEL_STRIDED;
 
-/// The kernel of an `Op` with `info` and `run`. Its operands all have the type of the input `typed`.
+/// The kernel of an `Op` with `info` and `run`.
 template <class Op>
 class DryRunKernel {
  public:
   static constexpr KernelInfo info = Op::info;
   static void supports(const Call& call, const Provider& provider) {
-    cuda::require_float(call.input(Op::typed));
+    cuda::require_float(call.input(0));
     if constexpr (requires { &Op::supports; }) Op::supports(call, provider);
   }
 
@@ -111,6 +109,11 @@ class DryRunKernel {
   const Provider* provider_;
   std::size_t workspace_ = 0;
 };
+
+template <class... Ops>
+void add_ops(Provider& provider) {
+  (provider.add<DryRunKernel<Ops>>(provider), ...);
+}
 
 void add_linear_kernels(Provider& provider);
 void add_fused_kernels(Provider& provider);

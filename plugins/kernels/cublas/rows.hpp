@@ -28,4 +28,8 @@ void add_terms(const Work& work, const Matrix& from, const Matrix& total);
 /// Like add_rows, for all rows, in place of what `total` held.
 void sum_rows(const Work& work, const Matrix& from, const Matrix& total);
 
+/// A product's activation as a pass of its own, which writes its results. `first` has its plain product, and
+/// may be its result. `second` has the factor's, if the epilogue is SwiGLU.
+void apply_epilogue(const Work& work, const Product& product, const Matrix& first, const Matrix& second);
+
 }  // namespace m3d::cublas

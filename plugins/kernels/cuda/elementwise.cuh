@@ -18,22 +18,23 @@ __global__ void add_kernel(const T* a, const T* b, T* y, Extent elements) {
   });
 }
 
-inline void launch_add(const Call& call, Tensor y, const Launch& where) {
-  const Extent count = elements(call.input(0));
-  with_any_type(y.dtype(), [&]<class T>(T) {
-    launch(add_kernel<T>, pack_grid<16 / sizeof(T)>(count.bound), where, call.input(0).data<T>(),
-           call.input(1).data<T>(), y.data<T>(), count);
-  });
-}
+/// The tensor that an op writes: its output, or else its second input.
+inline Tensor target_of(const Call& call) { return call.output(0) ? call.output(0) : call.input(1); }
 
 struct Add : OnAnyFloats {
-  static constexpr KernelInfo info{.op = M3D_OP_ADD, .inputs = 2, .flags = M3D_KERNEL_COUNTED};
-  void launch(const Call& call, const Launch& where) const { launch_add(call, call.output(0), where); }
+  static constexpr KernelInfo info = counted(M3D_OP_ADD, 2);
+
+  void launch(const Call& call, const Launch& where) const {
+    const Extent count = elements(call.input(0));
+    with_any_type(call.input(0).dtype(), [&]<class T>(T) {
+      cuda::launch(add_kernel<T>, pack_grid<16 / sizeof(T)>(count.bound), where, call.input(0).data<T>(),
+                   call.input(1).data<T>(), target_of(call).data<T>(), count);
+    });
+  }
 };
 
-struct Accumulate : OnAnyFloats {
-  static constexpr KernelInfo info{.op = M3D_OP_ACCUMULATE, .inputs = 2, .flags = M3D_KERNEL_COUNTED};
-  void launch(const Call& call, const Launch& where) const { launch_add(call, call.input(1), where); }
+struct Accumulate : Add {
+  static constexpr KernelInfo info = counted(M3D_OP_ACCUMULATE, 2);
 };
 
 template <class T>
@@ -47,8 +48,7 @@ __global__ void full_kernel(double value, const double* scalar, T* y, Extent ele
 }
 
 struct Full : OnAnyFloats {
-  static constexpr KernelInfo info{
-      .op = M3D_OP_FULL, .inputs = 2, .attributes = {"value"}, .flags = M3D_KERNEL_COUNTED};
+  static constexpr KernelInfo info = counted(M3D_OP_FULL, 2, {"value"});
 
   void launch(const Call& call, const Launch& where) const {
     const Tensor y = call.output(0);
@@ -60,7 +60,7 @@ struct Full : OnAnyFloats {
 };
 
 struct Clear {
-  static constexpr KernelInfo info{.op = M3D_OP_CLEAR, .inputs = 1, .flags = M3D_KERNEL_COUNTED};
+  static constexpr KernelInfo info = counted(M3D_OP_CLEAR, 1);
   void launch(const Call& call, const Launch& where) const { clear(call.input(0), where); }
 };
 
@@ -77,36 +77,26 @@ __global__ void convert_kernel(const From* x, To* y, Extent elements) {
   });
 }
 
-inline void launch_convert(Tensor x, Tensor y, const Launch& where) {
-  with_any_type(x.dtype(), [&]<class From>(From) {
-    with_any_type(y.dtype(), [&]<class To>(To) {
-      launch(convert_kernel<From, To>, pack_grid<8>(elements(x).bound), where, x.data<From>(), y.data<To>(),
-             elements(x));
-    });
-  });
-}
-
 struct Convert {
-  static constexpr KernelInfo info{
-      .op = M3D_OP_CONVERT, .inputs = 1, .attributes = {"dtype"}, .flags = M3D_KERNEL_COUNTED};
+  static constexpr KernelInfo info = counted(M3D_OP_CONVERT, 1, {"dtype"});
 
   static void supports(const Call& call) {
-    for (const Tensor tensor : {call.input(0), call.output(0)}) OnAnyFloats::require(tensor);
+    for (const Tensor tensor : {call.input(0), target_of(call)}) OnAnyFloats::require(tensor);
   }
   void launch(const Call& call, const Launch& where) const {
-    launch_convert(call.input(0), call.output(0), where);
+    const Tensor x = call.input(0);
+    const Tensor y = target_of(call);
+    with_any_type(x.dtype(), [&]<class From>(From) {
+      with_any_type(y.dtype(), [&]<class To>(To) {
+        cuda::launch(convert_kernel<From, To>, pack_grid<8>(elements(x).bound), where, x.data<From>(),
+                     y.data<To>(), elements(x));
+      });
+    });
   }
 };
 
-struct Assign {
-  static constexpr KernelInfo info{.op = M3D_OP_ASSIGN, .inputs = 2, .flags = M3D_KERNEL_COUNTED};
-
-  static void supports(const Call& call) {
-    for (const Tensor tensor : {call.input(0), call.input(1)}) OnAnyFloats::require(tensor);
-  }
-  void launch(const Call& call, const Launch& where) const {
-    launch_convert(call.input(0), call.input(1), where);
-  }
+struct Assign : Convert {
+  static constexpr KernelInfo info = counted(M3D_OP_ASSIGN, 2);
 };
 
 }  // namespace m3d::cuda

@@ -58,8 +58,7 @@ __global__ void embedding_add_kernel(const T* table, Lookup lookup, const T* sum
 }
 
 struct EmbeddingAdd : OnFloats {
-  static constexpr KernelInfo info{
-      .op = M3D_OP_EMBEDDING_ADD, .inputs = 3, .attributes = {"first_row"}, .flags = M3D_KERNEL_COUNTED};
+  static constexpr KernelInfo info = counted(M3D_OP_EMBEDDING_ADD, 3, {"first_row"});
 
   void launch(const Call& call, const Launch& where) const {
     const Lookup lookup(call, call.input(0));
@@ -71,8 +70,7 @@ struct EmbeddingAdd : OnFloats {
 };
 
 struct Embedding : OnFloats {
-  static constexpr KernelInfo info{
-      .op = M3D_OP_EMBEDDING, .inputs = 2, .attributes = {"first_row"}, .flags = M3D_KERNEL_COUNTED};
+  static constexpr KernelInfo info = counted(M3D_OP_EMBEDDING, 2, {"first_row"});
 
   void launch(const Call& call, const Launch& where) const {
     const Lookup lookup(call, call.input(0));
@@ -185,8 +183,7 @@ static __global__ void add_carries_kernel(const float* carries, const Key* sorte
 
 class EmbeddingGrad {
  public:
-  static constexpr KernelInfo info{
-      .op = M3D_OP_EMBEDDING_GRAD, .inputs = 3, .attributes = {"first_row"}, .flags = M3D_KERNEL_COUNTED};
+  static constexpr KernelInfo info = counted(M3D_OP_EMBEDDING_GRAD, 3, {"first_row"});
 
   static void supports(const Call& call) {
     require_float(call.input(0));

@@ -46,10 +46,7 @@ __global__ void __launch_bounds__(norm_threads, 1)
 }
 
 struct EmbeddingAddNorm {
-  static constexpr KernelInfo info{.op = M3D_OP_EMBEDDING_ADD_NORM,
-                                   .inputs = 7,
-                                   .attributes = AddNorm::info.attributes,
-                                   .flags = M3D_KERNEL_COUNTED};
+  static constexpr KernelInfo info = counted(M3D_OP_EMBEDDING_ADD_NORM, 7, AddNorm::info.attributes);
 
   static void supports(const Call& call) { Norm::require_fit(call.output(0)); }
 

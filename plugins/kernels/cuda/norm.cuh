@@ -101,8 +101,7 @@ __global__ void __launch_bounds__(norm_threads)
 }
 
 struct Norm {
-  static constexpr KernelInfo info{
-      .op = M3D_OP_NORM, .inputs = 3, .attributes = {"eps", "center"}, .flags = M3D_KERNEL_COUNTED};
+  static constexpr KernelInfo info = counted(M3D_OP_NORM, 3, {"eps", "center"});
   static constexpr int widest = norm_threads * norm_packs * 8;
 
   static void require_fit(Tensor x) {
@@ -129,10 +128,8 @@ struct Norm {
 };
 
 struct AddNorm : Norm {
-  static constexpr KernelInfo info{.op = M3D_OP_ADD_NORM,
-                                   .inputs = 5,
-                                   .attributes = {"eps", "center", "probability", "key", "first_row"},
-                                   .flags = M3D_KERNEL_COUNTED};
+  static constexpr KernelInfo info =
+      counted(M3D_OP_ADD_NORM, 5, {"eps", "center", "probability", "key", "first_row"});
 };
 
 }  // namespace m3d::cuda

@@ -154,8 +154,7 @@ __global__ void __launch_bounds__(norm_grad_threads)
 
 class NormGrad {
  public:
-  static constexpr KernelInfo info{
-      .op = M3D_OP_NORM_GRAD, .inputs = 7, .attributes = {"center"}, .flags = M3D_KERNEL_COUNTED};
+  static constexpr KernelInfo info = counted(M3D_OP_NORM_GRAD, 7, {"center"});
 
   static void supports(const Call& call) { Norm::supports(call); }
 
@@ -195,10 +194,8 @@ class NormGrad {
 };
 
 struct NormGradDropout : NormGrad {
-  static constexpr KernelInfo info{.op = M3D_OP_NORM_GRAD_DROPOUT,
-                                   .inputs = 8,
-                                   .attributes = {"center", "probability", "key", "first_row"},
-                                   .flags = M3D_KERNEL_COUNTED};
+  static constexpr KernelInfo info =
+      counted(M3D_OP_NORM_GRAD_DROPOUT, 8, {"center", "probability", "key", "first_row"});
   using NormGrad::NormGrad;
 };
 

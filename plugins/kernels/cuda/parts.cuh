@@ -43,10 +43,7 @@ struct Around {
 };
 
 struct Slice {
-  static constexpr KernelInfo info{.op = M3D_OP_SLICE,
-                                   .inputs = 1,
-                                   .attributes = {"dimension", "first", "length"},
-                                   .flags = M3D_KERNEL_COUNTED};
+  static constexpr KernelInfo info = counted(M3D_OP_SLICE, 1, {"dimension", "first", "length"});
 
   void launch(const Call& call, const Launch& where) const {
     const Attributes given = call.attributes();
@@ -56,8 +53,7 @@ struct Slice {
 };
 
 struct Paste {
-  static constexpr KernelInfo info{
-      .op = M3D_OP_PASTE, .inputs = 2, .attributes = {"dimension", "first"}, .flags = M3D_KERNEL_COUNTED};
+  static constexpr KernelInfo info = counted(M3D_OP_PASTE, 2, {"dimension", "first"});
 
   void launch(const Call& call, const Launch& where) const {
     const Around x(call, call.input(0));
@@ -66,19 +62,16 @@ struct Paste {
 };
 
 struct Regroup {
-  static constexpr KernelInfo info{.op = M3D_OP_REGROUP,
-                                   .inputs = 1,
-                                   .attributes = {"dimension", "parts", "inverse"},
-                                   .flags = M3D_KERNEL_COUNTED};
+  static constexpr KernelInfo info = counted(M3D_OP_REGROUP, 1, {"dimension", "parts", "inverse"});
 
   void launch(const Call& call, const Launch& where) const {
     const int64_t parts = call.attributes().integer("parts");
     const bool inverse = call.attributes().boolean("inverse");
-    const Around whole(call, inverse ? call.output(0) : call.input(0));
+    const Around full(call, inverse ? call.output(0) : call.input(0));
     uint8_t* dense = (inverse ? call.input(0) : call.output(0)).data<uint8_t>();
     for (int64_t part = 0, first = 0; part < parts; ++part) {
-      const int64_t count = whole.length / parts + (part < whole.length % parts ? 1 : 0);
-      dense = whole.copy(where, first, count, dense, !inverse);
+      const int64_t count = full.length / parts + (part < full.length % parts ? 1 : 0);
+      dense = full.copy(where, first, count, dense, !inverse);
       first += count;
     }
   }

@@ -15,10 +15,7 @@ __global__ void dropout_kernel(const T* x, const T* sum, T* y, RowDropout dropou
 }
 
 struct Drop : OnFloats {
-  static constexpr KernelInfo info{.op = M3D_OP_DROPOUT,
-                                   .inputs = 2,
-                                   .attributes = {"probability", "key", "first_row"},
-                                   .flags = M3D_KERNEL_COUNTED};
+  static constexpr KernelInfo info = counted(M3D_OP_DROPOUT, 2, {"probability", "key", "first_row"});
 
   void launch(const Call& call, const Launch& where) const {
     const Tensor x = call.input(0);
@@ -30,10 +27,7 @@ struct Drop : OnFloats {
 };
 
 struct DropoutAdd : Drop {
-  static constexpr KernelInfo info{.op = M3D_OP_DROPOUT_ADD,
-                                   .inputs = 3,
-                                   .attributes = Drop::info.attributes,
-                                   .flags = M3D_KERNEL_COUNTED};
+  static constexpr KernelInfo info = counted(M3D_OP_DROPOUT_ADD, 3, Drop::info.attributes);
 };
 
 /// y = x * gain, for the head blockIdx.y. Given `other`, each block also leaves its sum of x * other.
@@ -65,9 +59,8 @@ __global__ void scale_heads_kernel(const T* x, const T* gain, T* y, Extent rows,
 template <bool Gradient>
 class HeadGains {
  public:
-  static constexpr KernelInfo info{.op = Gradient ? M3D_OP_SCALE_HEADS_GRAD : M3D_OP_SCALE_HEADS,
-                                   .inputs = Gradient ? 4 : 2,
-                                   .flags = M3D_KERNEL_COUNTED};
+  static constexpr KernelInfo info =
+      counted(Gradient ? M3D_OP_SCALE_HEADS_GRAD : M3D_OP_SCALE_HEADS, Gradient ? 4 : 2);
 
   static void supports(const Call& call) {
     require_float(call.input(0));

@@ -8,6 +8,12 @@
 
 namespace m3d::cuda {
 
+/// Describes a kernel that takes run-time counts.
+constexpr KernelInfo counted(const char* op, uint32_t inputs,
+                             decltype(KernelInfo::attributes) attributes = {}) {
+  return {op, inputs, attributes, M3D_KERNEL_COUNTED};
+}
+
 /// The base of a kernel whose first input is fp32, bf16 or fp16.
 struct OnFloats {
   static void supports(const Call& call) { require_float(call.input(0)); }

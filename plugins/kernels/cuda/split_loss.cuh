@@ -63,8 +63,7 @@ __global__ void logit_statistics_kernel(const T* logits, Logits shape, float* st
 }
 
 struct LogitStatistics : OnFloats {
-  static constexpr KernelInfo info{
-      .op = M3D_OP_LOGIT_STATISTICS, .inputs = 2, .attributes = {"first_class"}, .flags = M3D_KERNEL_COUNTED};
+  static constexpr KernelInfo info = counted(M3D_OP_LOGIT_STATISTICS, 2, {"first_class"});
 
   void launch(const Call& call, const Launch& where) const {
     const Logits shape(call);
@@ -109,10 +108,7 @@ __global__ void split_cross_entropy_kernel(const T* logits, Logits shape, const 
 }
 
 struct SplitCrossEntropy : OnFloats {
-  static constexpr KernelInfo info{.op = M3D_OP_SPLIT_CROSS_ENTROPY,
-                                   .inputs = 4,
-                                   .attributes = {"first_class"},
-                                   .flags = M3D_KERNEL_COUNTED};
+  static constexpr KernelInfo info = counted(M3D_OP_SPLIT_CROSS_ENTROPY, 4, {"first_class"});
 
   void launch(const Call& call, const Launch& where) const {
     const Logits shape(call);

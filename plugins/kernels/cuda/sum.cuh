@@ -36,8 +36,7 @@ __global__ void sum_kernel(const __grid_constant__ TermRuns runs, bool squared, 
 }
 
 struct Sum : OnAnyFloats {
-  static constexpr KernelInfo info{
-      .op = M3D_OP_SUM, .inputs = 2, .attributes = {"squared"}, .flags = M3D_KERNEL_COUNTED};
+  static constexpr KernelInfo info = counted(M3D_OP_SUM, 2, {"squared"});
 
   std::size_t workspace() const { return most_sum_blocks * sizeof(double); }
   void launch(const Call& call, const Launch& where) const { launch_series(Series(call), where); }

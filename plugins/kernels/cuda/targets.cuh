@@ -16,8 +16,7 @@ static __global__ void count_targets_kernel(const int32_t* targets, Extent eleme
 }
 
 struct CountTargets {
-  static constexpr KernelInfo info{
-      .op = M3D_OP_COUNT_TARGETS, .inputs = 1, .attributes = {"bound"}, .flags = M3D_KERNEL_COUNTED};
+  static constexpr KernelInfo info = counted(M3D_OP_COUNT_TARGETS, 1, {"bound"});
 
   void launch(const Call& call, const Launch& where) const {
     const Extent all = elements(call.input(0));
@@ -54,8 +53,7 @@ static __global__ void list_targets_kernel(const int32_t* targets, Extent elemen
 }
 
 struct ListTargets {
-  static constexpr KernelInfo info{
-      .op = M3D_OP_LIST_TARGETS, .inputs = 2, .attributes = {"bound"}, .flags = M3D_KERNEL_COUNTED};
+  static constexpr KernelInfo info = counted(M3D_OP_LIST_TARGETS, 2, {"bound"});
 
   void launch(const Call& call, const Launch& where) const {
     const Extent all = elements(call.input(0));
@@ -71,7 +69,7 @@ static __global__ void first_rows_kernel(int64_t samples, int64_t seq, int32_t* 
 }
 
 struct FirstRows {
-  static constexpr KernelInfo info{.op = M3D_OP_FIRST_ROWS, .inputs = 1, .flags = M3D_KERNEL_COUNTED};
+  static constexpr KernelInfo info = counted(M3D_OP_FIRST_ROWS, 1);
 
   void launch(const Call& call, const Launch& where) const {
     const int64_t* shape = call.input(0).raw()->shape;
@@ -94,8 +92,7 @@ static __global__ void sum_listed_kernel(const float* values, const int32_t* row
 }
 
 struct SumListed {
-  static constexpr KernelInfo info{
-      .op = M3D_OP_SUM_LISTED, .inputs = 2, .attributes = {"batch", "seq"}, .flags = M3D_KERNEL_COUNTED};
+  static constexpr KernelInfo info = counted(M3D_OP_SUM_LISTED, 2, {"batch", "seq"});
 
   static void supports(const Call& call) { call.require(M3D_FP32); }
 
@@ -113,8 +110,7 @@ static __global__ void sum_listed_grad_kernel(const float* dsums, const int32_t*
 }
 
 struct SumListedGrad {
-  static constexpr KernelInfo info{
-      .op = M3D_OP_SUM_LISTED_GRAD, .inputs = 2, .attributes = {"seq"}, .flags = M3D_KERNEL_COUNTED};
+  static constexpr KernelInfo info = counted(M3D_OP_SUM_LISTED_GRAD, 2, {"seq"});
 
   static void supports(const Call& call) { call.require(M3D_FP32); }
 

@@ -100,7 +100,7 @@ class Provider : public KernelSet {
   /// The compiled graph of each slice.
   const Graph& graph_for(const Slices& slices) const {
     // No other provider could follow cuDNN's masks, so it takes both passes or neither.
-    if (Problem other = slices.whole(); other.dropout > 0) {
+    if (Problem other = slices.full(); other.dropout > 0) {
       other.gradient = !other.gradient;
       other.gradient_gaps = {};
       compiled(Slices(other, most_scores_bytes_).part());
@@ -112,8 +112,7 @@ class Provider : public KernelSet {
     if (std::exchange(mentioned_dropout_, true)) return;
     context_.note(
         "note: cuDNN draws attention's dropout masks, so they change with the layout and the micro-batch; "
-        "for m3d's "
-        "own, which are slow, set kernels.prefer = [{ type = \"cudnn\", dropout = false }]");
+        "for m3d's own, which are slow, set kernels.prefer = [{ type = \"cudnn\", dropout = false }]");
   }
 
  private:
@@ -270,7 +269,7 @@ class Attention {
     }
     graph_->run(launch.stream(), written, terms + 2 * term_bytes());
     if (!Gradient) return;
-    const auto stride = [&](Operand operand) { return slices_.whole().stride_of(operand); };
+    const auto stride = [&](Operand operand) { return slices_.full().stride_of(operand); };
     for (const Operand operand : {Operand::dk, Operand::dv}) {
       if (term_bytes() == 0) break;
       cuda::with_type(part.dtype, [&]<class T>(T) {
@@ -288,7 +287,7 @@ class Attention {
   }
 
   Operands operands_of(const Call& call, int64_t sample, int64_t head) const {
-    const Problem& whole = slices_.whole();
+    const Problem& full = slices_.full();
     Operands operands;
     const auto with_heads = [&](Operand operand, Tensor tensor) {
       operands[operand] = tensor.data<uint16_t>() + slices_.offset(operand, sample, head);
@@ -298,11 +297,11 @@ class Attention {
     with_heads(Operand::v, call.input(q + 2));
     with_heads(Operand::y, Gradient ? call.input(4) : call.output(0));
     operands[Operand::lse] =
-        (Gradient ? call.input(5) : call.output(1)).data<float>() + (sample * whole.heads + head) * whole.seq;
-    if (whole.segmented)
+        (Gradient ? call.input(5) : call.output(1)).data<float>() + (sample * full.heads + head) * full.seq;
+    if (full.segmented)
       operands[Operand::query_segments] = operands[Operand::key_segments] =
-          call.input(segments).data<int32_t>() + sample * whole.seq;
-    if (whole.sloped) operands[Operand::slopes] = call.input(segments + 2).data<float>() + head;
+          call.input(segments).data<int32_t>() + sample * full.seq;
+    if (full.sloped) operands[Operand::slopes] = call.input(segments + 2).data<float>() + head;
     if (!Gradient) return operands;
     with_heads(Operand::dy, call.input(0));
     with_heads(Operand::dq, call.output(0));

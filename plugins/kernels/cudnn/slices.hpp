@@ -11,40 +11,39 @@ namespace m3d::cudnn {
 class Slices {
  public:
   /// A slice's scores and masks take at most `most_bytes`, unless it is a single head.
-  Slices(const Problem& whole, int64_t most_bytes) : whole_(whole), part_(whole) {
+  Slices(const Problem& full, int64_t most_bytes) : full_(full), part_(full) {
     // Dropout's masks follow the slices, so then the forward pass needs the same.
-    if ((!whole.deterministic && !whole.segmented) || (!whole.gradient && whole.dropout == 0)) return;
-    const int64_t side = (whole.seq + 127) / 128 * 128;
+    if ((!full.deterministic && !full.segmented) || (!full.gradient && full.dropout == 0)) return;
+    const int64_t side = (full.seq + 127) / 128 * 128;
     const int64_t squares = most_bytes / (2 * side * side);
-    const int64_t masks = whole.segmented ? 1 : 0;
+    const int64_t masks = full.segmented ? 1 : 0;
     const int64_t heads = std::max<int64_t>(squares - masks, 1);
-    if (heads >= whole.heads || !whole.deterministic) {
+    if (heads >= full.heads || !full.deterministic) {
       const auto divide_up = [](int64_t a, int64_t b) { return (a + b - 1) / b; };
-      const int64_t samples =
-          std::max<int64_t>(squares / (masks + (whole.deterministic ? whole.heads : 0)), 1);
-      part_.batch = divide_up(whole.batch, divide_up(whole.batch, samples));
+      const int64_t samples = std::max<int64_t>(squares / (masks + (full.deterministic ? full.heads : 0)), 1);
+      part_.batch = divide_up(full.batch, divide_up(full.batch, samples));
       return;
     }
     const auto divides_evenly = [&](int64_t count) {
-      return whole.heads % count == 0 && (count % group() == 0 || group() % count == 0);
+      return full.heads % count == 0 && (count % group() == 0 || group() % count == 0);
     };
     part_.batch = 1;
     for (part_.heads = heads; !divides_evenly(part_.heads);) --part_.heads;
     part_.kv_heads = std::max<int64_t>(part_.heads / group(), 1);
-    part_.result_gap += (whole.heads - part_.heads) * whole.head_size;
+    part_.result_gap += (full.heads - part_.heads) * full.head_size;
     for (std::size_t i = 0; i < 3; ++i) {
       const int64_t skipped =
-          (i == 0 ? whole.heads - part_.heads : whole.kv_heads - part_.kv_heads) * whole.head_size;
+          (i == 0 ? full.heads - part_.heads : full.kv_heads - part_.kv_heads) * full.head_size;
       part_.gaps.at(i) += skipped;
-      if (whole.gradient)
-        part_.gradient_gaps.at(i) = i > 0 && splits_groups() ? 0 : whole.gradient_gaps.at(i) + skipped;
+      if (full.gradient)
+        part_.gradient_gaps.at(i) = i > 0 && splits_groups() ? 0 : full.gradient_gaps.at(i) + skipped;
     }
   }
 
-  const Problem& whole() const { return whole_; }
+  const Problem& full() const { return full_; }
   /// What each launch does.
   const Problem& part() const { return part_; }
-  int64_t group() const { return whole_.heads / whole_.kv_heads; }
+  int64_t group() const { return full_.heads / full_.kv_heads; }
   /// Then a slice's dk and dv are dense, and only one term of their sums.
   bool splits_groups() const { return part_.heads < group(); }
 
@@ -52,20 +51,20 @@ class Slices {
   /// replace.
   template <class Body>
   void for_each(const Body& body) const {
-    for (int64_t sample = 0; sample < whole_.batch; sample += part_.batch) {
-      for (int64_t head = 0; head < whole_.heads; head += part_.heads)
-        body(std::min(sample, whole_.batch - part_.batch), head);
+    for (int64_t sample = 0; sample < full_.batch; sample += part_.batch) {
+      for (int64_t head = 0; head < full_.heads; head += part_.heads)
+        body(std::min(sample, full_.batch - part_.batch), head);
     }
   }
 
   /// The elements from the start of an operand with heads to a slice's part of it.
   int64_t offset(Operand operand, int64_t sample, int64_t head) const {
-    return sample * whole_.seq * whole_.stride_of(operand) +
-           head * whole_.heads_of(operand) / whole_.heads * whole_.head_size;
+    return sample * full_.seq * full_.stride_of(operand) +
+           head * full_.heads_of(operand) / full_.heads * full_.head_size;
   }
 
  private:
-  Problem whole_, part_;
+  Problem full_, part_;
 };
 
 }  // namespace m3d::cudnn
