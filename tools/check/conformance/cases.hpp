@@ -29,6 +29,13 @@ class RandomGenerator {
 
   /// Values with this standard deviation and mean.
   Port noise(const Shape& shape, double stddev = 1, double mean = 0);
+  /// Noise whose dimension 0 may be counted.
+  Port rows(const Shape& shape, double stddev = 1, double mean = 0) {
+    return noise(shape, stddev, mean).rows();
+  }
+  /// A gradient buffer that the op adds to.
+  Port accumulator(const Shape& shape) { return noise(shape).wide().in_place(); }
+  Port scalar(double stddev = 1, double mean = 0) { return noise({}, stddev, mean).as(M3D_FP64); }
   Port integers(const Shape& shape, int64_t least, int64_t most);
   /// The reference's outputs, rounded to the types that they would have.
   std::vector<Port> outputs_of(const Case& spec) const;

@@ -147,7 +147,7 @@ std::string check(const Target& target, const Target& twin, const Case& spec, co
   // A choice past a kernel's last means the last.
   for (const int64_t choice : {1, INT32_MAX}) {
     if (node.is_tuned() &&
-        found(wrong(run(twin, spec, {.dtype = dtype, .choice = choice})), " in another way"))
+        found(wrong(run(twin, spec, {.dtype = dtype, .choice = choice})), " with another algorithm"))
       return problem;
   }
 

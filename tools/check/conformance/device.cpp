@@ -30,20 +30,20 @@ Device::~Device() {
 
 void Device::send(unsigned char* to, const unsigned char* from, uint64_t bytes) const {
   for (uint64_t at = 0; at < bytes; at += staging_bytes) {
-    const uint64_t piece = std::min(staging_bytes, bytes - at);
-    if (staged_ + piece > staging_bytes) finish();
-    std::memcpy(staging_.data() + staged_, from + at, piece);
-    call(table_.copy, self_, stream_, to + at, staging_.data() + staged_, piece);
-    staged_ += piece;
+    const uint64_t chunk = std::min(staging_bytes, bytes - at);
+    if (staged_ + chunk > staging_bytes) finish();
+    std::memcpy(staging_.data() + staged_, from + at, chunk);
+    call(table_.copy, self_, stream_, to + at, staging_.data() + staged_, chunk);
+    staged_ += chunk;
   }
 }
 
 void Device::fetch(unsigned char* to, const unsigned char* from, uint64_t bytes) const {
   for (uint64_t at = 0; at < bytes; at += staging_bytes) {
-    const uint64_t piece = std::min(staging_bytes, bytes - at);
-    call(table_.copy, self_, stream_, staging_.data(), from + at, piece);
+    const uint64_t chunk = std::min(staging_bytes, bytes - at);
+    call(table_.copy, self_, stream_, staging_.data(), from + at, chunk);
     finish();
-    std::memcpy(to + at, staging_.data(), piece);
+    std::memcpy(to + at, staging_.data(), chunk);
   }
 }
 

@@ -33,10 +33,10 @@ class Buffer {
     // Large tensors get huge pages, as they do on the CPU device.
     constexpr std::size_t huge_page = std::size_t{2} << 20U;
     const std::size_t alignment = size >= huge_page / 2 ? huge_page : guard;
-    const std::size_t whole = (shift + size + 2 * guard + alignment - 1) / alignment * alignment;
-    allocation_ = static_cast<unsigned char*>(std::aligned_alloc(alignment, whole));
+    const std::size_t total = (shift + size + 2 * guard + alignment - 1) / alignment * alignment;
+    allocation_ = static_cast<unsigned char*>(std::aligned_alloc(alignment, total));
     if (allocation_ == nullptr) throw std::bad_alloc();
-    if (alignment == huge_page) madvise(allocation_, whole, MADV_HUGEPAGE);
+    if (alignment == huge_page) madvise(allocation_, total, MADV_HUGEPAGE);
     memory_ = allocation_ + shift;
     std::memset(memory_, poison, size + 2 * guard);
     lock();

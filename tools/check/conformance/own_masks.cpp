@@ -72,7 +72,7 @@ std::string check_attention_dropout(const Target& target, const Kernels& referen
     zeros += results[0][i] == 0 ? 1 : 0;
     dropped[i] *= results[0][i] == 0 ? 0 : 1 / (1 - rate);
   }
-  // That is five deviations of a fair draw.
+  // That is five standard deviations of a fair draw.
   if (const double share = zeros / static_cast<double>(plain.size()); std::abs(share - rate) > 0.01)
     return concat("it drops ", share, " of the probabilities, not ", rate);
 

@@ -18,12 +18,8 @@ Finding exchange_alone(OpenDevice& tested, const std::string& name) {
   const Device device(tested.device->instance());
   const std::unique_ptr<core::Component> communicator =
       tested.host.create(M3D_COMMUNICATOR_KIND, tested.host.choose(M3D_COMMUNICATOR_KIND, name));
-  try {
-    communicator->call(&m3d_communicator::connect, &job);
-  } catch (const core::Error& error) {
-    if (error.status() != M3D_DECLINED) throw;
-    return {fmt::format("not used, since {}", error.what()), {{"ran", false}}};
-  }
+  if (const std::optional<std::string> reason = communicator->declines(&m3d_communicator::connect, &job))
+    return {"not used, since " + *reason, {{"ran", false}}};
   const int32_t rank = 0;
   m3d_group* group = nullptr;
   communicator->call(&m3d_communicator::group, 0, &rank, 1, &group);

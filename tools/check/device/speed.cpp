@@ -1,8 +1,8 @@
 // Times a device on real models: whole steps, and each kernel of a micro-batch.
 
-#include <charconv>
 #include <chrono>
 #include <cmath>
+#include <m3d/support/text/ascii.hpp>
 #include <m3d/support/text/words.hpp>
 #include <sstream>
 
@@ -148,12 +148,10 @@ Model reshaped(Model model, const std::string& changes) {
                                           {"seq_len", &model.seq_len}, {"batch", &model.batch}};
   std::istringstream list(changes);
   for (std::string change; std::getline(list >> std::ws, change, ',');) {
-    const std::size_t equals = std::min(change.find('='), change.size());
-    const auto size = sizes.find(change.substr(0, equals));
-    const char* end = change.data() + change.size();
-    int value = 0;
-    const char* read = std::from_chars(change.data() + std::min(equals + 1, change.size()), end, value).ptr;
-    if (size == sizes.end() || read != end || value < 1) {
+    std::string_view number = change;
+    const auto size = sizes.find(std::string(text::take_line(number, '=')));
+    const int value = text::parse_integer<int>(number).value_or(0);
+    if (size == sizes.end() || value < 1) {
       throw core::bad_input(
           "--shape has {}, but takes layers, hidden, heads, vocab, seq_len and batch, each with a "
           "whole number, as in hidden=2048,heads=16; --set changes any other key",

@@ -14,7 +14,7 @@ Outcome check_tables(const core::ComponentSpec& component);
 
 // kernels.cpp
 /// Creates the plugin's providers, and throws if a kernel's struct is incomplete.
-void require_whole_kernels(const Subject& subject);
+void require_complete_kernels(const Subject& subject);
 /// Replays the plugin's launches in a training step, between guards.
 Outcome check_launches(const Subject& subject);
 /// The names of the families of cases for a provider's ops, one on each line.

@@ -6,11 +6,10 @@
 #include <m3d/kernels.h>
 
 #include <cstring>
-#include <fstream>
 #include <limits>
+#include <m3d/support/io/file.hpp>
 #include <m3d/support/text/words.hpp>
 #include <set>
-#include <sstream>
 
 #include "core/config/resolver.hpp"
 #include "core/config/toml.hpp"
@@ -28,12 +27,6 @@ std::string first_few(std::vector<std::string> names) {
     names.resize(shown + 1);
   }
   return listed(names, "and");
-}
-
-std::string library_bytes(const Plugin& plugin) {
-  std::ostringstream bytes;
-  bytes << std::ifstream(plugin.folder + "/plugin.so", std::ios::binary).rdbuf();
-  return bytes.str();
 }
 
 /// Why a run could not pick the component, one reason on each line.
@@ -61,11 +54,12 @@ std::string unusable(const Plugin& plugin, const core::ComponentSpec& component)
 
 /// The ABI has no list of a library's components, so this asks it for every name that its file spells out.
 std::vector<std::string> undeclared(const Plugin& plugin, const m3d_plugin& library) {
-  const std::string bytes = library_bytes(plugin);
+  const io::MappedFile file(plugin.folder + "/plugin.so");
+  const std::string_view bytes = file.bytes();
   std::set<std::string> names;
   for (std::size_t at = 0, start = 0; at < bytes.size(); ++at) {
     if (bytes[at] >= ' ' && bytes[at] <= '~') continue;
-    if (bytes[at] == '\0' && at > start && at - start <= 64) names.insert(bytes.substr(start, at - start));
+    if (bytes[at] == '\0' && at > start && at - start <= 64) names.emplace(bytes.substr(start, at - start));
     start = at + 1;
   }
   std::vector<std::string> found;
@@ -85,7 +79,7 @@ std::vector<std::string> undeclared(const Plugin& plugin, const m3d_plugin& libr
 }
 
 template <class T>
-T record_at(const std::string& bytes, uint64_t offset) {
+T record_at(std::string_view bytes, uint64_t offset) {
   if (offset > bytes.size() || bytes.size() - offset < sizeof(T))
     throw core::failure("plugin.so is cut short");
   T record{};
@@ -94,7 +88,7 @@ T record_at(const std::string& bytes, uint64_t offset) {
 }
 
 /// The symbols that a library defines for others, each with whether it is weak.
-std::map<std::string, bool> exported_symbols(const std::string& bytes) {
+std::map<std::string, bool> exported_symbols(std::string_view bytes) {
   const auto header = record_at<ElfW(Ehdr)>(bytes, 0);
   const auto section = [&](uint64_t index) {
     return record_at<ElfW(Shdr)>(bytes, header.e_shoff + index * sizeof(ElfW(Shdr)));
@@ -106,7 +100,8 @@ std::map<std::string, bool> exported_symbols(const std::string& bytes) {
       const auto symbol = record_at<ElfW(Sym)>(bytes, table.sh_offset + at);
       const int binding = ELF64_ST_BIND(symbol.st_info);
       if (symbol.st_shndx == SHN_UNDEF || symbol.st_shndx == SHN_ABS || binding == STB_LOCAL) continue;
-      symbols[&bytes.at(section(table.sh_link).sh_offset + symbol.st_name)] = binding != STB_GLOBAL;
+      const std::string_view name = bytes.substr(section(table.sh_link).sh_offset + symbol.st_name);
+      symbols[std::string(name.substr(0, name.find('\0')))] = binding != STB_GLOBAL;
     }
   }
   return symbols;
@@ -180,7 +175,8 @@ Outcome check_library(const Plugin& plugin) {
 }
 
 Outcome check_symbols(const Plugin& plugin) {
-  std::map<std::string, bool> symbols = exported_symbols(library_bytes(plugin));
+  std::map<std::string, bool> symbols =
+      exported_symbols(io::MappedFile(plugin.folder + "/plugin.so").bytes());
   if (symbols.empty()) return {Verdict::skipped, "the library has no section headers"};
   for (const char* usual : {M3D_PLUGIN_ENTRY, "_init", "_fini", "_edata", "_end", "__bss_start"})
     symbols.erase(usual);
@@ -208,12 +204,12 @@ Outcome check_tables(const core::ComponentSpec& component) {
   const std::string own = fmt::format("m3d.{}/1", component.kind);
   if (library.find(own.c_str(), component.name.c_str()) == nullptr)
     return explain_absence(library, component, own);
-  std::vector<std::string> whole;
+  std::vector<std::string> tables;
   for (const std::string& name : std::set<std::string>{own, M3D_KERNELS_KIND}) {
     if (const m3d_component* table = core::find_table(library, component, name))
-      whole.push_back(fmt::format("{} of {} bytes", name, table->size));
+      tables.push_back(fmt::format("{} of {} bytes", name, table->size));
   }
-  return {Verdict::ok, listed(whole, "and")};
+  return {Verdict::ok, listed(tables, "and")};
 }
 
 }  // namespace m3d::checks

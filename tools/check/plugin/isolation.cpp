@@ -89,11 +89,11 @@ bool watch(pid_t child, int output, double timeout, std::string& printed) {
     waitid(P_PID, child, &state, WEXITED | WNOHANG | WNOWAIT);
     const bool ended = state.si_pid != 0;
     if (poll(&source, 1, ended ? 0 : source.fd < 0 ? 1 : 20) > 0) {
-      std::array<char, most_printed> piece{};
-      const ssize_t count = read(output, piece.data(), piece.size());
+      std::array<char, most_printed> chunk{};
+      const ssize_t count = read(output, chunk.data(), chunk.size());
       if (count <= 0) source.fd = -1;
       if (count > 0)
-        printed.append(piece.data(), std::min<std::size_t>(count, most_printed - printed.size()));
+        printed.append(chunk.data(), std::min<std::size_t>(count, most_printed - printed.size()));
     }
     if (ended) return true;
     // Time for which the program is suspended does not count.

@@ -199,7 +199,7 @@ class Provider {
 
 }  // namespace
 
-void require_whole_kernels(const Subject& subject) {
+void require_complete_kernels(const Subject& subject) {
   const m3d_plugin& library = core::load_plugin(subject.plugin.folder);
   for (const core::ComponentSpec* component : subject.plugin.components) {
     const bool is_provider = component->kind == "kernels";

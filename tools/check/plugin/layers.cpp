@@ -181,8 +181,8 @@ Outcome check_gradients(const Subject& subject) {
     if (const std::string wrong = probe ? check.first_wrong(*probe, 16) : ""; !wrong.empty())
       return {Verdict::finding, wrong};
   }
-  Probe whole(subject, {}, method.precision);
-  if (const std::string wrong = check.first_wrong(whole, 4); !wrong.empty())
+  Probe model(subject, {}, method.precision);
+  if (const std::string wrong = check.first_wrong(model, 4); !wrong.empty())
     return {Verdict::finding, "in the whole model, " + wrong};
   if (check.rough >= check.smooth) {
     return {Verdict::skipped,

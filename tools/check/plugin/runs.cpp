@@ -56,7 +56,7 @@ bool wants_a_step(const Subject& subject) {
 }  // namespace
 
 Outcome check_setup(const Subject& subject) {
-  require_whole_kernels(subject);
+  require_complete_kernels(subject);
   const Stage stage(subject);
   if (subject.kind() == "dataset") require_data(subject);
   const core::Setup& setup = stage.setup;

@@ -8,12 +8,12 @@ namespace m3d::conformance {
 namespace {
 
 /// Runs of one id, as packed documents have. Ids come back, and are in no order.
-Port segments(RandomGenerator& generator, int64_t batch, int64_t seq) {
+Port segments(RandomGenerator& random, int64_t batch, int64_t seq) {
   Port port = Port{{batch, seq}}.as(M3D_INT32).rows();
-  const int64_t longest = generator.between(0, 3) == 0 ? 3 : 150;
+  const int64_t longest = random.between(0, 3) == 0 ? 3 : 150;
   while (std::ssize(port.values) < batch * seq) {
-    port.values.insert(port.values.end(), generator.between(1, longest),
-                       static_cast<double>(generator.between(-2, 5)));
+    port.values.insert(port.values.end(), random.between(1, longest),
+                       static_cast<double>(random.between(-2, 5)));
   }
   port.values.resize(batch * seq);
   return port;
@@ -21,99 +21,95 @@ Port segments(RandomGenerator& generator, int64_t batch, int64_t seq) {
 
 /// With `Extreme`, scores are whole numbers in the thousands, which fp32 holds exactly.
 template <bool Extreme>
-Case attention(RandomGenerator& generator) {
+Case attention(RandomGenerator& random) {
   // Batch, length, kv heads, heads in a group, and head size. With three threads, one or four kv heads
   // in all take the split backward pass.
-  const auto [batch, seq, kv_heads, group, size] = generator.fixed_or<std::array<int64_t, 5>>(
+  const auto [batch, seq, kv_heads, group, size] = random.fixed_or<std::array<int64_t, 5>>(
       {{1, 523, 1, 2, 9},
        {2, 261, 2, 1, 5},
        {1, 128, 1, 1, 64},
        {1, 1, 1, 1, 1},
        {3, 257, 2, 2, 3},
        {1, 20, 1, 1, 131}},
-      {generator.size(2), generator.size(100), generator.size(2), generator.size(3), generator.size(50)});
+      {random.size(2), random.size(100), random.size(2), random.size(3), random.size(50)});
   const Shape q{batch, seq, kv_heads * group * size};
   const Shape kv{batch, seq, kv_heads * size};
   // With extreme scores, whole slopes keep the scores exact.
   const Shape heads{kv_heads * group};
-  const Port slopes = (Extreme ? generator.integers(heads, 0, 2) : generator.noise(heads, 0.02, 0.04)).wide();
-  const bool drops = generator.option();
+  const Port slopes = (Extreme ? random.integers(heads, 0, 2) : random.noise(heads, 0.02, 0.04)).wide();
+  const bool drops = random.option();
   return {M3D_OP_ATTENTION,
-          {(Extreme ? generator.integers(q, -2, 2) : generator.noise(q)).rows(),
-           (Extreme ? generator.integers(kv, -2, 2) : generator.noise(kv)).rows().placed(Place::beside),
-           generator.noise(kv).rows().placed(Place::beside), generator.maybe(segments(generator, batch, seq)),
-           drops ? std::optional(sample_indices(generator, batch)) : std::nullopt, generator.maybe(slopes)},
+          {(Extreme ? random.integers(q, -2, 2) : random.noise(q)).rows(),
+           (Extreme ? random.integers(kv, -2, 2) : random.noise(kv)).rows().placed(Place::beside),
+           random.rows(kv).placed(Place::beside), random.maybe(segments(random, batch, seq)),
+           drops ? std::optional(sample_indices(random, batch)) : std::nullopt, random.maybe(slopes)},
           {result(q), result({batch, kv_heads * group, seq}).wide()},
           {{"head_size", size},
            {"scale", Extreme ? 256 : over_root(size)},
-           {"causal", generator.option()},
+           {"causal", random.option()},
            {"dropout", drops ? 0.2 : 0.0},
-           {"key", random_key(generator)},
-           {"first_head", generator.option() ? generator.size(1 << 15) : 0}},
+           {"key", random_key(random)},
+           {"first_head", random.option() ? random.size(1 << 15) : 0}},
           fp32_tolerance,
           4};
 }
 
 /// Some samples start at 0, and some run past the end of the cache.
-Case cached_attention(RandomGenerator& generator) {
-  const auto [batch, seq, capacity, kv_heads, group, size] =
-      generator.fixed_or<std::array<int64_t, 6>>({{2, 3, 400, 1, 2, 64},
-                                                  {1, 1, 1, 1, 1, 1},
-                                                  {1, 27, 150, 1, 1, 131},
-                                                  {3, 1, 300, 2, 3, 16},
-                                                  {1, 1, 1100, 1, 2, 8}},
-                                                 {generator.size(2), generator.size(14), generator.size(60),
-                                                  generator.size(2), generator.size(2), generator.size(50)});
+Case cached_attention(RandomGenerator& random) {
+  const auto [batch, seq, capacity, kv_heads, group, size] = random.fixed_or<std::array<int64_t, 6>>(
+      {{2, 3, 400, 1, 2, 64},
+       {1, 1, 1, 1, 1, 1},
+       {1, 27, 150, 1, 1, 131},
+       {3, 1, 300, 2, 3, 16},
+       {1, 1, 1100, 1, 2, 8}},
+      {random.size(2), random.size(14), random.size(60), random.size(2), random.size(2), random.size(50)});
   const Shape q{batch, seq, kv_heads * group * size};
   const Shape kv{batch, seq, kv_heads * size};
   const Shape cache{batch, kv_heads, capacity, size};
-  Port cached = generator.integers({batch, 1}, -1, capacity + 1).as(M3D_INT32);
-  cached.values[0] = generator.fixed_or<double>({290, 0, 127, 299, 700, 0}, cached.values[0]);
+  Port cached = random.integers({batch, 1}, -1, capacity + 1).as(M3D_INT32);
+  cached.values[0] = random.fixed_or<double>({290, 0, 127, 299, 700, 0}, cached.values[0]);
   return {M3D_OP_CACHED_ATTENTION,
-          {generator.noise(q), generator.noise(kv), generator.noise(kv), cached,
-           generator.noise(cache).in_place(), generator.noise(cache).in_place(),
-           generator.maybe(generator.noise({kv_heads * group}, 0.02, 0.04).wide())},
+          {random.noise(q), random.noise(kv), random.noise(kv), cached, random.noise(cache).in_place(),
+           random.noise(cache).in_place(), random.maybe(random.noise({kv_heads * group}, 0.02, 0.04).wide())},
           {Port{q}},
           {{"head_size", size}, {"scale", over_root(size)}}};
 }
 
 /// What vendors' fused kernels take: heads of a multiple of 8, and no mask but the causal one.
-Case plain_attention(RandomGenerator& generator) {
-  const auto [batch, seq, kv_heads, group, size] = generator.fixed_or<std::array<int64_t, 5>>(
+Case plain_attention(RandomGenerator& random) {
+  const auto [batch, seq, kv_heads, group, size] = random.fixed_or<std::array<int64_t, 5>>(
       {{2, 128, 2, 1, 64}, {1, 200, 1, 2, 128}, {2, 384, 1, 2, 64}, {1, 256, 2, 2, 128}},
-      {generator.size(2), 1 + generator.size(70), generator.size(2), generator.size(3),
-       8 * generator.size(8)});
+      {random.size(2), 1 + random.size(70), random.size(2), random.size(3), 8 * random.size(8)});
   const Shape q{batch, seq, kv_heads * group * size};
   const Shape kv{batch, seq, kv_heads * size};
   return {M3D_OP_ATTENTION,
-          {generator.noise(q).rows(), generator.noise(kv).rows().placed(Place::beside),
-           generator.noise(kv).rows().placed(Place::beside), std::nullopt, std::nullopt, std::nullopt},
+          {random.rows(q), random.rows(kv).placed(Place::beside), random.rows(kv).placed(Place::beside),
+           std::nullopt, std::nullopt, std::nullopt},
           {result(q), result({batch, kv_heads * group, seq}).wide()},
           {{"head_size", size},
            {"scale", over_root(size)},
-           {"causal", generator.fixed_or<bool>({true, false, true, true}, generator.coin())}},
+           {"causal", random.fixed_or<bool>({true, false, true, true}, random.coin())}},
           fp32_tolerance,
           4};
 }
 
 /// Plain heads with packed documents, ALiBi or both.
 template <bool Segments, bool Slopes>
-Case masked_attention(RandomGenerator& generator) {
-  Case spec = plain_attention(generator);
+Case masked_attention(RandomGenerator& random) {
+  Case spec = plain_attention(random);
   const Shape lse = spec.outputs[1].shape;
-  if (Slopes) spec.inputs[5] = generator.noise({lse[1]}, 0.02, 0.04).wide();
-  if (Segments) spec.inputs[3] = segments(generator, lse[0], lse[2]);
+  if (Slopes) spec.inputs[5] = random.noise({lse[1]}, 0.02, 0.04).wide();
+  if (Segments) spec.inputs[3] = segments(random, lse[0], lse[2]);
   return spec;
 }
 
-Case any_masked_attention(RandomGenerator& generator) {
-  if (generator.option()) return masked_attention<true, true>(generator);
-  return generator.coin() ? masked_attention<true, false>(generator)
-                          : masked_attention<false, true>(generator);
+Case any_masked_attention(RandomGenerator& random) {
+  if (random.option()) return masked_attention<true, true>(random);
+  return random.coin() ? masked_attention<true, false>(random) : masked_attention<false, true>(random);
 }
 
-Case gradient_of_attention(const RandomGenerator& generator, const Case& forward, const Port& dy) {
-  const std::vector<Port> outputs = generator.outputs_of(forward);
+Case gradient_of_attention(const RandomGenerator& random, const Case& forward, const Port& dy) {
+  const std::vector<Port> outputs = random.outputs_of(forward);
   const Shape q = forward.inputs[0]->shape;
   const Shape kv = forward.inputs[1]->shape;
   return {M3D_OP_ATTENTION_GRAD,
@@ -127,27 +123,27 @@ Case gradient_of_attention(const RandomGenerator& generator, const Case& forward
 }
 
 template <bool Extreme, Make Forward = attention<Extreme>>
-Case attention_grad(RandomGenerator& generator) {
-  const Case forward = Forward(generator);
+Case attention_grad(RandomGenerator& random) {
+  const Case forward = Forward(random);
   // The gradients of q and k grow with the scale, so dy shrinks.
-  return gradient_of_attention(generator, forward,
-                               generator.noise(forward.inputs[0]->shape, Extreme ? 1.0 / 2048 : 1).rows());
+  return gradient_of_attention(random, forward,
+                               random.rows(forward.inputs[0]->shape, Extreme ? 1.0 / 2048 : 1));
 }
 
 /// Plain heads in samples that end in padding, on which no loss depends.
-Case padded_attention_grad(RandomGenerator& generator) {
-  Case forward = plain_attention(generator);
+Case padded_attention_grad(RandomGenerator& random) {
+  Case forward = plain_attention(random);
   const Shape q = forward.inputs[0]->shape;
   Port& segments = forward.inputs[3].emplace(Port{{q[0], q[1]}}.as(M3D_INT32).rows());
-  Port dy = generator.noise(q).rows();
+  Port dy = random.rows(q);
   for (int64_t sample = 0; sample < q[0]; ++sample) {
-    const int64_t length = generator.between(1, sample == 0 ? q[1] / 2 : q[1]);
+    const int64_t length = random.between(1, sample == 0 ? q[1] / 2 : q[1]);
     segments.values.resize(sample * q[1] + length, 0);
     segments.values.resize((sample + 1) * q[1], 1);
     std::fill_n(dy.values.begin() + (sample * q[1] + length) * q[2], (q[1] - length) * q[2], 0);
   }
   forward.attributes.emplace_back("padded", true);
-  return gradient_of_attention(generator, forward, dy);
+  return gradient_of_attention(random, forward, dy);
 }
 
 }  // namespace

@@ -27,28 +27,27 @@ inline double over_root(int64_t terms) { return 1 / std::sqrt(static_cast<double
 
 inline Port result(const Shape& shape) { return Port{shape}.rows(); }
 
-inline Shape flat_shape(RandomGenerator& generator) {
-  return generator.fixed_or<Shape>({{3, 5, 4999}, {1}, {7, 10007}},
-                                   {generator.size(40), generator.size(200)});
+inline Shape flat_shape(RandomGenerator& random) {
+  return random.fixed_or<Shape>({{3, 5, 4999}, {1}, {7, 10007}}, {random.size(40), random.size(200)});
 }
 
 /// Ids, of which a few lie outside [0, limit).
-inline Port ids(RandomGenerator& generator, const Shape& shape, int64_t limit) {
-  Port port = generator.integers(shape, 0, limit - 1).as(M3D_INT32).rows();
+inline Port ids(RandomGenerator& random, const Shape& shape, int64_t limit) {
+  Port port = random.integers(shape, 0, limit - 1).as(M3D_INT32).rows();
   const std::array<double, 5> outside{-1, -100, static_cast<double>(limit), INT32_MAX, INT32_MIN};
   for (double& id : port.values) {
-    if (generator.between(0, 9) == 0) id = outside.at(generator.between(0, outside.size() - 1));
+    if (random.between(0, 9) == 0) id = outside.at(random.between(0, outside.size() - 1));
   }
   return port;
 }
 
 /// Indices that need both of their 32-bit halves.
-inline Port sample_indices(RandomGenerator& generator, int64_t batch) {
-  return generator.integers({batch}, 0, int64_t{1} << 40).as(M3D_INT64).rows();
+inline Port sample_indices(RandomGenerator& random, int64_t batch) {
+  return random.integers({batch}, 0, int64_t{1} << 40).as(M3D_INT64).rows();
 }
 
-inline int64_t random_key(RandomGenerator& generator) {
-  return generator.between(-(int64_t{1} << 61), int64_t{1} << 61);
+inline int64_t random_key(RandomGenerator& random) {
+  return random.between(-(int64_t{1} << 61), int64_t{1} << 61);
 }
 
 }  // namespace m3d::conformance

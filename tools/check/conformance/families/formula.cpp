@@ -8,16 +8,16 @@ namespace m3d::conformance {
 namespace {
 
 /// Inputs are mostly where the function bends, and some lie far out in its tails.
-Case activation(RandomGenerator& generator, const char* function, bool gated, bool gradient) {
-  Shape shape = flat_shape(generator);
-  if (generator.between(0, 2) == 0) shape.back() = (shape.back() + 7) / 8 * 8;
-  Port x = generator.noise(shape, 3).rows();
-  for (double& value : x.values) value *= generator.between(0, 19) == 0 ? 64 : 1;
+Case activation(RandomGenerator& random, const char* function, bool gated, bool gradient) {
+  Shape shape = flat_shape(random);
+  if (random.between(0, 2) == 0) shape.back() = (shape.back() + 7) / 8 * 8;
+  Port x = random.rows(shape, 3);
+  for (double& value : x.values) value *= random.between(0, 19) == 0 ? 64 : 1;
   Case spec{
       gradient ? M3D_OP_ACTIVATION_GRAD : M3D_OP_ACTIVATION, {}, {result(shape)}, {{"function", function}}};
-  if (gradient) spec.inputs.emplace_back(generator.noise(shape).rows());
+  if (gradient) spec.inputs.emplace_back(random.rows(shape));
   spec.inputs.emplace_back(x);
-  if (gated) spec.inputs.emplace_back(generator.noise(shape).rows());
+  if (gated) spec.inputs.emplace_back(random.rows(shape));
   if (gradient) spec.outputs = {result(shape).may_replace(0)};
   if (gradient && gated) spec.outputs.push_back(result(shape).may_replace(2));
   if (!gated || shape.size() < 2 || shape.back() % 8 != 0) return spec;
@@ -36,50 +36,49 @@ struct Rule {
   bool yields = false;
 };
 
-Case update_rule(RandomGenerator& generator, const Rule& rule) {
-  const Shape shape = flat_shape(generator);
+Case update_rule(RandomGenerator& random, const Rule& rule) {
+  const Shape shape = flat_shape(random);
   Case spec{rule.op,
-            {generator.noise(shape), generator.noise(shape), generator.noise({}, 0.01, 0.1).as(M3D_FP64),
-             generator.integers({}, 1, 30).as(M3D_FP64), generator.noise({}, 0.2, 0.6).as(M3D_FP64)}};
+            {random.noise(shape), random.noise(shape), random.scalar(0.01, 0.1),
+             random.integers({}, 1, 30).as(M3D_FP64), random.scalar(0.2, 0.6)}};
   spec.inputs[0]->changed = !rule.yields;
   if (rule.yields) spec.outputs.push_back({shape});
-  if (rule.states > 0) spec.inputs.emplace_back(generator.noise(shape).in_place());
-  if (rule.states > 1) spec.inputs.emplace_back(generator.noise(shape, 0.5, 1).in_place());
-  for (int i = 0; i < rule.scalars; ++i) spec.inputs.emplace_back(generator.noise({}, 0.5, 1).as(M3D_FP64));
+  if (rule.states > 0) spec.inputs.emplace_back(random.noise(shape).in_place());
+  if (rule.states > 1) spec.inputs.emplace_back(random.noise(shape, 0.5, 1).in_place());
+  for (int i = 0; i < rule.scalars; ++i) spec.inputs.emplace_back(random.scalar(0.5, 1));
   for (const Attribute& attribute : rule.attributes) {
     const std::string_view name = attribute.name;
-    if ((name != "weight_decay" && name != "nesterov") || generator.option())
+    if ((name != "weight_decay" && name != "nesterov") || random.option())
       spec.attributes.push_back(attribute);
   }
   return spec;
 }
 
-Case muon_normalize(RandomGenerator& generator) {
-  const Shape shape = generator.fixed_or<Shape>({{300, 170}}, {generator.size(60), generator.size(60)});
+Case muon_normalize(RandomGenerator& random) {
+  const Shape shape = random.fixed_or<Shape>({{300, 170}}, {random.size(60), random.size(60)});
   const int64_t side = std::min(shape[0], shape[1]);
   return {"muon_normalize",
-          {generator.noise(shape), generator.noise({}, 0.5, 1).as(M3D_FP64)},
+          {random.noise(shape), random.scalar(0.5, 1)},
           {Port{shape}.may_replace(0), Port{{side, side}}},
           {{"eps", 0.8}}};
 }
 
-Case muon_polynomial(RandomGenerator& generator) {
-  const Shape shape(2, generator.fixed_or<int64_t>({211}, generator.size(60)));
+Case muon_polynomial(RandomGenerator& random) {
+  const Shape shape(2, random.fixed_or<int64_t>({211}, random.size(60)));
   return {"muon_polynomial",
-          {generator.noise(shape), generator.noise(shape)},
+          {random.noise(shape), random.noise(shape)},
           {Port{shape}.may_replace(0)},
           {{"a", 3.4}, {"b", -4.7}, {"c", 2.1}}};
 }
 
 /// The iterations magnify a rounding to bf16, so there are only two.
-Case orthogonalize(RandomGenerator& generator) {
-  const Shape shape =
-      generator.fixed_or<Shape>({{72, 200}, {200, 72}}, {generator.size(40), generator.size(40)});
+Case orthogonalize(RandomGenerator& random) {
+  const Shape shape = random.fixed_or<Shape>({{72, 200}, {200, 72}}, {random.size(40), random.size(40)});
   Case spec{.op = M3D_OP_ORTHOGONALIZE,
             .attributes = {{"iterations", 2}, {"a", 3.4445}, {"b", -4.775}, {"c", 2.0315}, {"eps", 1e-7}}};
-  for (int64_t count = generator.size(3); count > 0; --count) {
+  for (int64_t count = random.size(3); count > 0; --count) {
     spec.outputs.push_back(Port{shape}.may_replace(spec.inputs.size()));
-    spec.inputs.emplace_back(generator.noise(shape, static_cast<double>(count)));
+    spec.inputs.emplace_back(random.noise(shape, static_cast<double>(count)));
   }
   for (std::size_t i = 0; i < spec.outputs.size(); ++i) {
     const Values values = spec.inputs[i]->values;
@@ -107,9 +106,10 @@ std::vector<Family> optimizer_families() {
                                  .states = 1,
                                  .yields = true},
                                 {"muon", {{"factor", 1.5}, decay}}};
-  for (const Rule& rule : rules)
-    all.push_back({rule.op, [=](RandomGenerator& generator) { return update_rule(generator, rule); }, rule.op,
-                   rule.op});
+  for (const Rule& rule : rules) {
+    const auto make = [=](RandomGenerator& random) { return update_rule(random, rule); };
+    all.push_back({rule.op, make, rule.op, rule.op});
+  }
   all.push_back({"muon_normalize", muon_normalize, "muon_normalize", "muon_normalize"});
   all.push_back({"muon_polynomial", muon_polynomial, "muon_polynomial", "muon_polynomial"});
   all.push_back({.name = M3D_OP_ORTHOGONALIZE, .make = orthogonalize, .fused = true, .gpu_only = true});
@@ -117,22 +117,19 @@ std::vector<Family> optimizer_families() {
   return all;
 }
 
-/// The families of an activation plugin, whose own fp64 kernels are its reference.
-void add_activation(std::vector<Family>& all, const char* name, bool gated) {
-  for (const bool gradient : {false, true}) {
-    all.push_back({concat(name, gradient ? "_grad" : ""),
-                   [=](RandomGenerator& generator) { return activation(generator, name, gated, gradient); },
-                   name, name});
-  }
-}
-
 }  // namespace
 
 std::vector<Family> formula_families() {
   std::vector<Family> all = optimizer_families();
-  for (const char* name : {"gelu", "gelu_tanh", "relu", "squared_relu", "silu", "tanh"})
-    add_activation(all, name, false);
-  for (const char* name : {"geglu", "reglu", "swiglu"}) add_activation(all, name, true);
+  // An activation plugin's own fp64 kernels are its reference too.
+  for (const char* name :
+       {"gelu", "gelu_tanh", "relu", "squared_relu", "silu", "tanh", "geglu", "reglu", "swiglu"}) {
+    const bool gated = std::string_view(name).ends_with("glu");
+    for (const bool gradient : {false, true}) {
+      const auto make = [=](RandomGenerator& random) { return activation(random, name, gated, gradient); };
+      all.push_back({concat(name, gradient ? "_grad" : ""), make, name, name});
+    }
+  }
   return all;
 }
 

@@ -11,25 +11,23 @@ namespace {
 
 /// The rows, out and in of a linear layer. Each in turn crosses the blocks of depth, of packed columns
 /// and of a task's rows.
-std::array<int64_t, 3> linear_sizes(RandomGenerator& generator) {
-  return generator.fixed_or<std::array<int64_t, 3>>(
-      {{401, 53, 263},
-       {19, 397, 389},
-       {2053, 17, 9},
-       {11, 2063, 18},
-       {7, 10, 6247},
-       {5, 6211, 3},
-       {1, 1, 1},
-       {96, 128, 256},
-       {389, 19, 530}},
-      {generator.size(130), generator.size(130), generator.size(130)});
+std::array<int64_t, 3> linear_sizes(RandomGenerator& random) {
+  return random.fixed_or<std::array<int64_t, 3>>({{401, 53, 263},
+                                                  {19, 397, 389},
+                                                  {2053, 17, 9},
+                                                  {11, 2063, 18},
+                                                  {7, 10, 6247},
+                                                  {5, 6211, 3},
+                                                  {1, 1, 1},
+                                                  {96, 128, 256},
+                                                  {389, 19, 530}},
+                                                 {random.size(130), random.size(130), random.size(130)});
 }
 
 /// What generation has. The first cases have several tasks.
-std::array<int64_t, 3> few_row_sizes(RandomGenerator& generator) {
-  return generator.fixed_or<std::array<int64_t, 3>>(
-      {{1, 1031, 192}, {16, 263, 531}, {17, 5, 64}},
-      {generator.size(16), generator.size(70), generator.size(130)});
+std::array<int64_t, 3> few_row_sizes(RandomGenerator& random) {
+  return random.fixed_or<std::array<int64_t, 3>>({{1, 1031, 192}, {16, 263, 531}, {17, 5, 64}},
+                                                 {random.size(16), random.size(70), random.size(130)});
 }
 
 /// Some of cuBLASLt's kernels round a product to 16 bits, and then again after they add a bias or a sum. The
@@ -40,125 +38,121 @@ Case allowing_a_rounded_product(Case spec) {
 }
 
 template <auto Sizes>
-Case linear(RandomGenerator& generator) {
-  const auto [rows, out, in] = Sizes(generator);
+Case linear(RandomGenerator& random) {
+  const auto [rows, out, in] = Sizes(random);
   Case spec{M3D_OP_LINEAR,
-            {generator.noise({rows, in}).rows().within(8), generator.noise({out, in}, over_root(in)),
-             generator.maybe(generator.noise({out}))},
+            {random.rows({rows, in}).within(8), random.noise({out, in}, over_root(in)),
+             random.maybe(random.noise({out}))},
             {result({rows, out}).within(16)}};
   return spec.inputs[2] ? allowing_a_rounded_product(spec) : spec;
 }
 
 template <auto Sizes>
-Case linear_input_grad(RandomGenerator& generator) {
-  const auto [rows, out, in] = Sizes(generator);
+Case linear_input_grad(RandomGenerator& random) {
+  const auto [rows, out, in] = Sizes(random);
   Case spec{M3D_OP_LINEAR_INPUT_GRAD,
-            {generator.noise({rows, 1, out}).rows().within(8), generator.noise({out, in}, over_root(out)),
-             generator.maybe(generator.noise({rows, 1, in}).rows().within(16))},
+            {random.rows({rows, 1, out}).within(8), random.noise({out, in}, over_root(out)),
+             random.maybe(random.rows({rows, 1, in}).within(16))},
             {result({rows, 1, in}).may_replace(2).within(16)}};
   return spec.inputs[2] ? allowing_a_rounded_product(spec) : spec;
 }
 
 template <auto Sizes>
-Case linear_weight_grad(RandomGenerator& generator) {
-  const auto [rows, out, in] = Sizes(generator);
-  const bool weight = generator.between(0, 4) != 0;
+Case linear_weight_grad(RandomGenerator& random) {
+  const auto [rows, out, in] = Sizes(random);
+  const bool weight = random.between(0, 4) != 0;
   return {M3D_OP_LINEAR_WEIGHT_GRAD,
-          {generator.noise({rows, out}, over_root(rows)).rows().within(8),
-           generator.noise({rows, in}).rows().within(16),
-           weight ? std::optional(generator.noise({out, in}).wide().in_place()) : std::nullopt,
-           generator.maybe(generator.noise({out}).wide().in_place())}};
+          {random.rows({rows, out}, over_root(rows)).within(8), random.rows({rows, in}).within(16),
+           weight ? std::optional(random.accumulator({out, in})) : std::nullopt,
+           random.maybe(random.accumulator({out}))}};
 }
 
-Case norm(RandomGenerator& generator) {
-  const Shape x = generator.fixed_or<Shape>(
-      {{3, 67, 331}, {4, 2, 1}, {83, 101, 9}, {1, 2, 4099}, {1, 9, 6152}, {2, 9, 768}},
-      {generator.size(4), generator.size(20), generator.size(200)});
-  return {
-      M3D_OP_NORM,
-      {generator.noise(x, 2, 1).rows(), generator.noise({x[2]}), generator.maybe(generator.noise({x[2]}))},
-      {result(x), result({x[0], x[1], 2}).wide()},
-      {{"eps", 0.05}, {"center", generator.option()}}};
+Case norm(RandomGenerator& random) {
+  const Shape x =
+      random.fixed_or<Shape>({{3, 67, 331}, {4, 2, 1}, {83, 101, 9}, {1, 2, 4099}, {1, 9, 6152}, {2, 9, 768}},
+                             {random.size(4), random.size(20), random.size(200)});
+  return {M3D_OP_NORM,
+          {random.rows(x, 2, 1), random.noise({x[2]}), random.maybe(random.noise({x[2]}))},
+          {result(x), result({x[0], x[1], 2}).wide()},
+          {{"eps", 0.05}, {"center", random.option()}}};
 }
 
-Case norm_grad(RandomGenerator& generator) {
-  const Case forward = norm(generator);
+Case norm_grad(RandomGenerator& random) {
+  const Case forward = norm(random);
   const Shape x = forward.inputs[0]->shape;
   return {M3D_OP_NORM_GRAD,
-          {generator.noise(x, over_root(x[0] * x[1])).rows(), forward.inputs[0], forward.inputs[1],
-           generator.outputs_of(forward)[1], generator.maybe(generator.noise(x).rows()),
-           generator.maybe(generator.noise({x[2]}).wide().in_place()),
-           generator.maybe(generator.noise({x[2]}).wide().in_place())},
+          {random.rows(x, over_root(x[0] * x[1])), forward.inputs[0], forward.inputs[1],
+           random.outputs_of(forward)[1], random.maybe(random.rows(x)),
+           random.maybe(random.accumulator({x[2]})), random.maybe(random.accumulator({x[2]}))},
           {result(x).may_replace(0)},
           {forward.attributes[1]}};
 }
 
 /// Sizes at which a product may take an epilogue.
-std::array<int64_t, 3> aligned_sizes(RandomGenerator& generator) {
-  return generator.fixed_or<std::array<int64_t, 3>>(
+std::array<int64_t, 3> aligned_sizes(RandomGenerator& random) {
+  return random.fixed_or<std::array<int64_t, 3>>(
       {{101, 56, 264}, {19, 392, 392}, {5, 2064, 40}, {530, 200, 72}},
-      {generator.size(70), 8 * generator.size(12), 8 * generator.size(12)});
+      {random.size(70), 8 * random.size(12), 8 * random.size(12)});
 }
 
 /// What a GPU splits along the rows, since the weights alone are too few to fill it.
-std::array<int64_t, 3> many_row_sizes(RandomGenerator& generator) {
-  return generator.fixed_or<std::array<int64_t, 3>>(
-      {{1100, 264, 24}, {2053, 24, 264}},
-      {1023 + generator.size(200), 8 * generator.size(3), 8 * generator.size(3)});
+std::array<int64_t, 3> many_row_sizes(RandomGenerator& random) {
+  return random.fixed_or<std::array<int64_t, 3>>(
+      {{1100, 264, 24}, {2053, 24, 264}}, {1023 + random.size(200), 8 * random.size(3), 8 * random.size(3)});
 }
 
-Case linear_add(RandomGenerator& generator) {
-  Case spec = linear<aligned_sizes>(generator);
+Case linear_add(RandomGenerator& random) {
+  Case spec = linear<aligned_sizes>(random);
   spec.op = M3D_OP_LINEAR_ADD;
-  spec.inputs.emplace_back(generator.noise(spec.outputs[0].shape).rows());
+  spec.inputs.emplace_back(random.rows(spec.outputs[0].shape));
   return allowing_a_rounded_product(spec);
 }
 
-Case linear_gelu(RandomGenerator& generator) {
-  Case spec = linear<aligned_sizes>(generator);
+Case linear_gelu(RandomGenerator& random) {
+  Case spec = linear<aligned_sizes>(random);
   spec.op = M3D_OP_LINEAR_GELU;
   spec.inner_roundings = 2;
-  if (!generator.option()) return spec;
+  if (!random.option()) return spec;
   spec.outputs.push_back(result(spec.outputs[0].shape));
   spec.attributes.emplace_back("keep", true);
   return spec;
 }
 
-Case linear_gelu_grad(RandomGenerator& generator) {
-  const auto [rows, out, in] = aligned_sizes(generator);
+Case linear_gelu_grad(RandomGenerator& random) {
+  const auto [rows, out, in] = aligned_sizes(random);
   return {.op = M3D_OP_LINEAR_GELU_GRAD,
-          .inputs = {generator.noise({rows, out}).rows(), generator.noise({out, in}, over_root(out)),
-                     generator.noise({rows, in}, 2).rows()},
+          .inputs = {random.rows({rows, out}), random.noise({out, in}, over_root(out)),
+                     random.rows({rows, in}, 2)},
           .outputs = {result({rows, in})},
           .inner_roundings = 2};
 }
 
-Case linear_swiglu(RandomGenerator& generator) {
-  const auto [rows, out, in] = aligned_sizes(generator);
+Case linear_swiglu(RandomGenerator& random) {
+  const auto [rows, out, in] = aligned_sizes(random);
   Case spec{.op = M3D_OP_LINEAR_SWIGLU,
-            .inputs = {generator.noise({rows, in}), generator.noise({out, in}, over_root(in)),
-                       generator.noise({out, in}, over_root(in))},
+            .inputs = {random.noise({rows, in}), random.noise({out, in}, over_root(in)),
+                       random.noise({out, in}, over_root(in))},
             .outputs = {Port{{rows, out}}},
             .inner_roundings = 4};  // Of the gate, at its steepest, and of its factor.
-  if (!generator.option()) return spec;
+  if (!random.option()) return spec;
   spec.outputs.insert(spec.outputs.end(), {Port{{rows, out}}, Port{{rows, out}}.placed(Place::beside)});
   spec.attributes.emplace_back("keep", true);
   return spec;
 }
 
-Case linear_swiglu_grad(RandomGenerator& generator) {
-  const auto [rows, out, in] = aligned_sizes(generator);
+Case linear_swiglu_grad(RandomGenerator& random) {
+  const auto [rows, out, in] = aligned_sizes(random);
   return {.op = M3D_OP_LINEAR_SWIGLU_GRAD,
-          .inputs = {generator.noise({rows, out}), generator.noise({out, in}, over_root(out)),
-                     generator.noise({rows, in}, 2), generator.noise({rows, in}).placed(Place::beside)},
+          .inputs = {random.noise({rows, out}), random.noise({out, in}, over_root(out)),
+                     random.noise({rows, in}, 2), random.noise({rows, in}).placed(Place::beside)},
           .outputs = {Port{{rows, in}}, Port{{rows, in}}.placed(Place::beside)},
           .inner_roundings = 2};
 }
 
 /// No rows are counted in fp8. Its tensor cores keep about 13 bits of a partial sum.
 template <Make Plain>
-Case in_fp8(RandomGenerator& generator) {
-  Case spec = Plain(generator);
+Case in_fp8(RandomGenerator& random) {
+  Case spec = Plain(random);
   for (std::optional<Port>& port : spec.inputs) {
     if (port) port->batched = false;
   }
@@ -170,11 +164,10 @@ Case in_fp8(RandomGenerator& generator) {
 
 /// The sizes of linear layers that read one input.
 struct Siblings {
-  explicit Siblings(RandomGenerator& generator)
-      : rows{generator.size(3), generator.size(30)}, in(generator.size(70)) {
-    widths.resize(generator.between(2, 4));
-    for (int64_t& width : widths) width = 8 * generator.size(6);
-    widths = generator.fixed_or<Shape>({{264, 264, 264}, {64, 16, 16}, Shape(M3D_MOST_PARTS, 8)}, widths);
+  explicit Siblings(RandomGenerator& random) : rows{random.size(3), random.size(30)}, in(random.size(70)) {
+    widths.resize(random.between(2, 4));
+    for (int64_t& width : widths) width = 8 * random.size(6);
+    widths = random.fixed_or<Shape>({{264, 264, 264}, {64, 16, 16}, Shape(M3D_MOST_PARTS, 8)}, widths);
   }
 
   Shape by_rows(int64_t width) const { return {rows[0], rows[1], width}; }
@@ -193,92 +186,89 @@ struct Siblings {
 };
 
 /// Parameters lie one after the other, or not.
-Place parameters_place(RandomGenerator& generator) {
-  return generator.option() ? Place::after : Place::apart;
-}
+Place parameters_place(RandomGenerator& random) { return random.option() ? Place::after : Place::apart; }
 
-Case linear_joined(RandomGenerator& generator) {
-  const Siblings of(generator);
-  Case spec{M3D_OP_LINEAR_JOINED, {generator.noise(of.by_rows(of.in))}, {}, of.attributes()};
-  of.add(spec.inputs, parameters_place(generator), [&](int64_t out) {
-    return generator.noise({out, of.in}, over_root(of.in));
+Case linear_joined(RandomGenerator& random) {
+  const Siblings of(random);
+  Case spec{M3D_OP_LINEAR_JOINED, {random.noise(of.by_rows(of.in))}, {}, of.attributes()};
+  of.add(spec.inputs, parameters_place(random), [&](int64_t out) {
+    return random.noise({out, of.in}, over_root(of.in));
   });
-  if (generator.option())
-    of.add(spec.inputs, parameters_place(generator), [&](int64_t out) { return generator.noise({out}); });
+  if (random.option())
+    of.add(spec.inputs, parameters_place(random), [&](int64_t out) { return random.noise({out}); });
   of.add(spec.outputs, Place::beside, [&](int64_t out) { return Port{of.by_rows(out)}; });
   return spec.inputs.size() > 1 + of.widths.size() ? allowing_a_rounded_product(spec) : spec;
 }
 
-Case linear_joined_input_grad(RandomGenerator& generator) {
-  const Siblings of(generator);
+Case linear_joined_input_grad(RandomGenerator& random) {
+  const Siblings of(random);
   const int64_t parts = std::ssize(of.widths);
   Case spec{
       M3D_OP_LINEAR_JOINED_INPUT_GRAD, {}, {Port{of.by_rows(of.in)}.may_replace(2 * parts)}, of.attributes()};
-  of.add(spec.inputs, Place::beside, [&](int64_t out) { return generator.noise(of.by_rows(out), 0.5); });
-  of.add(spec.inputs, parameters_place(generator), [&](int64_t out) {
-    return generator.noise({out, of.in}, over_root(parts * out));
+  of.add(spec.inputs, Place::beside, [&](int64_t out) { return random.noise(of.by_rows(out), 0.5); });
+  of.add(spec.inputs, parameters_place(random), [&](int64_t out) {
+    return random.noise({out, of.in}, over_root(parts * out));
   });
-  spec.inputs.push_back(generator.maybe(generator.noise(of.by_rows(of.in), 0.5)));
+  spec.inputs.push_back(random.maybe(random.noise(of.by_rows(of.in), 0.5)));
   spec.inner_roundings = static_cast<int>(parts);  // The running sum's, where the weights lie apart.
   return spec;
 }
 
-Case linear_joined_weight_grad(RandomGenerator& generator) {
-  const Siblings of(generator);
+Case linear_joined_weight_grad(RandomGenerator& random) {
+  const Siblings of(random);
   Case spec{M3D_OP_LINEAR_JOINED_WEIGHT_GRAD, {}, {}, of.attributes()};
   of.add(spec.inputs, Place::beside,
-         [&](int64_t out) { return generator.noise(of.by_rows(out), over_root(of.rows[0] * of.rows[1])); });
-  spec.inputs.emplace_back(generator.noise(of.by_rows(of.in)));
-  of.add(spec.inputs, parameters_place(generator), [&](int64_t out) {
-    return generator.noise({out, of.in}).wide().in_place();
+         [&](int64_t out) { return random.noise(of.by_rows(out), over_root(of.rows[0] * of.rows[1])); });
+  spec.inputs.emplace_back(random.noise(of.by_rows(of.in)));
+  of.add(spec.inputs, parameters_place(random), [&](int64_t out) {
+    return random.accumulator({out, of.in});
   });
-  if (generator.option())
-    of.add(spec.inputs, parameters_place(generator),
-           [&](int64_t out) { return generator.noise({out}).wide().in_place(); });
+  if (random.option())
+    of.add(spec.inputs, parameters_place(random), [&](int64_t out) { return random.accumulator({out}); });
   return spec;
 }
 
 /// Gives a case dropout: its attributes, and the samples as the next input.
-void add_dropout(RandomGenerator& generator, Case& spec) {
-  spec.inputs.emplace_back(sample_indices(generator, spec.outputs[0].shape[0]));
+void add_dropout(RandomGenerator& random, Case& spec) {
+  spec.inputs.emplace_back(sample_indices(random, spec.outputs[0].shape[0]));
   spec.attributes.insert(
       spec.attributes.end(),
-      {{"probability", 0.5}, {"key", random_key(generator)}, {"first_row", generator.size(1 << 23)}});
+      {{"probability", 0.5}, {"key", random_key(random)}, {"first_row", random.size(1 << 23)}});
 }
 
-Case add_norm(RandomGenerator& generator) {
-  Case spec = norm(generator);
+Case add_norm(RandomGenerator& random) {
+  Case spec = norm(random);
   const Shape x = spec.outputs[0].shape;
   spec.op = M3D_OP_ADD_NORM;
-  const bool drops = generator.option();
-  if (drops) add_dropout(generator, spec);
+  const bool drops = random.option();
+  if (drops) add_dropout(random, spec);
   spec.inputs.resize(4);
   // Small whole numbers keep the total exact in every type, so the norm sees the reference's.
-  spec.inputs[0] = generator.integers(x, -9, 19).rows();
-  if (!drops || generator.option()) spec.inputs.emplace_back(generator.integers(x, -9, 9).rows());
+  spec.inputs[0] = random.integers(x, -9, 19).rows();
+  if (!drops || random.option()) spec.inputs.emplace_back(random.integers(x, -9, 9).rows());
   spec.outputs.push_back(result(x).may_replace(0));
   return spec;
 }
 
 /// Its values are small whole numbers too.
-Case embedding_add_norm(RandomGenerator& generator) {
-  const Case last = norm(generator);
+Case embedding_add_norm(RandomGenerator& random) {
+  const Case last = norm(random);
   const Shape x = last.outputs[0].shape;
   Case spec{M3D_OP_EMBEDDING_ADD_NORM, {}, {result(x)}};
   const auto add_lookup = [&] {
-    const int64_t entries = generator.size(30);
-    spec.inputs.emplace_back(generator.integers({entries, x[2]}, -9, 19));
-    spec.inputs.emplace_back(ids(generator, {x[0], x[1]}, entries));
+    const int64_t entries = random.size(30);
+    spec.inputs.emplace_back(random.integers({entries, x[2]}, -9, 19));
+    spec.inputs.emplace_back(ids(random, {x[0], x[1]}, entries));
   };
   add_lookup();
-  if (generator.option()) {
+  if (random.option()) {
     add_lookup();
   } else {
-    spec.inputs.insert(spec.inputs.end(), {generator.integers(x, -9, 9).rows(), std::nullopt});
+    spec.inputs.insert(spec.inputs.end(), {random.integers(x, -9, 9).rows(), std::nullopt});
     spec.outputs[0].over = 2;
   }
-  if (generator.option()) add_dropout(generator, spec);
-  if (generator.between(0, 3) == 0) return spec;
+  if (random.option()) add_dropout(random, spec);
+  if (random.between(0, 3) == 0) return spec;
   spec.inputs.resize(5);
   spec.inputs.insert(spec.inputs.end(), {last.inputs[1], last.inputs[2]});
   spec.outputs.insert(spec.outputs.end(), last.outputs.begin(), last.outputs.end());
@@ -286,25 +276,24 @@ Case embedding_add_norm(RandomGenerator& generator) {
   return spec;
 }
 
-Case norm_grad_dropout(RandomGenerator& generator) {
-  Case spec = norm_grad(generator);
+Case norm_grad_dropout(RandomGenerator& random) {
+  Case spec = norm_grad(random);
   spec.op = M3D_OP_NORM_GRAD_DROPOUT;
-  add_dropout(generator, spec);
+  add_dropout(random, spec);
   spec.outputs.push_back(result(spec.outputs[0].shape));
   return spec;
 }
 
-Case rotate(RandomGenerator& generator) {
-  const int64_t pairs = generator.size(40);
-  const int64_t head_size = 2 * pairs + (generator.option() ? generator.size(9) : 0);
-  const int64_t entries = generator.size(20);
-  const Shape x{generator.size(4), generator.fixed_or<int64_t>({700}, generator.size(20)),
-                generator.size(4) * head_size};
+Case rotate(RandomGenerator& random) {
+  const int64_t pairs = random.size(40);
+  const int64_t head_size = 2 * pairs + (random.option() ? random.size(9) : 0);
+  const int64_t entries = random.size(20);
+  const Shape x{random.size(4), random.fixed_or<int64_t>({700}, random.size(20)), random.size(4) * head_size};
   return {M3D_OP_ROTATE,
-          {generator.noise(x).rows().within(8), ids(generator, {x[0], x[1]}, entries),
-           generator.noise({entries, 2, pairs}).wide()},
+          {random.rows(x).within(8), ids(random, {x[0], x[1]}, entries),
+           random.noise({entries, 2, pairs}).wide()},
           {result(x).may_replace(0).within(8)},
-          {{"head_size", head_size}, {"interleaved", generator.option()}, {"inverse", generator.option()}}};
+          {{"head_size", head_size}, {"interleaved", random.option()}, {"inverse", random.option()}}};
 }
 
 }  // namespace

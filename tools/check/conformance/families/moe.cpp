@@ -9,31 +9,31 @@ namespace m3d::conformance {
 namespace {
 
 /// The first `count` of a random order of the numbers below `limit`.
-Values distinct(RandomGenerator& generator, int64_t count, int64_t limit) {
+Values distinct(RandomGenerator& random, int64_t count, int64_t limit) {
   Values all(limit);
   std::iota(all.begin(), all.end(), 0);
-  for (int64_t i = 0; i < count; ++i) std::swap(all[i], all[generator.between(i, limit - 1)]);
+  for (int64_t i = 0; i < count; ++i) std::swap(all[i], all[random.between(i, limit - 1)]);
   all.resize(count);
   return all;
 }
 
 /// Tokens and their choices.
 struct Routed {
-  explicit Routed(RandomGenerator& generator)
-      : batch(generator.size(4)),
-        seq(generator.fixed_or<int64_t>({1500, 1}, generator.size(40))),
-        experts(generator.fixed_or<int64_t>({8, 1, 65}, generator.size(9))),
-        top_k(generator.size(std::min<int64_t>(experts, 4))),
+  explicit Routed(RandomGenerator& random)
+      : batch(random.size(4)),
+        seq(random.fixed_or<int64_t>({1500, 1}, random.size(40))),
+        experts(random.fixed_or<int64_t>({8, 1, 65}, random.size(9))),
+        top_k(random.size(std::min<int64_t>(experts, 4))),
         choices(Port{each(top_k)}.as(M3D_INT32)),
-        places(Port{each(top_k), distinct(generator, rows(), rows())}.as(M3D_INT32)) {
+        places(Port{each(top_k), distinct(random, rows(), rows())}.as(M3D_INT32)) {
     for (int64_t token = 0; token < batch * seq; ++token)
-      std::ranges::copy(distinct(generator, top_k, experts), std::back_inserter(choices.values));
+      std::ranges::copy(distinct(random, top_k, experts), std::back_inserter(choices.values));
   }
 
   Shape each(int64_t width) const { return {batch, seq, width}; }
   int64_t rows() const { return batch * seq * top_k; }
-  std::optional<Port> padding(RandomGenerator& generator) const {
-    return generator.maybe(generator.integers({batch, seq}, 0, 1).as(M3D_INT32));
+  std::optional<Port> padding(RandomGenerator& random) const {
+    return random.maybe(random.integers({batch, seq}, 0, 1).as(M3D_INT32));
   }
 
   int64_t batch, seq, experts, top_k;
@@ -41,51 +41,50 @@ struct Routed {
 };
 
 /// Whole numbers tie, and the exponentials of these would overflow.
-Port logits(RandomGenerator& generator, const Routed& routed) {
+Port logits(RandomGenerator& random, const Routed& routed) {
   const Shape shape = routed.each(routed.experts);
-  return generator.coin() ? generator.noise(shape, 2) : generator.integers(shape, 1000, 1003);
+  return random.coin() ? random.noise(shape, 2) : random.integers(shape, 1000, 1003);
 }
 
-Case route(RandomGenerator& generator) {
-  const Routed routed(generator);
+Case route(RandomGenerator& random) {
+  const Routed routed(random);
   const Shape gates = routed.each(routed.top_k);
   return {"moe_route",
-          {logits(generator, routed)},
+          {logits(random, routed)},
           {Port{gates}.as(M3D_INT32), Port{gates}},
-          {{"top_k", routed.top_k}, {"normalize", generator.option()}}};
+          {{"top_k", routed.top_k}, {"normalize", random.option()}}};
 }
 
-Case route_grad(RandomGenerator& generator) {
-  const Routed routed(generator);
+Case route_grad(RandomGenerator& random) {
+  const Routed routed(random);
   return {"moe_route_grad",
-          {generator.noise(routed.each(routed.top_k)), logits(generator, routed), routed.choices},
+          {random.noise(routed.each(routed.top_k)), logits(random, routed), routed.choices},
           {Port{routed.each(routed.experts)}},
-          {{"normalize", generator.option()}}};
+          {{"normalize", random.option()}}};
 }
 
-Case loads(RandomGenerator& generator) {
-  const Routed routed(generator);
+Case loads(RandomGenerator& random) {
+  const Routed routed(random);
   return {"moe_loads",
-          {routed.choices, routed.padding(generator)},
+          {routed.choices, routed.padding(random)},
           {Port{{routed.batch, routed.experts}}},
           {{"experts", routed.experts}}};
 }
 
 template <bool Gradient>
-Case balance(RandomGenerator& generator) {
-  const Routed routed(generator);
+Case balance(RandomGenerator& random) {
+  const Routed routed(random);
   const Shape tokens{routed.batch, routed.seq};
-  Case spec{
-      "moe_balance",
-      {logits(generator, routed), generator.noise({routed.batch, routed.experts}), routed.padding(generator)},
-      {Port{tokens}}};
+  Case spec{"moe_balance",
+            {logits(random, routed), random.noise({routed.batch, routed.experts}), routed.padding(random)},
+            {Port{tokens}}};
   if (!Gradient) return spec;
-  spec.inputs.insert(spec.inputs.begin(), generator.noise(tokens));
+  spec.inputs.insert(spec.inputs.begin(), random.noise(tokens));
   return {"moe_balance_grad", spec.inputs, {Port{routed.each(routed.experts)}}};
 }
 
-Case sort(RandomGenerator& generator) {
-  const Routed routed(generator);
+Case sort(RandomGenerator& random) {
+  const Routed routed(random);
   return {"moe_sort",
           {routed.choices},
           {Port{routed.choices.shape}.as(M3D_INT32), Port{{routed.experts, 2}}.as(M3D_INT64)},
@@ -93,34 +92,34 @@ Case sort(RandomGenerator& generator) {
 }
 
 template <bool Combine>
-Case move_rows(RandomGenerator& generator) {
-  const Routed routed(generator);
-  const int64_t n = generator.size(40);
+Case move_rows(RandomGenerator& random) {
+  const Routed routed(random);
+  const int64_t n = random.size(40);
   const Shape tokens = routed.each(n);
   const Shape rows{routed.rows(), n};
   return {Combine ? "moe_combine" : "moe_dispatch",
-          {generator.noise(Combine ? rows : tokens), routed.places,
-           generator.maybe(generator.noise(routed.places.shape).wide())},
+          {random.noise(Combine ? rows : tokens), routed.places,
+           random.maybe(random.noise(routed.places.shape).wide())},
           {Port{Combine ? tokens : rows}}};
 }
 
-Case gates_grad(RandomGenerator& generator) {
-  const Routed routed(generator);
-  const int64_t n = generator.size(40);
+Case gates_grad(RandomGenerator& random) {
+  const Routed routed(random);
+  const int64_t n = random.size(40);
   return {"moe_gates_grad",
-          {generator.noise({routed.rows(), n}), routed.places, generator.noise(routed.each(n), over_root(n))},
+          {random.noise({routed.rows(), n}), routed.places, random.noise(routed.each(n), over_root(n))},
           {Port{routed.places.shape}.wide()}};
 }
 
 /// Groups of rows, of which some are empty, and one is as large as it may be.
 struct Groups {
-  explicit Groups(RandomGenerator& generator)
-      : count(generator.size(5)),
-        bound(generator.fixed_or<int64_t>({300}, generator.size(30))),
-        largest(generator.between(0, count - 1)),
+  explicit Groups(RandomGenerator& random)
+      : count(random.size(5)),
+        bound(random.fixed_or<int64_t>({300}, random.size(30))),
+        largest(random.between(0, count - 1)),
         ranges(Port{{count, 2}}.as(M3D_INT64)) {
     for (int64_t group = 0; group < count; ++group) {
-      const int64_t size = group == largest ? bound : generator.coin() ? generator.size(bound) : 0;
+      const int64_t size = group == largest ? bound : random.coin() ? random.size(bound) : 0;
       ranges.values.insert(ranges.values.end(), {static_cast<double>(rows), static_cast<double>(size)});
       rows += size;
     }
@@ -132,15 +131,15 @@ struct Groups {
 };
 
 template <bool Put>
-Case copy_group(RandomGenerator& generator) {
-  const Groups groups(generator);
-  const int64_t n = generator.size(200);
-  const Port all = generator.noise({groups.rows, n});
+Case copy_group(RandomGenerator& random) {
+  const Groups groups(random);
+  const int64_t n = random.size(200);
+  const Port all = random.noise({groups.rows, n});
   const Shape part{groups.bound, n};
   const Attribute group("group", groups.largest);
   if (Put) {
     return {"put_group",
-            {generator.noise(part), groups.ranges, Port(all).in_place()},
+            {random.noise(part), groups.ranges, Port(all).in_place()},
             {},
             {group, {"rows", groups.rows}}};
   }
@@ -151,25 +150,25 @@ Case copy_group(RandomGenerator& generator) {
 enum class Product : uint8_t { forward, input_grad, weight_grad };
 
 template <Product Kind, int Granule = 1>
-Case grouped(RandomGenerator& generator) {
-  const Groups groups(generator);
-  const int64_t in = Granule * generator.fixed_or<int64_t>({17}, generator.size(70 / Granule));
-  const int64_t out = Granule * generator.fixed_or<int64_t>({19}, generator.size(70 / Granule));
+Case grouped(RandomGenerator& random) {
+  const Groups groups(random);
+  const int64_t in = Granule * random.fixed_or<int64_t>({17}, random.size(70 / Granule));
+  const int64_t out = Granule * random.fixed_or<int64_t>({19}, random.size(70 / Granule));
   const Shape x{groups.rows, in};
   const Shape y{groups.rows, out};
-  Case spec{"grouped_linear", {generator.noise(x, over_root(in)), groups.ranges}, {Port{y}}};
+  Case spec{"grouped_linear", {random.noise(x, over_root(in)), groups.ranges}, {Port{y}}};
   if (Kind == Product::input_grad)
-    spec = {"grouped_linear_input_grad", {generator.noise(y, over_root(out)), groups.ranges}, {Port{x}}};
+    spec = {"grouped_linear_input_grad", {random.noise(y, over_root(out)), groups.ranges}, {Port{x}}};
   if (Kind == Product::weight_grad)
     spec = {"grouped_linear_weight_grad",
-            {generator.noise(y, over_root(groups.bound)), generator.noise(x), groups.ranges}};
+            {random.noise(y, over_root(groups.bound)), random.noise(x), groups.ranges}};
   const auto for_each_group = [&](const Shape& shape) {
     for (int64_t group = 0; group < groups.count; ++group)
-      spec.inputs.emplace_back(Kind == Product::weight_grad ? generator.noise(shape).wide().in_place()
-                                                            : generator.noise(shape));
+      spec.inputs.emplace_back(Kind == Product::weight_grad ? random.accumulator(shape)
+                                                            : random.noise(shape));
   };
   for_each_group({out, in});
-  if (Kind != Product::input_grad && generator.option()) for_each_group({out});
+  if (Kind != Product::input_grad && random.option()) for_each_group({out});
   spec.attributes = {{"bound", groups.bound}};
   return spec;
 }
