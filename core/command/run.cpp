@@ -7,6 +7,7 @@
 #include "core/train/divergence.hpp"
 #include "core/train/imported_config.hpp"
 #include "core/train/memory.hpp"
+#include "run.toml.hpp"
 
 namespace m3d::core {
 namespace {
@@ -81,11 +82,6 @@ void run(const Invocation& invocation) {
 
 }  // namespace
 
-Command run_command() {
-  constexpr const char* declaration =
-#include "run.toml.inc"
-      ;
-  return declare_command(declaration, "run", run);
-}
+Command run_command() { return declare_command(run_toml, "run", run); }
 
 }  // namespace m3d::core

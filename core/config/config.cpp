@@ -6,6 +6,7 @@
 
 #include "core/config/resolver.hpp"
 #include "core/config/toml.hpp"
+#include "train.schema.toml.hpp"
 
 namespace m3d::core {
 namespace {
@@ -59,10 +60,7 @@ Config::Config(const Installation& installation, const Setting& written, bool pa
       options(root, written) {}
 
 Installation find_installation(const std::filesystem::path& prefix) {
-  constexpr const char* schema =
-#include "train.schema.toml.inc"
-      ;
-  Installation installation{parse_options(parse_toml(schema, {"train.schema.toml"})), {}};
+  Installation installation{parse_options(parse_toml(train_schema_toml, {"train.schema.toml"})), {}};
   const char* variable = std::getenv("M3D_PLUGIN_PATH");
   std::istringstream folders(variable != nullptr ? variable : "");
   for (std::string folder; std::getline(folders, folder, ':');) {

@@ -26,7 +26,7 @@ void fill_buffer(Runtime& runtime, ThreadPool& threads, const Buffer& buffer, co
           source(run.first, std::min(run.count, length - done), values.data() + done);
           done += run.count;
         }
-        // The way to 16 bits leads through fp32, as it does for a master weight.
+        // A 16-bit value is rounded to fp32 first, as a master weight is.
         if (width == 2)
           std::ranges::transform(values, values.begin(),
                                  [](double value) { return static_cast<float>(value); });

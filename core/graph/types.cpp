@@ -1,5 +1,7 @@
 #include "core/graph/types.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <numeric>
 
@@ -55,10 +57,7 @@ std::string dtype_name(m3d_dtype dtype) {
 }
 
 std::string describe(const m3d_type& type) {
-  std::string lengths;
-  for (const int64_t length : shape_of(type))
-    lengths += (lengths.empty() ? "" : ", ") + std::to_string(length);
-  return fmt::format("{} [{}]", dtype_name(type.dtype), lengths);
+  return fmt::format("{} [{}]", dtype_name(type.dtype), fmt::join(shape_of(type), ", "));
 }
 
 }  // namespace m3d::core

@@ -172,8 +172,7 @@ void Plan::assign_chunks(const Graph& graph) {
     while (mesh.ranks() / mesh.size[tensor_axis] % nearest != 0) --nearest;
     throw bad_input(
         "{} ({}){} needs more chunks than the model's {} segments, which are its blocks and what lies before "
-        "and "
-        "after them; try {}pipeline = {}",
+        "and after them; try {}pipeline = {}",
         spec_.host.options().parallel.pipeline.setting->where(), stages,
         chunks != 1 ? fmt::format(", with {} chunks on each stage,", chunks) : "", segments,
         stages <= segments ? fmt::format("chunks = {}, or ", segments / stages) : "", nearest);

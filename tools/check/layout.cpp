@@ -1,5 +1,6 @@
 // `m3d check layout`.
 
+#include "check.toml.hpp"
 #include "core/base/error.hpp"
 #include "core/config/toml.hpp"
 #include "core/train/ranks.hpp"
@@ -52,11 +53,6 @@ void layout_main(const core::Invocation& invocation) {
 
 }  // namespace
 
-core::Command layout_command() {
-  constexpr const char* declarations =
-#include "check.toml.inc"
-      ;
-  return core::declare_command(declarations, "check layout", layout_main);
-}
+core::Command layout_command() { return core::declare_command(check_toml, "check layout", layout_main); }
 
 }  // namespace m3d::checks

@@ -6,6 +6,7 @@
 #include <m3d/support/text/words.hpp>
 
 #include "core/train/ranks.hpp"
+#include "plugins.toml.hpp"
 #include "tools/describe/describe.hpp"
 
 namespace m3d::describe {
@@ -129,11 +130,6 @@ void plugins_main(const core::Invocation& invocation) {
 
 }  // namespace
 
-core::Command plugins_command() {
-  constexpr const char* declarations =
-#include "plugins.toml.inc"
-      ;
-  return core::declare_command(declarations, "plugins", plugins_main);
-}
+core::Command plugins_command() { return core::declare_command(plugins_toml, "plugins", plugins_main); }
 
 }  // namespace m3d::describe

@@ -3,6 +3,7 @@
 #include "tools/planner/command.hpp"
 
 #include "core/train/ranks.hpp"
+#include "plan.toml.hpp"
 #include "tools/planner/output.hpp"
 
 namespace m3d::planning {
@@ -87,11 +88,6 @@ void plan_main(const core::Invocation& invocation) {
 
 }  // namespace
 
-core::Command plan_command() {
-  constexpr const char* declarations =
-#include "plan.toml.inc"
-      ;
-  return core::declare_command(declarations, "plan", plan_main);
-}
+core::Command plan_command() { return core::declare_command(plan_toml, "plan", plan_main); }
 
 }  // namespace m3d::planning

@@ -13,7 +13,7 @@ double bytes_of(const m3d_transfer& transfer) {
 }
 
 double bytes_of(const m3d_tensor& tensor) {
-  return static_cast<double>(core::bytes_of(core::make_type(tensor.dtype, {tensor.shape, tensor.rank})));
+  return static_cast<double>(core::bytes_of(core::type_of(tensor)));
 }
 
 Collective collective_of(const core::Exchange& exchange) {

@@ -10,6 +10,7 @@
 #include "core/config/resolver.hpp"
 #include "core/config/toml.hpp"
 #include "core/registry/catalog.hpp"
+#include "hardware.toml.hpp"
 
 namespace m3d::planning {
 namespace {
@@ -19,10 +20,7 @@ using core::Setting;
 constexpr const char* hardware_flag = "--hardware";
 
 const Setting& built_in() {
-  constexpr const char* hardware_file =
-#include "hardware.toml.inc"
-      ;
-  static const Setting file = core::parse_toml(hardware_file, {"hardware.toml"});
+  static const Setting file = core::parse_toml(hardware_toml, {"hardware.toml"});
   return file;
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <m3d/support/text/words.hpp>
 
+#include "check.toml.hpp"
 #include "core/base/error.hpp"
 #include "core/config/toml.hpp"
 #include "tools/check/commands.hpp"
@@ -150,11 +151,6 @@ void device_main(const core::Invocation& invocation) {
 
 }  // namespace
 
-core::Command device_command() {
-  constexpr const char* declarations =
-#include "check.toml.inc"
-      ;
-  return core::declare_command(declarations, "check device", device_main);
-}
+core::Command device_command() { return core::declare_command(check_toml, "check device", device_main); }
 
 }  // namespace m3d::checks

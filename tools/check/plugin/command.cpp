@@ -4,6 +4,7 @@
 #include <m3d/support/text/words.hpp>
 #include <sstream>
 
+#include "check.toml.hpp"
 #include "tools/check/commands.hpp"
 #include "tools/check/plugin/checks.hpp"
 
@@ -256,11 +257,6 @@ void plugin_main(const core::Invocation& invocation) {
 
 }  // namespace
 
-core::Command plugin_command() {
-  constexpr const char* declarations =
-#include "check.toml.inc"
-      ;
-  return core::declare_command(declarations, "check plugin", plugin_main);
-}
+core::Command plugin_command() { return core::declare_command(check_toml, "check plugin", plugin_main); }
 
 }  // namespace m3d::checks
