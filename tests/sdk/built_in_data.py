@@ -1,4 +1,4 @@
-"""Writes a small Wikipedia dump, a small set in RACE's form, and a config for each, into the working directory."""
+"""Writes a small Wikipedia dump, a small set in RACE's form, and a config for each."""
 
 import json
 from pathlib import Path
@@ -18,7 +18,8 @@ every = 0
 
 pages = "".join(
     f"<page><title>Animal {i}</title><ns>0</ns><id>{i}</id><revision><text>The '''{ANIMALS[i % 4]}''' is an "
-    f"[[animal]] with {i} friends.&lt;ref&gt;A source.&lt;/ref&gt; It sleeps all day.</text></revision></page>\n"
+    f"[[animal]] with {i} friends.&lt;ref&gt;A source.&lt;/ref&gt; It sleeps all day."
+    "</text></revision></page>\n"
     for i in range(1, 200)
 )
 Path("dump.xml").write_text(f"<mediawiki>\n{pages}</mediawiki>\n")

@@ -15,7 +15,7 @@ constexpr std::size_t block_bytes = 1 << 20;
 constexpr const char* input_name = "standard input";
 
 /// Standard input as UTF-8. The command tests a tokenizer, so UTF-8 keeps its line ends.
-class Input {
+class StandardInput {
  public:
   /// Appends complete characters, and returns false at the end.
   bool read(std::string& text) {
@@ -40,7 +40,7 @@ class Encode {
       : context_(context), tokenizer_(tokenizer::choose(context, context["tokenizer"])) {}
 
   void run() {
-    Input input;
+    StandardInput input;
     std::string text;
     for (std::size_t enough = 0; input.read(text);) {
       if (text.size() < enough) continue;

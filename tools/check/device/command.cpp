@@ -14,17 +14,17 @@
 namespace m3d::checks {
 namespace {
 
-struct Part {
+struct CheckGroup {
   const char* name;
   const char* heading;
   std::vector<Check> checks;
 };
 
 /// Drops the checks that no pattern of --only names.
-void select(std::vector<Part>& parts, const std::vector<core::Setting>& patterns) {
+void select(std::vector<CheckGroup>& parts, const std::vector<core::Setting>& patterns) {
   std::vector<bool> used(patterns.size());
   std::vector<std::string> names;
-  for (Part& part : parts) {
+  for (CheckGroup& part : parts) {
     names.emplace_back(part.name);
     std::erase_if(part.checks, [&](const Check& check) {
       names.push_back(check.name);
@@ -48,7 +48,7 @@ void select(std::vector<Part>& parts, const std::vector<core::Setting>& patterns
 void print_line(const Json& line) { fmt::print("{}", core::json_text(line, -1)); }
 
 /// Runs a check and prints its line. False if it failed.
-bool report(const Part& part, const Check& check, core::Messages& messages, bool json) {
+bool report(const CheckGroup& part, const Check& check, core::Messages& messages, bool json) {
   Finding found;
   bool passed = true;
   try {
@@ -69,8 +69,8 @@ bool report(const Part& part, const Check& check, core::Messages& messages, bool
   return passed;
 }
 
-void list(const std::vector<Part>& parts, bool json) {
-  for (const Part& part : parts) {
+void list(const std::vector<CheckGroup>& parts, bool json) {
+  for (const CheckGroup& part : parts) {
     for (const Check& check : part.checks) {
       json ? print_line({{"part", part.name}, {"name", check.name}})
            : fmt::print("{:<9} {}\n", part.name, check.name);
@@ -123,7 +123,7 @@ void device_main(const core::Invocation& invocation) {
   OpenDevice tested(check, check.config(""));
   if (const std::string& name = tested.device->spec().name; name != check.name)
     throw core::bad_input("--set makes the device {0}; to check that, run `m3d check device {0}`", name);
-  std::vector<Part> parts{
+  std::vector<CheckGroup> parts{
       {"kernels", "Kernels, against the reference in fp64, with the worst error",
        kernel_checks(check, tested)},
       {"training", "Loss and gradient norm of a short run, against the CPU in fp64", training_checks(check)},
@@ -140,7 +140,7 @@ void device_main(const core::Invocation& invocation) {
   tested.device->call(&m3d_device::describe, &facts);
   if (!json) fmt::print("{}: {}\n", check.name, facts.description);
   int failures = 0;
-  for (Part& part : parts) {
+  for (CheckGroup& part : parts) {
     if (!json && !part.checks.empty()) fmt::print("\n{}\n", part.heading);
     for (const Check& each : std::exchange(part.checks, {}))
       failures += report(part, each, check.messages, json) ? 0 : 1;
