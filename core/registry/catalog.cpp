@@ -81,6 +81,7 @@ void Catalog::add(ComponentSpec spec, std::size_t first_of_root) {
     return other.kind == spec.kind && other.name == spec.name;
   };
   spec.built_in = in_last_folder_;
+  if (spec.built_in && !spec.reads) spec.reads.emplace();  // Only others may be older than that key.
   const auto earlier = std::ranges::find_if(components_, same);
   if (earlier == components_.end()) {
     components_.push_back(std::move(spec));

@@ -55,8 +55,7 @@ TEST_F(CheckPlugin, PassesASoundPluginOfManyKindsAndLeavesNothingBehind_Plain) {
 }
 
 TEST_F(CheckPlugin, RaisesNoFalseAlarmOnBuiltInPlugins_Plain) {
-  for (const auto& [plugin, line] : {std::pair{"activation/relu", "ok      gradients"},
-                                     {"activation/reglu", "ok      extremes"},
+  for (const auto& [plugin, line] : {std::pair{"activation/standard", "ok      gradients"},
                                      {"normalizer/norm", "ok      extremes"},
                                      {"position/rope", "ok      extremes"},
                                      {"layer/bert", "ok      gradients"},
@@ -232,14 +231,14 @@ TEST_F(PluginInARun, AFailureToBuildNamesThePluginAndNotItsCallers) {
 TEST_F(PluginInARun, TwoThatClaimOneNameAreReportedWithBothPaths) {
   fs::create_directory(folder / "more");
   for (const char* copy : {"more/first", "more/second"})
-    fs::copy(installed("activation/relu"), folder / copy);
+    fs::copy(installed("activation/standard"), folder / copy);
   const std::string more = fs::canonical(folder / "more");
   EXPECT_TRUE(
       ends(m3d("run", {"plugins.paths=more", "model.activation=relu"}), 2,
            {"two plugins offer the activation \"relu\": " + more + "/first and " + more + "/second"}));
   EXPECT_TRUE(
       ends(m3d("run", {"plugins.paths=more/first", "model.activation=relu"}), 0,
-           {more + "/first hides the one in " + fs::canonical(installed("activation/relu")).string()}));
+           {more + "/first hides the one in " + fs::canonical(installed("activation/standard")).string()}));
 }
 
 }  // namespace

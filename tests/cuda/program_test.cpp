@@ -53,7 +53,7 @@ TEST_F(WithoutGpu, ARunOnTheCpuLoadsNoCudaLibrary) {
 TEST_F(WithoutGpu, TheKernelsThatNvccBuiltAreFoundAndChosen_Plain) {
   const std::filesystem::path built = build_dir() / "lib/m3d/plugins";
   for (const char* library :
-       {"kernels/cuda/plugin.so", "activation/gelu/cuda.so", "optimizer/adam/cuda.so"}) {
+       {"kernels/cuda/plugin.so", "activation/standard/cuda.so", "optimizer/adam/cuda.so"}) {
     if (!std::filesystem::exists(built / library)) GTEST_SKIP() << library << " was not built";
   }
   // Only these two need a GPU to plan.

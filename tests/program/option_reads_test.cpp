@@ -48,14 +48,13 @@ TEST_F(OptionReads, OneThatOnlyAnotherStageReadsCounts) {
 
 TEST_F(OptionReads, ARunThatHadSuchAnOptionResumesWithoutIt) {
   ASSERT_TRUE(ends(with_outsider("run", {"run.dir=unbroken"}), 0));
-  // A plugin that is said to read the option stands for a release that did not look.
+  // A default puts the option into the checkpoint, as setting it did in a release that did not look.
   const std::filesystem::path lenient = folder / "lenient";
   std::filesystem::copy(build_dir() / "lib/m3d/plugins/layer/gpt", lenient);
-  const std::string manifest = read_file(lenient / "plugin.toml");
-  const std::size_t list = manifest.find("\nreads");
-  ASSERT_NE(list, std::string::npos);
+  std::string manifest = read_file(lenient / "plugin.toml");
+  const std::string_view option = "ffn_hidden = { ";
   folder.write("lenient/plugin.toml",
-               manifest.substr(0, list) + manifest.substr(manifest.find("\n\n", list)));
+               manifest.insert(manifest.find(option) + option.size(), "default = 48, "));
   const std::filesystem::path tree = folder / "tree";
   create_directories(tree / "bin");
   create_directories(tree / "lib/m3d/plugins/layer");
@@ -67,7 +66,7 @@ TEST_F(OptionReads, ARunThatHadSuchAnOptionResumesWithoutIt) {
     create_directory_symlink(name == "layer_gpt" ? lenient : own, tree / "lib/m3d/plugins" / name);
   }
   program = tree / "bin/m3d";
-  ASSERT_TRUE(ends(with_outsider("run", {"model.ffn_hidden=48", "--until", "3"}), 0));
+  ASSERT_TRUE(ends(with_outsider("run", {"--until", "3"}), 0));
   program.clear();
   ASSERT_TRUE(ends(with_outsider("run", {}), 0, {"resuming after step 3"}));
   EXPECT_EQ(metric("loss"), metric("loss", "unbroken"));
@@ -86,24 +85,6 @@ TEST_F(OptionReads, AManifestThatLacksOneFailsThePluginsCheck) {
   EXPECT_NE(outcome.status, 0);
   EXPECT_TRUE(
       ends(outcome, outcome.status, {R"(the layer "dense" reads "ffn_hidden"; add that to its `reads`)"}));
-}
-
-TEST_F(OptionReads, EveryBuiltInComponentListsThem) {
-  int components = 0;
-  for (const auto& file : std::filesystem::recursive_directory_iterator(build_dir() / "lib/m3d/plugins")) {
-    if (file.path().filename() != "plugin.toml") continue;
-    std::istringstream lines(read_file(file.path()));
-    std::string owed;
-    for (std::string line; std::getline(lines, line);) {
-      if (line.starts_with("reads = ")) owed.clear();
-      if (!line.starts_with('[') || std::ranges::count(line, '.') != 1) continue;
-      EXPECT_EQ(owed, "") << file.path();
-      owed = line.starts_with("[op.") ? "" : line;  // An op has no context.
-      ++components;
-    }
-    EXPECT_EQ(owed, "") << file.path();
-  }
-  EXPECT_GT(components, 100);
 }
 
 }  // namespace

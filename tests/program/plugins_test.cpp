@@ -106,10 +106,10 @@ TEST_F(Plugins, AnInstalledTreeWorksWhenMovedAndWithoutAPluginThatItDoesNotUse) 
   const Words llama{"model.activation=swiglu", "model.normalizer=rmsnorm", "model.position=rope",
                     "run.dir=llama"};
   EXPECT_TRUE(ends(m3d("run", llama), 0));
-  fs::remove_all(folder / "moved/lib/m3d/plugins/activation/swiglu");
+  fs::remove_all(folder / "moved/lib/m3d/plugins/position/rope");
   EXPECT_TRUE(ends(m3d("run"), 0));
   EXPECT_NE(metric("loss"), metric("loss", "llama"));
-  EXPECT_TRUE(ends(m3d("run", llama), 2, {"unknown activation \"swiglu\"", "its plugin is missing"}));
+  EXPECT_TRUE(ends(m3d("run", llama), 2, {"unknown position \"rope\"", "its plugin is missing"}));
   fs::create_directory(folder / "moved/lib/m3d/site-plugins");
   fs::copy(build_dir() / "tests/faulty/SOUND", folder / "moved/lib/m3d/site-plugins/halving");
   EXPECT_TRUE(ends(m3d("plan", {"schedule=halving"}), 0));

@@ -1,4 +1,0 @@
-cmake_minimum_required(VERSION 3.22)
-project(plugin_activation_gelu_tanh CXX)
-find_package(m3d REQUIRED)
-m3d_plugin_folder()
