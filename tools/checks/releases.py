@@ -36,7 +36,7 @@ class Release:
             sys.exit(
                 f"release {self.name} is commit {self.commit}, which git lacks; run `git fetch --unshallow`"
             )
-        paths = ["abi", "sdk", "tools/m3d/*.toml", "plugins/*/plugin.toml"]
+        paths = ["abi", "sdk", "*.toml"]
         archive = subprocess.check_output([*git, "archive", self.commit, "--", *paths])
         tree.mkdir(exist_ok=True)
         subprocess.run(["tar", "-x", "-C", tree], input=archive, check=True)

@@ -84,12 +84,11 @@ def facts_of(path: str, option: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 def options_of(root: Path) -> Facts:
     """The sections of train.toml, and every built-in component and command, with their options."""
     facts: Facts = {}
-    schema = tomllib.loads((root / "tools/m3d/train.schema.toml").read_text(encoding="utf-8"))
-    for name, section in schema.items():
-        facts.update(facts_of(f"[{name}]", section))
-    commands = tomllib.loads((root / "tools/m3d/commands.toml").read_text(encoding="utf-8"))
-    for name, command in commands.items():
-        facts.update(facts_of(f"command.{name}", command))
+    # Releases differ in where they keep these files.
+    for file in [*root.glob("core/*/*.toml"), *root.glob("tools/*/*.toml"), *root.glob("plugins/*.toml")]:
+        for name, table in tomllib.loads(file.read_text(encoding="utf-8")).items():
+            if file.name == "train.schema.toml" or "examples" in table:
+                facts.update(facts_of(f"command.{name}" if "examples" in table else f"[{name}]", table))
     for manifest in root.glob("plugins/**/plugin.toml"):
         for kind, components in tomllib.loads(manifest.read_text(encoding="utf-8")).items():
             for name, component in components.items() if isinstance(components, dict) else ():
