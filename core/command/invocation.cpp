@@ -1,8 +1,5 @@
 #include "core/command/invocation.hpp"
 
-#include <m3d/command.h>
-
-#include "core/command/sessions.hpp"
 #include "core/config/resolver.hpp"
 #include "core/config/toml.hpp"
 #include "core/train/imported_config.hpp"
@@ -71,21 +68,7 @@ void invoke(const Command& command, Setting written, Catalog catalog, const Call
             std::string (*label)(const OptionSpec&)) {
   const Invocation invocation{caller, resolve_options(command.spec, std::move(written), catalog, label)};
   if (command.run != nullptr) return command.run(invocation);
-
-  Setting keys;
-  if (const Setting* threads = invocation.options.child("threads"))
-    keys.set("run", {}).set("threads", *threads);
-  const Config config(std::move(catalog), keys);
-  CommandServices services(caller);
-  Host host(config, caller.messages);
-  services.offer(host);
-  try {
-    host.create(M3D_COMMAND_KIND, invocation.options)->call(&m3d_command::run);
-  } catch (const Error& error) {
-    if (services.reported()) throw Reported(error.status());
-    throw;
-  }
-  host.reads().require_read({}, "");
+  run_plugin_command(std::move(catalog), invocation);
 }
 
 }  // namespace m3d::core

@@ -54,6 +54,8 @@ Command declare_command(const char* toml, const std::string& name, void (*run)(c
 
 /// `m3d run`.
 Command run_command();
+/// Creates the command that the invocation's options pick, and serves it while it runs.
+void run_plugin_command(Catalog catalog, const Invocation& invocation);
 
 /// `linked`, and then the plugins' commands that have other names.
 std::vector<Command> all_commands(std::vector<Command> linked, const Catalog& catalog);

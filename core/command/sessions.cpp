@@ -1,11 +1,13 @@
-#include "core/command/sessions.hpp"
+// The host's side of the services that only commands get: session.h's models, and command.h's output.
 
 #include <m3d/command.h>
+#include <m3d/session.h>
 
 #include <filesystem>
 #include <m3d/support/text/words.hpp>
 
 #include "core/base/sized.hpp"
+#include "core/command/invocation.hpp"
 #include "core/config/toml.hpp"
 #include "core/execute/initialization.hpp"
 #include "core/train/imported_config.hpp"
@@ -167,48 +169,24 @@ m3d_config_request read_request(const m3d_config_request* given) {
   return read_sized(given, &m3d_config_request::ranks, "m3d_config_request");
 }
 
-}  // namespace
+/// What the services of one command share.
+struct Served {
+  static Served& of(const m3d_context* context) {
+    return *static_cast<Served*>(static_cast<Component*>(context->host)->host().service_owner);
+  }
+  Setting written(const m3d_config_request& request) const {
+    return caller.read_config(request.file, {request.assignments, request.assignment_count});
+  }
 
-void CommandServices::offer(Host& host) {
-  static constexpr m3d_sessions sessions{
-      sizeof(m3d_sessions),
-      [](const m3d_context* context, const m3d_config_request* request, const m3d_option** result,
-         const m3d_sink* sink) {
-        return guard(sink, [&] {
-          CommandServices& self = of(context);
-          const Config config(self.caller_.installation, self.written(read_request(request)), true);
-          config.findings.raise(config.file());
-          *result = self.configs_.emplace_back(config.root).raw();
-        });
-      },
-      [](const m3d_context* context, const m3d_config_request* request, m3d_session_body* body,
-         void* argument, const m3d_sink* sink) {
-        return guard(sink,
-                     [&] { of(context).open(read_request(request), /*with_weights=*/true, body, argument); });
-      },
-      [](const m3d_context* context, const m3d_config_request* request, m3d_session_body* body,
-         void* argument, const m3d_sink* sink) {
-        return guard(
-            sink, [&] { of(context).open(read_request(request), /*with_weights=*/false, body, argument); });
-      }};
-  static constexpr m3d_console console{
-      sizeof(m3d_console),
-      [](const m3d_context* context, const char* text, uint64_t bytes, const m3d_sink* sink) {
-        return guard(sink, [&] { of(context).caller_.print({text, bytes}); });
-      },
-      [](const m3d_context* context) -> uint32_t { return of(context).caller_.prints_to_terminal ? 1 : 0; }};
-  host.services = {{M3D_SESSIONS, &sessions}, {M3D_CONSOLE, &console}};
-  host.service_owner = this;
-}
+  const Caller& caller;
+  bool reported = false;  ///< A rank has printed the error that ended a session, so nothing is left to say.
+  std::deque<OptionView> configs;
+};
 
-CommandServices& CommandServices::of(const m3d_context* context) {
-  return *static_cast<CommandServices*>(static_cast<Component*>(context->host)->host().service_owner);
-}
-
-void CommandServices::open(const m3d_config_request& request, bool with_weights, m3d_session_body* body,
-                           void* argument) {
+void open_session(Served& served, const m3d_config_request& request, bool with_weights,
+                  m3d_session_body* body, void* argument) {
   const auto complete = [&] {
-    Setting config = written(request);
+    Setting config = served.written(request);
     if (config.find("train.batch") == nullptr)
       apply_override(config, fmt::format("train.batch={}", default_batch));
     return config;
@@ -216,25 +194,72 @@ void CommandServices::open(const m3d_config_request& request, bool with_weights,
   Setting config = complete();
   if (with_weights) {
     if (config.find("model.from") == nullptr) throw bad_input("there are no weights to load; set model.from");
-    if (download_pending_source(caller_.installation, config, caller_.messages)) config = complete();
+    if (download_pending_source(served.caller.installation, config, served.caller.messages))
+      config = complete();
   } else {
     drop_placement(config);
   }
   constexpr int most_threads = 256;  // The limit of --ranks.
   const os::Launch launch = choose_launch(request.ranks, std::min(fewest_ranks(config), most_threads));
   const auto each = [&](const SetUpRank& rank) {
-    auto& session = rank.keep<Session>(rank, caller_);
+    auto& session = rank.keep<Session>(rank, served.caller);
     if (with_weights) session.load();
     Reasons reasons;
     if (const m3d_status status = body(argument, session.raw(), reasons.sink()); status != M3D_OK)
       throw Error(status, reasons.text());
   };
   try {
-    set_up_ranks(caller_.installation, config, launch, Purpose::evaluate, caller_.messages, each);
+    set_up_ranks(served.caller.installation, config, launch, Purpose::evaluate, served.caller.messages, each);
   } catch (const Reported&) {
-    reported_ = true;
+    served.reported = true;
     throw;
   }
+}
+
+template <bool WithWeights>
+m3d_status serve_session(const m3d_context* context, const m3d_config_request* request,
+                         m3d_session_body* body, void* argument, const m3d_sink* sink) {
+  return guard(
+      sink, [&] { open_session(Served::of(context), read_request(request), WithWeights, body, argument); });
+}
+
+m3d_status serve_config(const m3d_context* context, const m3d_config_request* request,
+                        const m3d_option** result, const m3d_sink* sink) {
+  return guard(sink, [&] {
+    Served& served = Served::of(context);
+    const Config config(served.caller.installation, served.written(read_request(request)), true);
+    config.findings.raise(config.file());
+    *result = served.configs.emplace_back(config.root).raw();
+  });
+}
+
+constexpr m3d_sessions sessions{sizeof(m3d_sessions), serve_config, serve_session<true>,
+                                serve_session<false>};
+constexpr m3d_console console{
+    sizeof(m3d_console),
+    [](const m3d_context* context, const char* text, uint64_t bytes, const m3d_sink* sink) {
+      return guard(sink, [&] { Served::of(context).caller.print({text, bytes}); });
+    },
+    [](const m3d_context* context) -> uint32_t { return Served::of(context).caller.prints_to_terminal; }};
+
+}  // namespace
+
+void run_plugin_command(Catalog catalog, const Invocation& invocation) {
+  Setting keys;
+  if (const Setting* threads = invocation.options.child("threads"))
+    keys.set("run", {}).set("threads", *threads);
+  const Config config(std::move(catalog), keys);
+  Served served{invocation};
+  Host host(config, invocation.messages);
+  host.services = {{M3D_SESSIONS, &sessions}, {M3D_CONSOLE, &console}};
+  host.service_owner = &served;
+  try {
+    host.create(M3D_COMMAND_KIND, invocation.options)->call(&m3d_command::run);
+  } catch (const Error& error) {
+    if (served.reported) throw Reported(error.status());
+    throw;
+  }
+  host.reads().require_read({}, "");
 }
 
 }  // namespace m3d::core
