@@ -75,16 +75,28 @@ bool changes_results(const std::string& path, const Change& change) {
          std::ranges::none_of(of_execution, [&](const char* start) { return path.starts_with(start); });
 }
 
-/// Nothing if it cannot be read. Whoever loads the checkpoint reports what is wrong with it.
-template <class Read>
-auto try_reading(const std::filesystem::path& path, double timeout, int rank, const Read& read) {
-  std::optional<decltype(read())> result;
-  try {
-    checkpoint::watch_disk(timeout, rank, "read " + path.string(), [&] { result = read(); });
-  } catch (const Error&) {
-    result.reset();
+/// The config of the newest checkpoint that can be read. Whoever loads one reports what is wrong with it.
+std::optional<Setting> newest_saved_config(const Options& options, int rank) {
+  const auto try_reading = [&](const std::filesystem::path& path, const std::function<void()>& read) {
+    try {
+      checkpoint::watch_disk(options.run.timeout, rank, "read " + path.string(), read);
+    } catch (const Error&) {  // It counts as absent.
+    }
+  };
+  const std::filesystem::path folder = std::filesystem::path(options.run.dir.value) / "checkpoints";
+  std::map<int64_t, std::filesystem::path> all;
+  try_reading(folder, [&] {
+    checkpoint::refresh_names(folder);
+    all = checkpoint::checkpoints_in(folder);
+  });
+  std::optional<Setting> saved;
+  for (auto newest = all.rbegin(); newest != all.rend() && !saved; ++newest) {
+    const std::filesystem::path& path = newest->second;
+    try_reading(path, [&] {
+      saved = SavedState::of(checkpoint::read_head(path / checkpoint::index_name), path).config;
+    });
   }
-  return result;
+  return saved;
 }
 
 void keep_from(Setting& now, const Setting& saved) {
@@ -167,23 +179,10 @@ Changes review_changes(const Setting& saved, const Host& host) {
 
 Setting with_earlier_defaults(const Config& config, int rank) {
   Setting shown = config.root;
-  const double timeout = config.options.run.timeout;
-  const std::filesystem::path folder = std::filesystem::path(config.options.run.dir.value) / "checkpoints";
-  auto all = try_reading(folder, timeout, rank, [&] {
-    checkpoint::refresh_names(folder);
-    return checkpoint::checkpoints_in(folder);
-  });
-  for (; all && !all->empty(); all->erase(std::prev(all->end()))) {
-    const std::filesystem::path& newest = all->rbegin()->second;
-    const auto read = [&] {
-      return SavedState::of(checkpoint::read_head(newest / checkpoint::index_name), newest).config;
-    };
-    const auto saved = try_reading(newest, timeout, rank, read);
-    if (!saved) continue;
+  if (const std::optional<Setting> saved = newest_saved_config(config.options, rank)) {
     const Setting* source = saved->child("source");
     if (source != nullptr && config.options.model.from == nullptr) shown.set("source", *source);
     keep_from(shown, *saved);
-    break;
   }
   return shown;
 }

@@ -12,12 +12,6 @@ namespace fs = std::filesystem;
 
 namespace {
 
-/// 0 if the name is unknown.
-m3d_dtype dtype_of(const checkpoint::Tensor& tensor) {
-  const weights::Dtype* known = weights::find_dtype(tensor.dtype);
-  return known != nullptr ? known->id : 0;
-}
-
 std::string saved_dtype(const Buffer& buffer) {
   const weights::Dtype* known = weights::find_dtype(buffer.type.dtype);
   if (known == nullptr) throw failure("{} is {}, which cannot be saved", buffer.path, describe(buffer.type));
@@ -53,8 +47,9 @@ void load_buffer(checkpoint::Reader& reader, const std::string& name, const Buff
                  Runtime& runtime) {
   const auto found = reader.tensors().find(name);
   // A frozen weight is saved in the run's precision, which may have changed since.
-  const m3d_dtype dtype = found != reader.tensors().end() ? dtype_of(found->second) : 0;
-  if (dtype == 0 || wide(dtype) != wide(buffer.type.dtype) ||
+  const weights::Dtype* stored =
+      found != reader.tensors().end() ? weights::find_dtype(found->second.dtype) : nullptr;
+  if (stored == nullptr || wide(stored->id) != wide(buffer.type.dtype) ||
       !std::ranges::equal(found->second.shape, shape_of(buffer.type)))
     throw bad_input("{} has no {} of {}, which this config needs", reader.folder().string(), name,
                     describe(buffer.type));
@@ -65,9 +60,9 @@ void load_buffer(checkpoint::Reader& reader, const std::string& name, const Buff
     for (uint64_t done = 0; done < piece.size();) {
       if (const auto element = static_cast<int64_t>((offset + done) / width); !chunk.has(element)) {
         chunk = reader.read(name, mine, element);
-        if (dtype != buffer.type.dtype) {
+        if (stored->id != buffer.type.dtype) {
           const std::string saved = std::exchange(chunk.bytes, std::string(chunk.count * width, '\0'));
-          weights::convert(saved.data(), dtype, chunk.bytes.data(), buffer.type.dtype, chunk.count);
+          weights::convert(saved.data(), stored->id, chunk.bytes.data(), buffer.type.dtype, chunk.count);
         }
       }
       done += chunk.bytes.copy(reinterpret_cast<char*>(&piece[done]), piece.size() - done,
@@ -150,11 +145,11 @@ void load_checkpoint(const fs::path& folder, Runtime& runtime, const Plan& plan,
   const SavedBuffers buffers = held_buffers(plan);
   std::unordered_map<std::string, checkpoint::Region> regions;
   for (const auto& [name, buffer] : buffers) regions[name] = region_of(*buffer);
-  checkpoint::Index index = checkpoint::read_index(folder / checkpoint::index_name,
-                                                   [&](const std::string& name, const checkpoint::Box& box) {
-                                                     const auto mine = regions.find(name);
-                                                     return mine != regions.end() && box.meets(mine->second);
-                                                   });
+  const auto is_mine = [&](const std::string& name, const checkpoint::Box& box) {
+    const auto mine = regions.find(name);
+    return mine != regions.end() && box.meets(mine->second);
+  };
+  checkpoint::Index index = checkpoint::read_index(folder / checkpoint::index_name, is_mine);
   review(SavedState::of(index.head, folder));
   checkpoint::Reader reader(folder, std::move(index.tensors));
   for (const auto& [name, buffer] : buffers) load_buffer(reader, name, *buffer, runtime);

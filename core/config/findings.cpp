@@ -1,5 +1,7 @@
 #include "core/config/findings.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <limits>
@@ -33,9 +35,7 @@ void Findings::raise(const std::string& file) const {
   };
   std::vector<std::string> sorted = all_;
   std::ranges::stable_sort(sorted, {}, line_of);
-  std::string message;
-  for (const std::string& finding : sorted) message += (message.empty() ? "" : "\n") + finding;
-  throw Error(M3D_BAD_INPUT, message);
+  throw bad_input("{}", fmt::join(sorted, "\n"));
 }
 
 }  // namespace m3d::core

@@ -82,7 +82,7 @@ bool in_range(const Setting& value, const OptionSpec& spec) {
 
 Setting Resolver::resolve(const Setting& written, const std::vector<OptionSpec>& schema) {
   Setting root = container(M3D_TABLE, written, "");
-  schema_ = &schema;
+  schema_ = schema;
   root_ = &root;
   fill(root, written, pointers(schema));
   root_ = nullptr;
@@ -149,18 +149,15 @@ void Resolver::report_unknown(const Setting& table, const Setting& entry, const 
   std::string near = nearest(entry.key, names);
   std::string advice = near.empty() ? "" : "did you mean " + in_quotes(near) + "?";
   // The key may be right, and its section wrong.
-  for (std::size_t i = 0; schema_ != nullptr && entry.key != "type" && i < schema_->size(); ++i) {
-    const OptionSpec& section = (*schema_)[i];
-    std::vector<std::string> keys;
-    keys.reserve(section.options.size());
-    for (const OptionSpec& spec : section.options) keys.push_back(spec.name);
+  const auto has_key = [&](const auto& owner) {
+    return std::ranges::count(owner.options, entry.key, &OptionSpec::name) > 0;
+  };
+  for (const OptionSpec& section : schema_) {
+    if (!advice.empty() || entry.key == "type" || section.name == table.path) continue;
     const ComponentSpec* usual =
         section.default_value ? catalog_.find(section.kind, section.default_value->text) : nullptr;
-    for (std::size_t j = 0; usual != nullptr && j < usual->options.size(); ++j)
-      keys.push_back(usual->options[j].name);
-    if (section.name != table.path && advice.empty() && std::ranges::find(keys, entry.key) != keys.end()) {
+    if (has_key(section) || (usual != nullptr && has_key(*usual)))
       advice = fmt::format("did you mean {}.{}?", section.name, entry.key);
-    }
   }
   if (advice.empty()) {
     const std::string owner = table.component != nullptr ? in_quotes(table.component->name) : "it";
@@ -224,8 +221,7 @@ std::optional<Setting> Resolver::scalar(const Setting& written, const OptionSpec
   if (coerce(value, spec.type) && in_range(value, spec)) return value;
 
   std::vector<std::string> choices;
-  choices.reserve(spec.choices.size());
-  for (const Setting& choice : spec.choices) choices.push_back(choice.text);
+  std::ranges::transform(spec.choices, std::back_inserter(choices), &Setting::text);
   const std::string near = written.form == M3D_TEXT ? nearest(written.text, choices) : "";
   if (near.empty()) return refuse(written, path, spec.element_expectation());
   findings_.add(written.place,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "core/config/findings.hpp"
 #include "core/config/spec.hpp"
@@ -43,7 +44,7 @@ class Resolver {
 
   const Catalog& catalog_;
   Findings& findings_;
-  const std::vector<OptionSpec>* schema_ = nullptr;
+  std::span<const OptionSpec> schema_;
   const Setting* root_ = nullptr;  ///< The sections that have been resolved so far.
   bool report_missing_ = true;
   int depth_ = 0;

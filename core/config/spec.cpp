@@ -126,8 +126,7 @@ const char* OptionSpec::type_name() const { return type_names.at(static_cast<std
 std::string OptionSpec::element_expectation() const {
   if (!choices.empty()) {
     std::vector<std::string> values;
-    values.reserve(choices.size());
-    for (const Setting& choice : choices) values.push_back(choice.str());
+    std::ranges::transform(choices, std::back_inserter(values), &Setting::str);
     return listed(values);
   }
   switch (type) {
@@ -174,8 +173,7 @@ std::string flag_of(const OptionSpec& option) {
 std::vector<OptionSpec> parse_options(const Setting& declarations) {
   const Declaration must_be_a_table(declarations);
   std::vector<OptionSpec> options;
-  options.reserve(declarations.children.size());
-  for (const Setting& declaration : declarations.children) options.push_back(parse_option(declaration));
+  std::ranges::transform(declarations.children, std::back_inserter(options), parse_option);
   return options;
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <m3d/support/text/ascii.hpp>
 #include <m3d/support/text/decoder.hpp>
 #include <m3d/support/text/words.hpp>
 #include <sstream>
@@ -51,16 +52,6 @@ Setting convert(const toml::node& node, const Place& origin) {
   return value;
 }
 
-std::vector<std::string_view> lines_of(std::string_view text) {
-  std::vector<std::string_view> lines;
-  for (std::size_t start = 0; start <= text.size();) {
-    const std::size_t end = std::min(text.find('\n', start), text.size());
-    lines.push_back(text.substr(start, end - start));
-    start = end + 1;
-  }
-  return lines;
-}
-
 void refuse_deep_keys(const std::vector<std::string_view>& lines, const Place& origin) {
   for (std::size_t i = 0; i < lines.size(); ++i) {
     std::ptrdiff_t dots = 0;
@@ -93,7 +84,7 @@ std::string_view hint(std::string_view line, std::string_view description) {
 }  // namespace
 
 Setting parse_toml(std::string_view text, const Place& origin) {
-  const std::vector<std::string_view> lines = lines_of(text);
+  const std::vector<std::string_view> lines = text::split(text, '\n');
   refuse_deep_keys(lines, origin);
   try {
     Setting root = convert(toml::parse(text), origin);

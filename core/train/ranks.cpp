@@ -179,7 +179,7 @@ void run_ranks(const Installation& installation, const Setting& written, const o
     Trainer& trainer = start_trainer(rank);
     if (!rank.setup.profilers.empty()) profiling.emplace(rank.setup, rank.world, trainer);
     rank.keep<TaskMetrics>(rank.setup, rank.world).watch(trainer);
-    body({rank.world, rank.setup, trainer, rank.messages});
+    body({rank, trainer});
   });
 }
 

@@ -24,11 +24,8 @@ struct SetUpRank {
 };
 
 /// A rank that is ready for its first step.
-struct Rank {
-  World& world;
-  Setup& setup;
+struct Rank : SetUpRank {
   Trainer& trainer;
-  Messages& messages;  ///< Only rank 0's are shown.
 };
 
 /// Calls `body` for this process's rank, or for each on its own thread if the launcher is "threads".

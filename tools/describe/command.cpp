@@ -66,14 +66,6 @@ void list(const std::vector<const ComponentSpec*>& specs) {
   }
 }
 
-std::string describe_all(const std::string& format, const core::Caller& caller,
-                         const core::Catalog& catalog) {
-  const std::vector<OptionSpec>& schema = caller.installation.schema;
-  if (format == "schema") return core::json_text(json_schema(schema, catalog));
-  return format == "bash" ? bash_completion(schema, catalog, *caller.commands)
-                          : markdown_reference(schema, catalog, *caller.commands);
-}
-
 void plugins_main(const core::Invocation& invocation) {
   const std::vector<OptionSpec>& schema = invocation.installation.schema;
   const core::Catalog catalog(invocation.installation.plugin_folders);
@@ -83,7 +75,9 @@ void plugins_main(const core::Invocation& invocation) {
     if (given != nullptr || invocation.options.at("json").integer != 0)
       throw core::bad_input(
           "m3d plugins: --format describes everything, so it takes neither a name nor --json");
-    return invocation.print(describe_all(format->text, invocation, catalog));
+    if (format->text == "schema") return invocation.print(core::json_text(json_schema(schema, catalog)));
+    const auto write = format->text == "bash" ? bash_completion : markdown_reference;
+    return invocation.print(write(schema, catalog, *invocation.commands));
   }
   const std::string name = given != nullptr ? given->text : "";
   const auto section = std::ranges::find(schema, name, &OptionSpec::name);

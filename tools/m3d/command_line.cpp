@@ -45,13 +45,9 @@ void declare(CLI::App& app, const OptionSpec& option) {
   }
   CLI::Option* added = app.add_option(flag_of(option))->description(description)->required(option.required);
   added->type_name(option.positional ? "" : CLI::detail::to_lower(option.type_name()));
-  if (!option.list) {
-    added->take_last();
-  } else if (option.positional) {
-    added->expected(1, -1)->allow_extra_args()->take_all();
-  } else {
-    added->take_all();
-  }
+  if (option.list && option.positional) added->expected(1, -1)->allow_extra_args();
+  added->multi_option_policy(option.list ? CLI::MultiOptionPolicy::TakeAll
+                                         : CLI::MultiOptionPolicy::TakeLast);
 }
 
 /// The subcommand for a name such as "data show", with the groups above it.
