@@ -53,9 +53,9 @@ std::map<int64_t, fs::path> CheckpointFolder::all() const {
   if (!found.empty()) return found;
   for (const std::string& name : names_in(root_)) {
     if (!name.starts_with(fmt::format("step-{}.damaged", number_in(name)))) continue;
-    throw bad_input(fmt::format(
-        "{} is damaged, and no good checkpoint is left; to start over, remove it or change run.dir",
-        (root_ / name).string()));
+    throw bad_input(
+        (root_ / name).native(),
+        " is damaged, and no good checkpoint is left; to start over, remove it or change run.dir");
   }
   return found;
 }

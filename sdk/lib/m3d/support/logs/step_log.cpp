@@ -13,9 +13,8 @@ StepLog::StepLog(const Context& context, std::filesystem::path path)
   if (const Option steps = context.setting("checkpoint.at")) {
     for (const Option& step : steps.list()) checkpoints_at_.insert(step.integer());
   }
-  const int number = open(path_.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
-  if (number < 0) throw io::file_error(path_, "write the file", errno);
-  file_ = io::Descriptor(number);
+  file_ = io::Descriptor(open(path_.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666));
+  if (!file_) throw io::file_error(path_, "write the file", errno);
 }
 
 void StepLog::append(std::string_view bytes) {

@@ -1,4 +1,3 @@
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -45,7 +44,7 @@ bool has(const char* name) { return !value_of(name).empty(); }
 /// A file of /proc/PID up to the first `end`, or "" if it cannot be read.
 std::string process_file(pid_t process, const char* name, char end = '\n') {
   std::string text;
-  std::getline(std::ifstream(fmt::format("/proc/{}/{}", process, name)), text, end);
+  std::getline(std::ifstream(concat("/proc/", process, "/", name)), text, end);
   return text;
 }
 
@@ -117,28 +116,25 @@ std::optional<Variables> innermost() {
   if (has(mpich.rank) && has(mpich.local_rank)) return mpich;
   if (has(jsrun.rank)) return jsrun;
   if (torch && has(torchrun.local_rank)) return torchrun;
-  if (in_slurm_step() && is_alone_in_slurm_step()) return std::nullopt;
   if (in_slurm_step()) {
-    Variables step = slurm;
-    if (has("SLURM_STEP_NUM_TASKS"))
-      step.ranks = "SLURM_STEP_NUM_TASKS";  // The other may be the whole job's.
-    return step;
+    if (is_alone_in_slurm_step()) return std::nullopt;
+    // SLURM_NTASKS may be the whole job's.
+    const char* ranks = has("SLURM_STEP_NUM_TASKS") ? "SLURM_STEP_NUM_TASKS" : slurm.ranks;
+    return Variables{slurm.launcher, slurm.rank, ranks, slurm.local_rank};
   }
   // What is left lacks a variable. To run as one of many one-rank jobs would hide that.
   if (has(mpich.rank)) return mpich;
   if (torch && value_of(torchrun.ranks) != "1") return torchrun;
-  if (has(slurm.rank) && value_of(slurm.rank) != "0") {
-    throw bad_input(
-        fmt::format("{} is {}, but SLURM_STEP_ID names no step of srun", slurm.rank, value_of(slurm.rank)));
-  }
+  if (has(slurm.rank) && value_of(slurm.rank) != "0")
+    throw bad_input(slurm.rank, " is ", value_of(slurm.rank), ", but SLURM_STEP_ID names no step of srun");
   return std::nullopt;
 }
 
 int number(const Variables& variables, const char* name, int least) {
   const std::string_view text = value_of(name);
-  if (text.empty()) throw bad_input(fmt::format("{} is set, but {} is not", variables.rank, name));
+  if (text.empty()) throw bad_input(variables.rank, " is set, but ", name, " is not");
   if (const auto value = text::parse_integer<int>(text); value && *value >= least) return *value;
-  throw bad_input(fmt::format("{} is \"{}\", but must be a whole number from {}", name, text, least));
+  throw bad_input(name, " is \"", text, "\", but must be a whole number from ", least);
 }
 
 /// Waits until a process between this one and torchrun, both included, has ended.
@@ -146,7 +142,7 @@ void await_end_of_launcher(std::vector<Process> processes, std::chrono::millisec
   // Before PyTorch 2.2, ranks share torchrun's session. It sets their variables, and does not have them
   // itself.
   const auto launcher = std::ranges::find_if(processes, [&](const Process& process) {
-    std::ifstream variables(fmt::format("/proc/{}/environ", process.id));
+    std::ifstream variables(concat("/proc/", process.id, "/environ"));
     bool is_rank = false;
     for (std::string each; std::getline(variables, each, '\0');)
       is_rank |= each.starts_with("TORCHELASTIC_RUN_ID=");
@@ -193,7 +189,7 @@ Launch detect_launch() {
   const auto index = [&](const char* name) {
     const int value = number(*variables, name, 0);
     if (value >= ranks)
-      throw bad_input(fmt::format("{} ({}) must be less than {} ({})", name, value, variables->ranks, ranks));
+      throw bad_input(name, " (", value, ") must be less than ", variables->ranks, " (", ranks, ")");
     return value;
   };
   return {variables->launcher, index(variables->rank), ranks, index(variables->local_rank)};
