@@ -19,7 +19,7 @@ Connection::Connection(const Rendezvous& rendezvous, const m3d_job& job)
     secret_ = store_->secret();
   }
   connect_to_store(job.local_rank == 0);
-  thread_ = std::thread([this] { read_frames(); });
+  thread_ = std::jthread([this] { read_frames(); });
 }
 
 void Connection::connect_to_store(bool first_on_node) {
@@ -50,11 +50,6 @@ void Connection::connect_to_store(bool first_on_node) {
     if (first_on_node && pause == longest_pause && !request) request = request_addresses(rendezvous_);
     std::this_thread::sleep_for(pause);
   }
-}
-
-Connection::~Connection() {
-  socket_.shut_down();
-  thread_.join();
 }
 
 void Connection::read_frames() {

@@ -16,7 +16,7 @@ class Connection {
   Connection(const Rendezvous& rendezvous, const m3d_job& job);
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
-  ~Connection();
+  ~Connection() { socket_.shut_down(); }
 
   /// Waits until all ranks have joined, and returns an address of this one that they can reach.
   std::string join();
@@ -56,7 +56,7 @@ class Connection {
   std::string address_;
   std::map<std::pair<int32_t, int32_t>, std::string> messages_;  ///< By sender and group.
   bool over_ = false;
-  std::thread thread_;
+  std::jthread thread_;  ///< Last, so that it ends first.
 };
 
 /// Connects the members of a process group, and returns an authenticated socket for each. This member's own

@@ -7,23 +7,18 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdio>
-#include <m3d/error.hpp>
-#include <memory>
+#include <m3d/support/checkpoint/file.hpp>
 
 namespace m3d::tcp {
 namespace {
 
 namespace fs = std::filesystem;
-using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
 
 const std::string file_prefix = ".m3d-join-";
 
-File file_of(int descriptor, const char* mode) { return {fdopen(descriptor, mode), std::fclose}; }
-
 /// With a hard link, another user could pass off a different file of this user's.
-bool is_private(const File& file, struct stat& facts) {
-  return file && fstat(fileno(file.get()), &facts) == 0 && S_ISREG(facts.st_mode) && facts.st_nlink == 1 &&
+bool is_private(const io::Descriptor& file, struct stat& facts) {
+  return file && fstat(file.get(), &facts) == 0 && S_ISREG(facts.st_mode) && facts.st_nlink == 1 &&
          (facts.st_mode & (S_IRWXG | S_IRWXO)) == 0;
 }
 
@@ -31,7 +26,7 @@ bool is_private(const File& file, struct stat& facts) {
 bool is_own_id(uid_t owner, const fs::path& folder) {
   if (owner == geteuid()) return true;
   std::string name = folder / (file_prefix + "XXXXXX");
-  const File probe = file_of(mkostemp(name.data(), O_CLOEXEC), "w");
+  const io::Descriptor probe(mkostemp(name.data(), O_CLOEXEC));
   struct stat facts {};
   const bool same = is_private(probe, facts) && facts.st_uid == owner;
   if (probe) unlink(name.c_str());
@@ -39,11 +34,11 @@ bool is_own_id(uid_t owner, const fs::path& folder) {
 }
 
 std::optional<std::string> read_private(const fs::path& path) {
-  const File file = file_of(open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC), "r");
+  const io::Descriptor file(open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
   struct stat facts {};
   if (!is_private(file, facts) || !is_own_id(facts.st_uid, path.parent_path())) return std::nullopt;
   std::array<char, 4096> bytes;
-  return std::string(bytes.data(), std::fread(bytes.data(), 1, bytes.size(), file.get()));
+  return std::string(bytes.data(), std::max<int64_t>(file.read_at(0, bytes), 0));
 }
 
 /// Opening the folder makes an NFS client check the list that it has cached.
@@ -73,13 +68,11 @@ PrivateFile::~PrivateFile() {
 }
 
 void PrivateFile::add_copy(const fs::path& path, const std::string& contents) {
-  File file = file_of(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR), "w");
+  io::Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR));
   if (!file) return;
   struct stat facts {};
   // Other NFS clients see the contents once the file is closed.
-  if (is_private(file, facts) &&
-      std::fwrite(contents.data(), 1, contents.size(), file.get()) == contents.size() &&
-      std::fclose(file.release()) == 0) {
+  if (is_private(file, facts) && file.write_at(0, contents) && close(file.release()) == 0) {
     copies_.push_back(path);
   } else {
     unlink(path.c_str());
@@ -93,9 +86,7 @@ SharedFolders::SharedFolders(const std::string& run, const std::vector<std::stri
     // An NFS client may have cached that the folder is absent, or is one that has been renamed since. Opening
     // the folders above corrects that, and so does making it on every rank. Should that fail, the rendezvous
     // uses the other folders, and the ranks then report it together.
-    fs::path above;
-    for (const fs::path& part : fs::absolute(run, error).parent_path())
-      const fs::directory_iterator opened(above /= part, error);
+    checkpoint::refresh_names(fs::absolute(run, error).parent_path());
     fs::create_directories(run, error);
     folders_.emplace_back(run);
   }

@@ -119,9 +119,8 @@ int Socket::port() const { return own_end(descriptor()).second; }
 void Socket::shut_down() const { shutdown(descriptor(), SHUT_RDWR); }
 
 void Socket::authenticate(std::string sending_key, std::string receiving_key) {
-  sending_.key = std::move(sending_key);
-  receiving_.key = std::move(receiving_key);
-  sending_.frames = receiving_.frames = 0;
+  sending_ = {std::move(sending_key)};
+  receiving_ = {std::move(receiving_key)};
 }
 
 std::string Socket::Direction::next_tag(std::string_view bytes) {

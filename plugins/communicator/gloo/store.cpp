@@ -28,18 +28,13 @@ Store::Store(const Rendezvous& rendezvous, int ranks, double timeout)
     : rendezvous_(rendezvous), timeout_(timeout), listener_(secret_, ranks), ranks_(ranks) {
   listen();
   secret_file_ = publish_secret(rendezvous, secret_);
-  thread_ = std::thread([this] {
+  thread_ = std::jthread([this](const std::stop_token& stop) {
     try {
-      serve();
+      serve(stop);
     } catch (const std::exception& error) {
       abort_job(M3D_FAILED, error.what());
     }
   });
-}
-
-Store::~Store() {
-  closing_ = true;
-  thread_.join();
 }
 
 void Store::listen() {
@@ -77,9 +72,9 @@ void Store::listen_on_requested_addresses() {
   }
 }
 
-void Store::serve() {
+void Store::serve(const std::stop_token& stop) {
   constexpr double poll_seconds = 0.5;
-  for (collectives::Deadline next_poll(poll_seconds); !closing_;) {
+  for (collectives::Deadline next_poll(poll_seconds); !stop.stop_requested();) {
     if (joined_ < ranks_.size() && next_poll.passed()) {
       listen_on_requested_addresses();
       next_poll = collectives::Deadline(poll_seconds);

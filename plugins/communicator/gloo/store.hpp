@@ -17,7 +17,6 @@ class Store {
   Store(const Rendezvous& rendezvous, int ranks, double timeout);
   Store(const Store&) = delete;
   Store& operator=(const Store&) = delete;
-  ~Store();
 
   const Secret& secret() const { return secret_; }
   /// A numeric address that it listens on.
@@ -32,7 +31,7 @@ class Store {
 
   void listen();
   void listen_on_requested_addresses();
-  void serve();
+  void serve(const std::stop_token& stop);
   /// Returns false if the client has disconnected.
   bool read_from(Client& client);
   void handle(Client& client, const Frame& frame);
@@ -53,8 +52,7 @@ class Store {
   std::size_t joined_ = 0;
   std::size_t leaving_ = 0;
   Frame abort_frame_{Frame::Kind::abort};  ///< The first, which later clients get too.
-  std::atomic<bool> closing_ = false;
-  std::thread thread_;
+  std::jthread thread_;                    ///< Last, so that it ends first.
 };
 
 /// Asks the store to listen on the addresses by which this node knows rank 0's, for as long as the result
