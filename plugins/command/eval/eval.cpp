@@ -26,8 +26,7 @@ class Eval {
     try {
       const Option config = request_.read(context_);
       if (!own_.empty()) require_same_model(config, own_);
-      checkpoint_ = weights::find_checkpoint(config["model"]["from"].text());
-      if (!checkpoint_.empty()) follow_run(config);
+      follow_run(config);
       if (!config["data"]["seq_len"] && config["model"]["max_positions"])
         request_.set("data.seq_len", config["model"]["max_positions"].integer());
       request_.open(context_, [this](const Session& session) { score(session); });
@@ -45,9 +44,11 @@ class Eval {
                   ": the run removed it while it was loaded; try again, or raise checkpoint.keep");
   }
 
-  /// Leaves out the start tokens if the run did, and finds out whether the run trained on it.
+  /// For a run's checkpoint: leaves out the start tokens if the run did, and looks for leaks into the split.
   void follow_run(const Option& config) {
-    const weights::Checkpoint scored(checkpoint_);
+    const std::filesystem::path folder = weights::find_checkpoint(config["model"]["from"].text());
+    if (folder.empty()) return;
+    const weights::Checkpoint scored(folder);
     const Option start = config["data"]["start_token"];
     if (start && !start.given() && scored.omits_start_tokens())
       request_.assignments.emplace_back("data.start_token=false");
@@ -91,7 +92,7 @@ class Eval {
     if (session.rank() != 0) return;
 
     const Attributes metrics(scores.metrics, scores.metric_count);
-    if (!checkpoint_.empty() &&
+    if (!index_.is_null() &&
         files_have_changed(session.config(), split, metrics.text("data_fingerprint"), index_))
       leaks_.insert("the run read data.path with other contents or other splits");
     for (const std::string& leak : leaks_)
@@ -110,9 +111,8 @@ class Eval {
 
   Context context_;
   ConfigRequest request_;
-  std::filesystem::path own_;         ///< The run's checkpoint, unless model.from is scored.
-  std::filesystem::path checkpoint_;  ///< What is scored, unless that is a Hugging Face model.
-  weights::Json index_;               ///< Its index. A run in progress may remove the file.
+  std::filesystem::path own_;  ///< The run's checkpoint, unless model.from is scored.
+  weights::Json index_;        ///< Of the checkpoint that is scored, or null. A run may remove the file.
   std::set<std::string> leaks_;
   std::atomic<bool> loaded_ = false;
 };

@@ -46,17 +46,12 @@ LoraProduct::LoraProduct(const LoraFactors& factors)
 
 void LoraProduct::add(const Mapping& mapping, int64_t first, std::span<double> values) const {
   const int64_t columns = mapping.columns();
-  while (!values.empty()) {
-    const int64_t row = mapping.hf_row(first / columns);
-    const int64_t column = first % columns;
-    const int64_t count = std::min(std::ssize(values), columns - column);
+  mapping.for_each_row(first, values, [&](int64_t row, int64_t column, std::span<double> chunk) {
     for (int64_t k = 0; k < rank_; ++k) {
       const double factor = scale_ * left_[row * rank_ + k];
-      for (int64_t j = 0; j < count; ++j) values[j] += factor * right_[k * columns + column + j];
+      for (int64_t j = 0; j < std::ssize(chunk); ++j) chunk[j] += factor * right_[k * columns + column + j];
     }
-    first += count;
-    values = values.subspan(count);
-  }
+  });
 }
 
 Adapter::Changes Adapter::read_changes(const TensorNames& names) {
@@ -114,11 +109,10 @@ void Adapter::check(const std::string& name, LoraFactors& factors, const Tensors
 bool Adapter::share_changes(Changes& changes, const std::string& input, const std::string& output) const {
   for (const auto& [one, other] : {std::pair{input, output}, std::pair{output, input}}) {
     const auto found = changes.replaced.find(one);
-    if (found != changes.replaced.end() &&
-        (config_.keeps_tie() || !config_.trains_copy_of(found->second.name)))
+    if (found != changes.replaced.end() && (config_.keeps_tie || !config_.trains_copy_of(found->second.name)))
       changes.replaced.try_emplace(other, found->second);
   }
-  if (!config_.keeps_tie()) return !changes.factors.contains(input) && !changes.factors.contains(output);
+  if (!config_.keeps_tie) return !changes.factors.contains(input) && !changes.factors.contains(output);
   if (const auto of_output = changes.factors.extract(output))
     changes.factors.try_emplace(input, of_output.mapped());
   return true;

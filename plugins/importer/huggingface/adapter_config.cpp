@@ -75,16 +75,16 @@ double adapter_number(Object& config, const std::string& key) {
 
 }  // namespace
 
-AdapterConfig::AdapterConfig(const std::filesystem::path& folder) : file_(folder / file_name) {
-  const Json parsed = json::read_object(file_);
-  Object config(parsed, file_, "");
+AdapterConfig::AdapterConfig(const std::filesystem::path& folder) : file(folder / file_name) {
+  const Json parsed = json::read_object(file);
+  Object config(parsed, file, "");
   require_plain_lora(config);
-  base_ = config.text("base_model_name_or_path", "");
-  revision_ = config.text("revision", "");
+  base = config.text("base_model_name_or_path", "");
+  revision = config.text("revision", "");
   ranks_ = read_by_module(config, "r", "rank_pattern");
   alphas_ = read_by_module(config, "lora_alpha", "alpha_pattern");
   rank_stabilized_ = config.flag("use_rslora", false);
-  keeps_tie_ = config.flag("ensure_weight_tying", false);
+  keeps_tie = config.flag("ensure_weight_tying", false);
   for (const Json& module : parsed.value("modules_to_save", Json())) {
     if (!module.is_string()) throw config.error("modules_to_save", "must list names");
     copied_modules_.push_back(module.get<std::string>());
@@ -97,7 +97,7 @@ AdapterConfig::ByModule AdapterConfig::read_by_module(Object& config, const char
   ByModule values{config.has(key) ? adapter_number(config, key) : peft_default};
   if (!config.has(patterns_key)) return values;
   Object patterns = config.object(patterns_key);
-  for (const std::string& pattern : keys_as_written(file_, patterns_key)) {
+  for (const std::string& pattern : keys_as_written(file, patterns_key)) {
     values.patterns.emplace_back(module_matcher(pattern), adapter_number(patterns, pattern));
     if (!values.patterns.back().first) throw patterns.error(pattern, "is not a regular expression");
   }

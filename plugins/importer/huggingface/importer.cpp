@@ -97,8 +97,6 @@ class Importer {
     const Shape shape(parameter.shape, parameter.shape + parameter.rank);
     if (parameter.role == M3D_ROLE_STATE) return select_state(path, shape);
     const auto mapping = source_.mappings.find(path);
-    const auto tensor =
-        source_.tensors.find(mapping != source_.mappings.end() ? mapping->second.hf_name : "");
     if (mapping == source_.mappings.end()) {
       // A new adapter, a zero bias and a head scale of 1 leave the function as it was.
       if (belongs_to_head(path) || (parameter.flags & M3D_PARAMETER_ADAPTER) != 0 ||
@@ -106,6 +104,7 @@ class Importer {
         throw absent(path);
       throw source_.error("has no weights for ", path, "; leave out the [model] key that adds them");
     }
+    const auto tensor = source_.tensors.find(mapping->second.hf_name);
     if (tensor == source_.tensors.end()) {
       if (belongs_to_head(path) || lacks_whole_head(path)) throw absent(path);
       throw source_.error("lacks the tensor ", mapping->second.hf_name, ", which its config.json calls for");
@@ -158,7 +157,7 @@ class Importer {
     const Json tied = source_.model().value("tie_embeddings", Json());
     source_.open();
     if (const AdapterConfig* adapter = source_.adapter())
-      context_.note(concat("the LoRA adapter of ", adapter->file(), " is merged into the weights"));
+      context_.note(concat("the LoRA adapter of ", adapter->file, " is merged into the weights"));
     if (tied != source_.model().value("tie_embeddings", Json()))
       context_.note(
           concat("the input and output embeddings of ", source_.name(), " differ, so they are not tied"));
@@ -192,23 +191,21 @@ class Importer {
 
   /// Some of these change no tensor's shape, and would silently change what the weights mean.
   void check_sizes() const {
+    const bool has_position_table = option(source_.model(), "/position/type") == "learned";
     std::string problems;
     for (const std::string key : {"type", "layers", "hidden", "heads", "kv_heads", "head_size", "ffn_hidden",
                                   "vocab", "max_positions", "token_types"}) {
-      const std::string path = "model." + key;
-      const Option option = context_.setting(path.c_str());
+      const Option size = context_.setting(("model." + key).c_str());
       const Json of_source = source_.model().value(key, Json());
-      if (!option || of_source.is_null() || (key == "max_positions" && !has_position_table())) continue;
-      const Json configured = option.raw().form == M3D_INTEGER ? Json(option.integer()) : Json(option.text());
+      if (!size || of_source.is_null() || (key == "max_positions" && !has_position_table)) continue;
+      const Json configured = size.raw().form == M3D_INTEGER ? Json(size.integer()) : Json(size.text());
       // Added tokens grow the embeddings, and an adapter's weights may hold resized ones.
       const bool resized = key == "vocab" && (source_.adapter() != nullptr ||
                                               of_source < context_.setting("tokenizer.vocab").integer_or(0));
       if (configured == of_source || resized) continue;
-      problems += concat(problems.empty() ? "" : "\n",
-                         option
-                             .error("is ", configured.dump(), ", but \"", source_.name(), "\" has ",
-                                    of_source.dump(), "; leave it out to take that")
-                             .what());
+      const Error error = size.error("is ", configured.dump(), ", but \"", source_.name(), "\" has ",
+                                     of_source.dump(), "; leave it out to take that");
+      problems += concat(problems.empty() ? "" : "\n", error.what());
     }
     if (!problems.empty()) throw bad_input(problems);
   }
@@ -231,11 +228,6 @@ class Importer {
     }
     context_.note(concat("this is not the tokenizer that ", source_.name(),
                          " was trained with, so its ids may mean something else"));
-  }
-
-  bool has_position_table() const {
-    const Json::json_pointer type("/position/type");
-    return source_.model().contains(type) && source_.model().at(type) == "learned";
   }
 
   /// An untied model that was saved without its head has no output layer either.

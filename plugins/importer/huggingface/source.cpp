@@ -64,18 +64,18 @@ fs::path Source::locate(const Option& from) {
 
 /// As in Transformers, a model beside the adapter goes before the one that it names, except on the hub.
 fs::path Source::locate_base(const AdapterConfig& adapter) {
-  const std::string& base = adapter.base();
+  const std::string& base = adapter.base;
   if (has_file(folder_, {"config.json"}) && (!is_on_hub() || base.empty() || base == name_)) return folder_;
   const auto problem = [&](const char* what) {
-    return bad_input(adapter.file(), ": base_model_name_or_path (\"", base, "\") ", what);
+    return bad_input(adapter.file, ": base_model_name_or_path (\"", base, "\") ", what);
   };
   // PEFT writes the path as it was typed, in a working directory that is often the adapter's parent.
   fs::path folder = has_file(base, {"config.json"}) ? fs::path(base) : folder_ / ".." / base;
   if (base.empty() || !has_file(folder, {"config.json"})) {
     constexpr const char* absent = "is no folder with a config.json; correct it, or put the model beside it";
     if (!fetch::may_mean_hub(base, base)) throw problem(absent);
-    folder = fetch_config(adapter.revision().empty() ? base : concat(base, "@", adapter.revision()),
-                          problem(absent));
+    folder =
+        fetch_config(adapter.revision.empty() ? base : concat(base, "@", adapter.revision), problem(absent));
   }
   if (has_adapter(folder) && !fs::equivalent(folder, folder_))
     throw problem("has an adapter of its own; merge that first, with PEFT's merge_and_unload");

@@ -70,21 +70,21 @@ class Export {
   explicit Export(const Context& context) : context_(context) {}
 
   void run() const {
-    const std::filesystem::path newest = locate();
+    const std::string newest = locate();
     Checkpoint checkpoint(newest);
     checkpoint.require_plain_logits("export");
     Json model = checkpoint.model();
     const Json linear = make_linear_plain(model);
-    Json config = write_config(model, newest.string());
+    Json config = write_config(model, newest);
     const HubModel target = read_config(config, checkpoint.file());
     Destination destination(context_["folder"].text());
     checkpoint.open_shards();
     const Tensors weights = checkpoint.weights();
     std::set<std::string> unplaced;
     for (const auto& entry : weights) unplaced.insert(entry.first);
-    const Layout layout = lay_out(target, weights, unplaced, newest.string());
-    const Merging merging(context_, linear, weights, unplaced, newest.string());
-    if (!merging) refuse_unplaced(unplaced, target, newest.string());
+    const Layout layout = lay_out(target, weights, unplaced, newest);
+    const Merging merging(context_, linear, weights, unplaced, newest);
+    if (!merging) refuse_unplaced(unplaced, target, newest);
     ExportedTokenizer tokenizer = export_tokenizer(context_, checkpoint, model.at("type") == "bert");
 
     const SourceMetadata metadata = run_metadata(checkpoint);
@@ -99,9 +99,9 @@ class Export {
 
     bool rounded = false;
     destination.add("model.safetensors", [&](const auto& append) {
-      rounded = write_weights(context_, layout, merging, dtype, newest.string(), append);
+      rounded = write_weights(context_, layout, merging, dtype, newest, append);
     });
-    refuse_unplaced(unplaced, target, newest.string());
+    refuse_unplaced(unplaced, target, newest);
     for (const auto& file : tokenizer.files.contents)
       destination.add(file.first, [&](const auto& append) { append(file.second); });
     destination.commit();
@@ -114,7 +114,7 @@ class Export {
                            ", the source's type, which loses small updates; --dtype fp32 keeps them"));
     }
     context_.note(
-        concat("wrote ", newest.string(), " to ", context_["folder"].text(), " as ",
+        concat("wrote ", newest, " to ", context_["folder"].text(), " as ",
                config["architectures"][0].get<std::string>(), " in ", dtype.name,
                tokenizer.vocabulary.count == 0 ? ", without a tokenizer, since the run had none" : ""));
   }

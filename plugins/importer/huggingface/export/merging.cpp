@@ -39,8 +39,7 @@ Fp64Tensor::Fp64Tensor(const std::string& path, const Shape& shape, const Stored
 }
 
 Json make_linear_plain(Json& model) {
-  const Json::json_pointer type("/linear/type");
-  if (!model.contains(type) || !model.at(type).is_string() || model.at(type) == "linear") return {};
+  if (const Json type = option(model, "/linear/type"); !type.is_string() || type == "linear") return {};
   return std::exchange(model["linear"], Json{{"type", "linear"}});
 }
 

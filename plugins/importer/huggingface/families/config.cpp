@@ -41,11 +41,6 @@ constexpr std::array<Activation, 12> activations{{{"gelu", "gelu", "geglu"},
 
 bool is(const Family& family, std::string_view model_type) { return family.model_type == model_type; }
 
-/// Null if it is absent.
-Json option(const Json& model, const std::string& pointer) {
-  return model.contains(Pointer(pointer)) ? model.at(Pointer(pointer)) : Json();
-}
-
 double number(Object& config, const std::string& key, double otherwise) {
   const Json* value = config.find(key);
   if (value != nullptr && !value->is_number()) throw config.error(key, "must be a number");
@@ -196,6 +191,10 @@ Obstacles obstacles(const Family& family, const Json& model, const std::string& 
 }
 
 }  // namespace
+
+Json option(const Json& model, const std::string& pointer) {
+  return model.contains(Pointer(pointer)) ? model.at(Pointer(pointer)) : Json();
+}
 
 m3d_instance create_from(const Context& context, const char* kind, const std::string& type,
                          const Json& section) {

@@ -59,6 +59,9 @@ struct HubModel {  // NOLINT(bugprone-exception-escape): making a null Json neve
   std::string dropout_conflict;
 };
 
+/// A model's option, or null if it is absent.
+Json option(const Json& model, const std::string& pointer);
+
 /// Reads config.json, and refuses by name what m3d does not support.
 HubModel read_config(const Json& config, const std::string& file);
 
@@ -83,6 +86,15 @@ struct Mapping {
     return (row / chunk_rows * parts + part) * chunk_rows + row % chunk_rows;
   }
   Shape hf_shape() const;
+  /// Calls `visit(hf_row, column, chunk)` for each row's share of `values`, which start at the index `first`.
+  template <class Visit>
+  void for_each_row(int64_t first, std::span<double> values, const Visit& visit) const {
+    for (int64_t at = 0, count = 0; at < std::ssize(values); at += count) {
+      const int64_t column = (first + at) % columns();
+      count = std::min(std::ssize(values) - at, columns() - column);
+      visit(hf_row((first + at) / columns()), column, values.subspan(at, count));
+    }
+  }
 };
 
 /// Every parameter of the model, with BERT's pooler and heads.

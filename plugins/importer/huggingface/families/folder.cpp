@@ -109,19 +109,10 @@ void resolve_tied_embeddings(Tensors& tensors, const TensorNames& names, HubMode
 void read_parameter(const Mapping& mapping, const StoredTensor& tensor, int64_t first,
                     std::span<double> values) {
   if (mapping.parts == 1 && !mapping.transposed) return tensor.read(first, values);
-  const int64_t columns = mapping.columns();
-  while (!values.empty()) {
-    const int64_t row = mapping.hf_row(first / columns);
-    const int64_t column = first % columns;
-    const std::span<double> chunk = values.first(std::min(std::ssize(values), columns - column));
-    if (mapping.transposed) {
-      tensor.read_along(0, column * tensor.shape[1] + row, chunk);
-    } else {
-      tensor.read(row * columns + column, chunk);
-    }
-    first += std::ssize(chunk);
-    values = values.subspan(chunk.size());
-  }
+  mapping.for_each_row(first, values, [&](int64_t row, int64_t column, std::span<double> chunk) {
+    if (mapping.transposed) return tensor.read_along(0, column * tensor.shape[1] + row, chunk);
+    tensor.read(row * mapping.columns() + column, chunk);
+  });
 }
 
 }  // namespace m3d::huggingface
