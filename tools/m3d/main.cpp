@@ -3,6 +3,7 @@
 #include <stdio_ext.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstring>
 #include <m3d/support/io/output.hpp>
 
@@ -14,6 +15,15 @@
 
 namespace m3d::cli {
 namespace {
+
+/// An error's text needs memory too. So some is set aside, and given up when the rest runs out.
+void reserve_memory_for_errors() {
+  static std::atomic<void*> reserve = std::malloc(std::size_t{1} << 20U);
+  std::set_new_handler([] {
+    std::free(reserve.exchange(nullptr));
+    throw std::bad_alloc();
+  });
+}
 
 void dispatch(int argc, const char* const* argv, core::Messages& messages) {
   // The plugins lie beside the program, so the tree can be moved.
@@ -51,6 +61,7 @@ void dispatch(int argc, const char* const* argv, core::Messages& messages) {
 
 int main(int argc, char** argv) {
   m3d::cli::fill_closed_streams();
+  m3d::cli::reserve_memory_for_errors();
   m3d::os::stop_with_launcher(0);  // A config may give it longer.
   m3d::core::Messages messages;
   try {
