@@ -2,12 +2,9 @@
 #include "source.hpp"
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdio>
 #include <m3d/support/text/ascii.hpp>
 #include <m3d/support/text/decoder.hpp>
 #include <m3d/support/text/utf8.hpp>
-#include <memory>
 
 #include "tool.hpp"
 
@@ -17,18 +14,10 @@ namespace {
 constexpr std::size_t largest_file = 1 << 20;
 constexpr std::size_t longest_name = 1024;
 
-/// Not text::read_text_file, which would read a huge file or an endless pipe to its end.
 std::string read_text(const std::string& path) {
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rb"), std::fclose);
-  std::string bytes(largest_file + 1, '\0');
-  if (file) bytes.resize(std::fread(bytes.data(), 1, bytes.size(), file.get()));
-  if (!file || std::ferror(file.get()) != 0) {
-    const std::string reason = std::generic_category().message(errno);
-    throw bad_input(path, ": cannot be read: ", reason,
-                    path.ends_with(".py") ? "; put -- before a script" : "");
-  }
-  if (bytes.size() > largest_file) throw bad_input(path, ": is over 1 MiB, which is too large for a config");
-  return text::decode_text(bytes, path);
+  if (std::error_code absent; path.ends_with(".py") && !std::filesystem::exists(path, absent))
+    throw bad_input(path, ": cannot be read: there is no such file; put -- before a script");
+  return text::read_text_file(path, largest_file);
 }
 
 void flatten(const Node& table, const std::string& prefix, Source& source) {

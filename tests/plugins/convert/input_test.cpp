@@ -100,7 +100,7 @@ TEST_F(Convert, InputPastTheLimitsIsRefused) {
   expect_file_refused("a: " + std::string(100'000, '['), "f:1: values are nested more than 32 deep");
   expect_file_refused("model:\n  num_layers: ${.seed}\n  seed: ${model.num_layers}\n",
                       "f:2: model.num_layers = ${.seed}: its ${...} leads back to itself");
-  expect_file_refused(std::string((1 << 20) + 1, ' '), "f: is over 1 MiB");
+  expect_file_refused(std::string((1 << 20) + 1, ' '), "f: the file is larger than the limit of 1 MiB");
 }
 
 }  // namespace
