@@ -44,7 +44,7 @@ TEST_F(WithoutGpu, ABrokenRuntimeLibraryIsOnlyAReasonForAuto) {
 TEST_F(WithoutGpu, ARunOnTheCpuLoadsNoCudaLibrary) {
   const Variable trace("LD_DEBUG", "files");
   const Outcome outcome = m3d("run", {"run.device=cpu"});
-  EXPECT_TRUE(ends(outcome, 0, {"gelu/plugin.so"}));
+  EXPECT_TRUE(ends(outcome, 0, {"activation/standard/plugin.so"}));
   EXPECT_EQ(outcome.err.find("libcud"), std::string::npos);
   EXPECT_EQ(outcome.err.find("cuda.so"), std::string::npos);
 }
